@@ -1,0 +1,1 @@
+"""Entry points, result codes and object lifetime. Knows nothing of the layers above."""

@@ -1,0 +1,30 @@
+"""Checks of plain arguments, made before they are squeezed into C types."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from .errors import UsageValueError, wrong_type
+
+UINT64_MAX = 2**64 - 1
+
+
+def integer(what: str, value: Any, low: int = 0, high: int = UINT64_MAX) -> int:
+    """`value` as an int in low..high. NumPy's integers pass; floats and bools do not."""
+    if type(value) is not int and (isinstance(value, bool) or not hasattr(value, "__index__")):
+        raise wrong_type(what, "an integer", value)
+    number = operator.index(value)
+    if not low <= number <= high:
+        raise UsageValueError(f"{what} must be between {low} and {high}, not {number}")
+    return number
+
+
+def strings(what: str, values: Any) -> list[str]:
+    """`values` as a list of names. One bare string is refused, not taken letter by letter."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise wrong_type(what, "a list of names", values)
+    names = list(values)
+    for name in names:
+        if not isinstance(name, str):
+            raise wrong_type(f"each of the {what}", "a string", name)
+    return names

@@ -1,0 +1,112 @@
+"""Tables of entry points: the fast path to the driver, and the seam where tests inject faults.
+
+The binding's wrappers cost more than the driver and turn every result but success into an
+exception, so calls go through bare function pointers and results are checked here.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .binding import NULL, ffi, vk
+from .errors import DeviceLostError, OutOfMemoryError, ResultError
+
+NOT_READY = 1
+TIMEOUT = 2
+OUT_OF_MEMORY = (-1, -2)
+DEVICE_LOST = -4
+SUBOPTIMAL = 1000001003
+OUT_OF_DATE = -1000001004
+
+INSTANCE_CALLS = """
+    vkCreateDebugUtilsMessengerEXT vkCreateDevice vkDestroyDebugUtilsMessengerEXT vkDestroyInstance
+    vkDestroySurfaceKHR vkEnumerateDeviceExtensionProperties vkEnumeratePhysicalDevices
+    vkGetPhysicalDeviceExternalBufferProperties vkGetPhysicalDeviceExternalSemaphoreProperties
+    vkGetPhysicalDeviceFeatures2 vkGetPhysicalDeviceMemoryProperties vkGetPhysicalDeviceProperties2
+    vkGetPhysicalDeviceQueueFamilyProperties vkGetPhysicalDeviceSurfaceCapabilitiesKHR
+    vkGetPhysicalDeviceSurfaceFormatsKHR vkGetPhysicalDeviceSurfacePresentModesKHR
+    vkGetPhysicalDeviceSurfaceSupportKHR vkSetDebugUtilsObjectNameEXT
+"""
+DEVICE_CALLS = """
+    vkAcquireNextImageKHR vkAllocateCommandBuffers vkAllocateMemory vkBeginCommandBuffer
+    vkBindBufferMemory vkCmdCopyBuffer vkCmdCopyQueryPoolResults vkCmdPipelineBarrier2
+    vkCmdResetQueryPool vkCmdWriteTimestamp2 vkCreateBuffer vkCreateCommandPool vkCreateFence
+    vkCreateImageView vkCreateQueryPool vkCreateSemaphore vkCreateSwapchainKHR vkDestroyBuffer
+    vkDestroyCommandPool vkDestroyDevice vkDestroyFence vkDestroyImageView vkDestroyQueryPool
+    vkDestroySemaphore vkDestroySwapchainKHR vkDeviceWaitIdle vkEndCommandBuffer
+    vkFlushMappedMemoryRanges vkFreeMemory vkGetBufferMemoryRequirements
+    vkGetCalibratedTimestampsEXT vkGetMemoryFdKHR vkGetQueryPoolResults vkGetSemaphoreCounterValue
+    vkGetSemaphoreFdKHR vkGetSwapchainImagesKHR vkImportSemaphoreFdKHR
+    vkInvalidateMappedMemoryRanges vkMapMemory vkQueuePresentKHR vkQueueSubmit2 vkQueueWaitIdle
+    vkResetCommandPool vkResetFences vkResetQueryPool vkSignalSemaphore vkWaitForFences
+    vkWaitSemaphores
+"""
+
+
+def result_error(result: int, call: str) -> ResultError:
+    name = ffi.typeof("VkResult").elements.get(result, "an unknown VkResult")
+    kind = OutOfMemoryError if result in OUT_OF_MEMORY else ResultError
+    return kind(f"{call} failed with {name} ({result})", result, call)
+
+
+class Table:
+    """One attribute per entry point. That of an extension which is not enabled is falsy."""
+
+    def __init__(self, handle: Any, look_up: Callable[[Any, bytes], Any], names: str) -> None:
+        self.handle = handle
+        for name in names.split():
+            setattr(self, name, ffi.cast(f"PFN_{name}", look_up(handle, name.encode())))
+
+    if TYPE_CHECKING:  # a real __getattr__ would slow every attribute down
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def error(self, result: int, call: str) -> ResultError:
+        return result_error(result, call)
+
+    def call(self, name: str, *arguments: Any) -> int:
+        """Call an entry point and raise if it fails. Returns its success code."""
+        result: int = getattr(self, name)(*arguments) or 0  # some return nothing
+        if result < 0:
+            raise self.error(result, name)
+        return result
+
+    def get(self, name: str, kind: str, *arguments: Any) -> Any:
+        """Call an entry point whose last argument receives one `kind`."""
+        out = ffi.new(f"{kind}*")
+        self.call(name, *arguments, out)
+        return out[0]
+
+    def create(self, name: str, kind: str, info: Any) -> Any:
+        return self.get(name, kind, self.handle, ffi.addressof(info), NULL)
+
+    def array(self, name: str, kind: str, *arguments: Any) -> Any:
+        """Call an entry point that lists things. Keep the array while using its structs."""
+        count = ffi.new("uint32_t*")
+        while True:
+            self.call(name, *arguments, count, NULL)
+            items = ffi.new(f"{kind}[]", count[0])
+            if self.call(name, *arguments, count, items) == 0 and count[0] == len(items):
+                return items
+
+
+class DeviceTable(Table):
+    """A device's entry points. Any call that reports a loss makes it stick."""
+
+    def __init__(self, handle: Any, on_loss: Callable[[], None]) -> None:
+        super().__init__(handle, vk.lib.vkGetDeviceProcAddr, DEVICE_CALLS)
+        self.loss: tuple[str, int, str] | None = None
+        self._on_loss = on_loss
+
+    def error(self, result: int, call: str) -> ResultError:
+        error = result_error(result, call)
+        return self.lose(str(error), result, call) if result == DEVICE_LOST else error
+
+    def submit_error(self, result: int, call: str) -> ResultError:
+        """Only running out of memory promises that a failed submit changed nothing."""
+        error = self.error(result, call)
+        return error if result in OUT_OF_MEMORY else self.lose(str(error), result, call)
+
+    def lose(self, reason: str, result: int, call: str) -> DeviceLostError:
+        self.loss = self.loss or (f"the device is lost: {reason}", result, call)
+        self._on_loss()
+        return DeviceLostError(*self.loss)

@@ -1,0 +1,1 @@
+"""Points, semaphores, fences and waiting. Sees a queue only as its timeline."""

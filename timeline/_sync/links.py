@@ -1,0 +1,234 @@
+"""What one submit waits for and signals: sorted by kind, checked, and entered in the books."""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from .._driver.arguments import UINT64_MAX
+from .._driver.binding import raw_handle
+from .._driver.errors import DeadlockError, UsageError, wrong_type
+from . import order, rules
+from .binary import BinarySemaphore, Submit
+from .fence import Fence
+from .point import NO_TIMELINE, TimelinePoint
+from .semaphore import QueueTimeline, TimelineSemaphore
+from .stages import ALL_COMMANDS, check_wait_stages
+
+Semaphore = TimelinePoint | BinarySemaphore
+Operation = tuple[Any, int, int]  # as the driver takes it: handle, value, stages
+
+
+@dataclass(frozen=True)
+class Wait:
+    """A wait that holds back only some `VK_PIPELINE_STAGE_2_*` stages of a submit."""
+
+    on: Semaphore
+    stages: int
+
+
+Waits = Semaphore | Wait | Iterable[Semaphore | Wait]
+Signals = Semaphore | Iterable[Semaphore]
+
+
+def as_items(given: Any) -> Iterable[Any]:
+    """One item stands for a list of one."""
+    kind = type(given)
+    if kind is list or kind is tuple:
+        return given  # type: ignore[no-any-return]
+    single = kind is TimelinePoint or not isinstance(given, Iterable)
+    return (given,) if single or raw_handle(given, "VkSemaphore") else given
+
+
+class Links:
+    """Made without locks. `claim` then enters the submit before the driver is called, so that no
+    lock of the device is held over that call, and `undo` takes it out again if the call fails."""
+
+    __slots__ = (
+        "_before", "binary_signals", "binary_waits", "fence", "points", "queue", "signalled",
+        "signals", "waits",
+    )  # fmt: skip
+
+    def __init__(
+        self, queue: QueueTimeline, family_flags: int, wait: Any, signal: Any, fence: Fence | None
+    ) -> None:
+        self.queue = queue
+        self.waits: list[Operation] = []
+        self.signals: list[Operation] = []
+        self.points: list[order.Moment] = []  # the timeline waits
+        self.signalled: dict[TimelineSemaphore, int] = {}
+        self.binary_waits: list[BinarySemaphore] = []
+        self.binary_signals: list[BinarySemaphore] = []
+        self._before: list[tuple[BinarySemaphore, bool | None, Submit | None]] = []
+        for item in as_items(wait):
+            if type(item) is Wait:
+                self.add_wait(item.on, check_wait_stages(item.stages, family_flags))
+            else:
+                self.add_wait(item, ALL_COMMANDS)
+        for item in as_items(signal):
+            self._add_signal(item)
+        if fence is not None and not isinstance(fence, Fence):
+            raise wrong_type("fence", "a Fence", fence)
+        self.fence = fence
+        if self.binary_waits:
+            self._sit_out_foreign_gates()
+
+    def add_wait(self, item: Any, stages: int) -> None:
+        if type(item) is TimelinePoint:
+            timeline = item._semaphore
+            if timeline is not NO_TIMELINE:  # a reached point stays: it also orders memory
+                self.points.append((timeline, item._value))
+                self.waits.append((timeline._handle, item._value, stages))
+        else:
+            self.waits.append((self._binary(item, self.binary_waits, "wait on"), 0, stages))
+
+    def _add_signal(self, item: Any) -> None:
+        if type(item) is TimelinePoint:
+            timeline = item._semaphore
+            if timeline is NO_TIMELINE or timeline._private:
+                raise UsageError(f"cannot signal {item}: reserve a point on a TimelineSemaphore")
+            if timeline in self.signalled:
+                raise UsageError(f"one submit cannot signal {timeline} twice")
+            self.signalled[timeline] = item._value
+            self.signals.append((timeline._handle, item._value, ALL_COMMANDS))
+        else:
+            self.signals.append(
+                (self._binary(item, self.binary_signals, "signal"), 0, ALL_COMMANDS)
+            )
+
+    def _binary(self, item: Any, seen: list[BinarySemaphore], verb: str) -> Any:
+        if isinstance(item, BinarySemaphore):
+            item._check_for(self.queue._context)
+            if item in seen:
+                raise UsageError(f"one submit cannot {verb} {item} twice")
+            seen.append(item)
+            return item._handle
+        if raw_handle(item, "VkSemaphore"):
+            return item
+        hint = " (take a point from it with .at or .reserve)" * isinstance(item, TimelineSemaphore)
+        raise wrong_type(f"what to {verb}", f"a TimelinePoint or a BinarySemaphore{hint}", item)
+
+    def _sit_out_foreign_gates(self) -> None:
+        require_backed(self.queue, self.queue._last)
+        for binary in self.binary_waits:
+            if binary._armed and binary._last_use:
+                require_backed(*binary._last_use)
+
+    def _follow(self, queue: QueueTimeline, submit: int) -> None:
+        """Add a wait that Vulkan requires and the user need not think of."""
+        if queue is not self.queue:
+            self.points.append((queue, submit))
+            self.waits.append((queue._handle, submit, ALL_COMMANDS))
+
+    def claim(self, submit: int) -> None:
+        queue = self.queue
+        context = queue._context
+        with context.lock:
+            for timeline, _ in self.points:
+                if timeline._context is not context or timeline._destroyed:
+                    timeline._check_for(context)
+            if self.binary_waits or self.binary_signals:
+                self._claim_binaries(submit)
+            for timeline, value in self.signalled.items():
+                timeline._check_for(context)
+                if earlier := rules.check_queue_signal(timeline, value, queue):
+                    self._follow(earlier[1], earlier[2])  # the counter must rise in order
+            for timeline, value in self.points:
+                if value > timeline._counter and timeline is not queue:
+                    self._claim_wait(timeline, value, submit)
+            for timeline, value in self.signalled.items():
+                if value <= timeline._awaited:  # only then can it close a cycle
+                    rules.check_no_cycle(timeline, value, [(queue, submit)])
+            if context.max_difference < UINT64_MAX:
+                for timeline, value in (*self.points, *self.signalled.items()):
+                    rules.check_distance(timeline, value).add(value, queue, submit)
+            if self.fence is not None:
+                self.fence._check_for(context)
+                self.fence._claim(queue._point(submit))
+            for timeline, value in self.signalled.items():
+                self._claim_signal(timeline, value, submit)
+
+    def _claim_wait(self, timeline: TimelineSemaphore, value: int, submit: int) -> None:
+        if value > timeline._awaited:
+            timeline._awaited = value
+        if not order.backed(timeline, value):
+            self.queue._gates.append(order.Gate(submit, timeline, value))
+
+    def _claim_signal(self, timeline: TimelineSemaphore, value: int, submit: int) -> None:
+        if value > timeline._reserved:
+            timeline._reserved = value
+            timeline._pending.append((value, self.queue, submit))
+        else:
+            insort(timeline._pending, (value, self.queue, submit))
+
+    def _claim_binaries(self, submit: int) -> None:
+        here = (self.queue, submit)
+        for binary in self.binary_waits:
+            use = self._note(binary)
+            if binary._armed is False:
+                raise DeadlockError(
+                    f"cannot wait on {binary}: no signal has been submitted since its last wait "
+                    "(VUID-vkQueueSubmit2-semaphore-03873). If a raw call signals it through "
+                    ".handle, pass .handle here too"
+                )
+            if binary._armed and use and order.held_back(*use):
+                raise behind_gate(*use)
+            binary._armed, binary._last_use = False, here
+        for binary in self.binary_signals:
+            use = self._note(binary)
+            if binary._armed:
+                raise UsageError(
+                    f"cannot signal {binary} again: nothing has waited on its last signal "
+                    "(VUID-vkQueueSubmit2-semaphore-03868)"
+                )
+            if use:
+                self._follow(*use)  # that wait must be over first
+            binary._armed, binary._last_use = True, here
+
+    def _note(self, binary: BinarySemaphore) -> Submit | None:
+        """Remember its state for `undo`, and return its last use."""
+        binary._check_for(self.queue._context)
+        use = binary._last_use
+        if use and use[0] is not self.queue and use[1] > use[0]._last:
+            raise UsageError(f"another thread is submitting {binary} at this moment")
+        self._before.append((binary, binary._armed, use))
+        return use
+
+    def undo(self, submit: int) -> None:
+        """Take back as much of `claim` as has happened."""
+        queue = self.queue
+        with queue._context.lock:
+            while queue._gates and queue._gates[-1].submit == submit:
+                queue._gates.pop()
+            for timeline, value in self.signalled.items():
+                if order.signal_from(timeline, value) == (value, queue, submit):
+                    timeline._pending.remove((value, queue, submit))
+            for timeline, _ in (*self.points, *self.signalled.items()):
+                if timeline._span:
+                    timeline._span.forget(queue, submit)
+            for binary, armed, use in reversed(self._before):
+                binary._armed, binary._last_use = armed, use
+            if self.fence is not None and self.fence._point == queue._point(submit):
+                self.fence._point = None
+
+
+def behind_gate(timeline: TimelineSemaphore, value: int) -> DeadlockError:
+    return DeadlockError(
+        "a present or a binary wait needs every signal before it to be submitted already, or the "
+        f"driver blocks (VUID-vkQueueSubmit2-semaphore-03873): {order.explain(timeline, value)}"
+    )
+
+
+def require_backed(timeline: TimelineSemaphore, value: int) -> None:
+    """What a present or a binary wait needs of the work before it. Call it with no lock held.
+
+    A signal from outside is no deadlock, but cannot be seen coming, so the host waits for it.
+    """
+    if timeline._of_queue and not timeline._gates:
+        return
+    while missing := order.root(timeline, value):
+        if not missing[0]._shared:
+            raise behind_gate(timeline, value)
+        missing[0]._point(missing[1]).wait()

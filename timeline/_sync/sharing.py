@@ -1,0 +1,97 @@
+"""Timelines as opaque file descriptors."""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import TYPE_CHECKING, Any
+
+from .._driver.arguments import integer
+from .._driver.binding import ffi, vk
+from .._driver.errors import DestroyedObjectError, SetupError, UsageError, wrong_type
+from .context import Context, HasContext, context_of
+
+if TYPE_CHECKING:
+    from .semaphore import TimelineSemaphore
+
+OPAQUE_FD = 1  # the handle type's bit, for semaphores and memory alike
+
+
+class ExportedTimeline:
+    """Owns the descriptor `fd`, until `close()`, the end of a `with`, or garbage collection.
+
+    `identity` says what the descriptor is and which GPU and driver made it. Send it along.
+    """
+
+    def __init__(self, fd: int, identity: bytes) -> None:
+        if not isinstance(identity, bytes):
+            raise wrong_type("identity", "bytes", identity)
+        self.identity = identity
+        self._file = io.FileIO(integer("fd", fd, high=2**31 - 1))
+
+    def fileno(self) -> int:
+        if self._file.closed:
+            raise DestroyedObjectError("the exported timeline has been closed")
+        return self._file.fileno()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> ExportedTimeline:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<ExportedTimeline, {'closed' if self._file.closed else f'fd {self.fileno()}'}>"
+
+
+def require(context: Context) -> None:
+    if not context.identity:
+        raise SetupError(
+            "this device cannot share timelines: that needs Linux and a driver that exports "
+            "timeline semaphores through VK_KHR_external_semaphore_fd (lavapipe does not)"
+        )
+
+
+def export_info(context: Context) -> Any:
+    require(context)
+    return vk.VkExportSemaphoreCreateInfo(handleTypes=OPAQUE_FD)
+
+
+def export(timeline: TimelineSemaphore) -> ExportedTimeline:
+    context = timeline._context
+    require(context)
+    if not timeline._exportable:
+        raise UsageError(f"{timeline} was not made with exportable=True")
+    info = vk.VkSemaphoreGetFdInfoKHR(semaphore=timeline._handle, handleType=OPAQUE_FD)
+    fd = context.table.get("vkGetSemaphoreFdKHR", "int", context.handle, ffi.addressof(info))
+    os.set_inheritable(fd, False)
+    timeline._shared = True
+    return ExportedTimeline(fd, context.identity)
+
+
+def check_importable(device: HasContext, exported: ExportedTimeline) -> None:
+    context = context_of(device)
+    if not isinstance(exported, ExportedTimeline):
+        raise wrong_type("exported", "an ExportedTimeline", exported)
+    require(context)
+    if exported.identity != context.identity:
+        raise UsageError(
+            "this descriptor is not a timeline of the same GPU and driver "
+            "(VUID-VkImportSemaphoreFdInfoKHR-fd-01544)"
+        )
+
+
+def import_into(timeline: TimelineSemaphore, exported: ExportedTimeline) -> None:
+    context = timeline._context
+    info = vk.VkImportSemaphoreFdInfoKHR(semaphore=timeline._handle, handleType=OPAQUE_FD)
+    # The driver takes the descriptor only if it succeeds, so it gets a copy.
+    info.fd = os.dup(exported.fileno())
+    result = context.table.vkImportSemaphoreFdKHR(context.handle, ffi.addressof(info))
+    if result:
+        os.close(info.fd)
+        raise context.table.error(result, "vkImportSemaphoreFdKHR")
+    timeline._shared = True
+    timeline._read()
