@@ -1,0 +1,1 @@
+"""Instances, devices, queues, command buffers and buffers. Knows nothing of windows."""

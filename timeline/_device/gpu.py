@@ -1,0 +1,215 @@
+"""Physical devices: what they offer, which one to take, and making a device on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from .._driver.binding import API_VERSION, NULL, ffi, text, vk
+from .._driver.errors import ResultError, SetupError, UsageValueError, wrong_type
+from .._driver.table import Table
+from .._sync.sharing import OPAQUE_FD
+from .._sync.stages import COMPUTE, GRAPHICS, TRANSFER
+from .instance import NO_DRIVER
+
+_NEEDED = ("timelineSemaphore", "synchronization2")
+_FEATURES_WHEN_OFFERED = ("dynamicRendering", "hostQueryReset")
+_EXTENSIONS_WHEN_OFFERED = (
+    "VK_KHR_portability_subset",
+    "VK_EXT_calibrated_timestamps",
+    "VK_KHR_external_memory_fd",
+    "VK_KHR_external_semaphore_fd",
+)
+SWAPCHAIN = "VK_KHR_swapchain"
+_RANK = {2: 0, 1: 1, 3: 2, 4: 4}  # by VkPhysicalDeviceType: discrete, integrated, virtual, CPU
+
+
+class _Features:
+    """The chain of core feature structs, addressed by field name."""
+
+    def __init__(self) -> None:
+        v13 = vk.VkPhysicalDeviceVulkan13Features()
+        v12 = vk.VkPhysicalDeviceVulkan12Features(pNext=v13)
+        v11 = vk.VkPhysicalDeviceVulkan11Features(pNext=v12)
+        self.head = vk.VkPhysicalDeviceFeatures2(pNext=v11)
+        self.tail = v13
+        self.homes = {name: s for s in (self.head.features, v11, v12, v13) for name in _flags(s)}
+
+
+def _flags(struct: Any) -> list[str]:
+    return [name for name, _ in ffi.typeof(struct).fields if name not in ("sType", "pNext")]
+
+
+class Gpu:
+    def __init__(self, table: Table, handle: Any) -> None:
+        self.table, self.handle = table, handle
+        self._ids = vk.VkPhysicalDeviceIDProperties()
+        sizes = vk.VkPhysicalDeviceMaintenance3Properties(pNext=self._ids)
+        timelines = vk.VkPhysicalDeviceTimelineSemaphoreProperties(pNext=sizes)
+        self._properties = vk.VkPhysicalDeviceProperties2(pNext=timelines)
+        table.vkGetPhysicalDeviceProperties2(handle, ffi.addressof(self._properties))
+        self.properties = self._properties.properties
+        self.name = text(self.properties.deviceName)
+        self.uuid = bytes(list(self._ids.deviceUUID))
+        self.max_difference: int = timelines.maxTimelineSemaphoreValueDifference
+        self.max_allocation: int = sizes.maxMemoryAllocationSize
+        self.families = table.array(
+            "vkGetPhysicalDeviceQueueFamilyProperties", "VkQueueFamilyProperties", handle
+        )
+        self.memory = table.get(
+            "vkGetPhysicalDeviceMemoryProperties", "VkPhysicalDeviceMemoryProperties", handle
+        )
+
+    def extensions(self) -> set[str]:
+        found = self.table.array(
+            "vkEnumerateDeviceExtensionProperties", "VkExtensionProperties", self.handle, NULL
+        )
+        return {text(extension.extensionName) for extension in found}
+
+    def features(self) -> set[str]:
+        features = _Features()
+        self.table.vkGetPhysicalDeviceFeatures2(self.handle, ffi.addressof(features.head))
+        return {name for name, struct in features.homes.items() if getattr(struct, name)}
+
+    def presents(self, family: int, surface: Any) -> bool:
+        call = "vkGetPhysicalDeviceSurfaceSupportKHR"
+        return bool(self.table.get(call, "VkBool32", self.handle, family, surface))
+
+    def timeline_identity(self) -> bytes:
+        """What an importer has to match, or nothing if timelines cannot be shared."""
+        kind = vk.VkSemaphoreTypeCreateInfo(semaphoreType=vk.VK_SEMAPHORE_TYPE_TIMELINE)
+        info = vk.VkPhysicalDeviceExternalSemaphoreInfo(pNext=kind, handleType=OPAQUE_FD)
+        answer = vk.VkExternalSemaphoreProperties()
+        self.table.vkGetPhysicalDeviceExternalSemaphoreProperties(
+            self.handle, ffi.addressof(info), ffi.addressof(answer)
+        )
+        both = (
+            vk.VK_EXTERNAL_SEMAPHORE_FEATURE_EXPORTABLE_BIT
+            | vk.VK_EXTERNAL_SEMAPHORE_FEATURE_IMPORTABLE_BIT
+        )
+        if answer.externalSemaphoreFeatures & both != both:
+            return b""
+        return b"timeline" + self.uuid + bytes(list(self._ids.driverUUID))
+
+    def choose_families(self, surface: Any) -> tuple[int, int, int] | None:
+        """Families for graphics, compute and transfer: dedicated ones, or else the first."""
+
+        def having(flags: int, without: int = 0) -> list[int]:
+            found = enumerate(self.families)
+            return [i for i, family in found if family.queueFlags & (flags | without) == flags]
+
+        main = having(GRAPHICS | COMPUTE)
+        main = (
+            [i for i in main if self.presents(i, surface)] if surface else main or having(COMPUTE)
+        )
+        if not main:
+            return None
+        compute = having(COMPUTE, without=GRAPHICS) or main
+        # Video and optical flow families can transfer too, but are not the copy engine.
+        transfer = having(TRANSFER, without=GRAPHICS | COMPUTE | ~0x1F) or main
+        return main[0], compute[0], transfer[0]
+
+    def lacks(self, extensions: Iterable[str], features: Iterable[str], surface: Any) -> list[str]:
+        if self.properties.apiVersion < API_VERSION:
+            return ["Vulkan 1.3"]
+        missing = sorted({*_NEEDED, *features} - self.features())
+        missing += sorted(set(extensions) - self.extensions())
+        if self.choose_families(surface) is None:
+            missing.append(
+                "a graphics queue that presents to the surface" if surface else "a queue"
+            )
+        return missing
+
+
+def split_features(wanted: Iterable[Any]) -> tuple[list[str], list[Any]]:
+    """Core features by name, and the feature structs of extensions.
+
+    A struct of core features becomes names, as Vulkan forbids chaining it beside ours.
+    """
+    if isinstance(wanted, str) or not isinstance(wanted, Iterable):
+        raise wrong_type("features", "a list of names and structs", wanted)
+    core = _Features().homes
+    names, structs = [], []
+    for item in wanted:
+        if isinstance(item, str):
+            if item not in core:
+                raise UsageValueError(f"{item!r} is no Vulkan 1.3 feature: pass its feature struct")
+            names.append(item)
+            continue
+        if not (isinstance(item, ffi.CData) and ffi.typeof(item).kind == "struct"):
+            raise wrong_type("each feature", "a name or a feature struct", item)
+        flags = getattr(item, "features", item)
+        if all(name in core for name in _flags(flags)):
+            names += [name for name in _flags(flags) if getattr(flags, name)]
+        else:
+            structs.append(item)
+    return names, structs
+
+
+def choose_gpu(
+    table: Table, wanted: str | int | None, extensions: list[str], features: list[str], surface: Any
+) -> Gpu:
+    try:
+        handles = table.array("vkEnumeratePhysicalDevices", "VkPhysicalDevice", table.handle)
+    except ResultError as error:
+        if error.result != vk.VK_ERROR_INITIALIZATION_FAILED:
+            raise
+        handles = []  # drivers are installed, but none for this machine
+    gpus = [Gpu(table, handle) for handle in handles]
+    if not gpus:
+        raise SetupError(NO_DRIVER)
+    reasons = []
+    for gpu in sorted(_matching(gpus, wanted), key=lambda g: _RANK.get(g.properties.deviceType, 3)):
+        missing = gpu.lacks(extensions, features, surface)
+        if not missing:
+            return gpu
+        reasons.append(f"{gpu.name} lacks {', '.join(missing)}")
+    raise SetupError(f"{'; '.join(reasons)}: update the driver or use another GPU")
+
+
+def _matching(gpus: list[Gpu], wanted: str | int | None) -> list[Gpu]:
+    if wanted is None:
+        return gpus
+    if isinstance(wanted, str):
+        found = [gpu for gpu in gpus if wanted.lower() in gpu.name.lower()]
+    elif type(wanted) is int:
+        found = [gpu for index, gpu in enumerate(gpus) if index == wanted]
+    else:
+        raise wrong_type("gpu", "part of a name, or an index", wanted)
+    if not found:
+        choices = ", ".join(f"{index}: {gpu.name}" for index, gpu in enumerate(gpus))
+        raise SetupError(f"no GPU matches {wanted!r}; choose from {choices}")
+    return found
+
+
+def with_defaults(
+    gpu: Gpu, extensions: list[str], features: list[str]
+) -> tuple[set[str], set[str]]:
+    return (
+        {*extensions, *gpu.extensions().intersection(_EXTENSIONS_WHEN_OFFERED)},
+        {*features, *_NEEDED, *gpu.features().intersection(_FEATURES_WHEN_OFFERED)},
+    )
+
+
+def create_device(
+    gpu: Gpu, families: Iterable[int], extensions: set[str], names: set[str], structs: list[Any]
+) -> Any:
+    features = _Features()
+    for name in names:
+        setattr(features.homes[name], name, 1)
+    copies = [ffi.new(f"{ffi.typeof(struct).cname}*", struct) for struct in structs]
+    for earlier, later in zip([features.tail, *copies], [*copies, NULL], strict=True):
+        earlier.pNext = later
+    queues = [
+        vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, queueCount=1, pQueuePriorities=[1.0])
+        for family in sorted(set(families))
+    ]
+    info = vk.VkDeviceCreateInfo(
+        pNext=features.head, pQueueCreateInfos=queues, ppEnabledExtensionNames=sorted(extensions)
+    )
+    try:
+        return gpu.table.get("vkCreateDevice", "VkDevice", gpu.handle, ffi.addressof(info), NULL)
+    except ResultError as error:
+        if error.result == vk.VK_ERROR_FEATURE_NOT_PRESENT:
+            raise SetupError(f"{gpu.name} lacks a feature of the structs given") from None
+        raise

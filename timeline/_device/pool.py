@@ -1,0 +1,103 @@
+"""The command buffers of one queue: reuse them, grow to a cap, then wait."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from .._driver.binding import NULL, ffi, vk
+from .._sync import order
+from .._sync.semaphore import QueueTimeline
+
+READ_COUNTER_FROM = 8  # with fewer in flight, grow: each read of the counter then frees several
+MAX_IN_FLIGHT = 256  # NVIDIA's driver spends 150 KiB on each
+
+
+class Slot:
+    """A command buffer with a pool of its own, so that recording needs no lock.
+
+    It is in `free`, in `busy`, or held by one `CommandBuffer`. If that is dropped, so is the slot,
+    which leaves its handles to be picked up.
+    """
+
+    __slots__ = ("__weakref__", "_dropped", "handle", "pool", "value")
+
+    def __init__(self, pool: Any, handle: Any, dropped: list[tuple[Any, Any]]) -> None:
+        self.pool, self.handle, self._dropped = pool, handle, dropped
+        self.value = 0  # of its last submit
+
+    def __del__(self) -> None:
+        self._dropped.append((self.pool, self.handle))
+
+
+class CommandPool:
+    """Thread-safe. The queue pops `free`, and appends to `busy` in the order of its submits."""
+
+    def __init__(self, timeline: QueueTimeline, family: int) -> None:
+        self.free: list[Slot] = []
+        self.busy: deque[Slot] = deque()
+        self.lock = threading.RLock()
+        self._timeline = timeline
+        self._table = timeline._context.table
+        self._family = family
+        self._pools: list[Any] = []
+        self._slots: weakref.WeakSet[Slot] = weakref.WeakSet()
+        self._dropped: list[tuple[Any, Any]] = []
+
+    def take(self) -> Slot:
+        """For when `free` is empty."""
+        timeline, busy, free = self._timeline, self.busy, self.free
+        while True:
+            with self.lock:
+                counter = timeline._read() if len(busy) >= READ_COUNTER_FROM else timeline._counter
+                while busy and busy[0].value <= counter:
+                    free.append(busy.popleft())
+                try:
+                    return free.pop()
+                except IndexError:
+                    # Behind a gate, waiting could take forever: this thread may be the opener.
+                    if len(busy) < MAX_IN_FLIGHT or order.held_back(timeline, busy[0].value):
+                        return self._make()
+                    oldest = busy[0].value
+            timeline._point(oldest).wait()
+
+    def _make(self) -> Slot:
+        self._timeline._context.check()
+        table = self._table
+        if self._dropped:
+            pool, handle = self._dropped.pop()
+            table.call("vkResetCommandPool", table.handle, pool, 0)  # it may still be recording
+        else:
+            info = vk.VkCommandPoolCreateInfo(
+                flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+                queueFamilyIndex=self._family,
+            )
+            pool = table.create("vkCreateCommandPool", "VkCommandPool", info)
+            self._pools.append(pool)
+            one = vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
+            handle = table.get(
+                "vkAllocateCommandBuffers", "VkCommandBuffer", table.handle, ffi.addressof(one)
+            )
+        slot = Slot(pool, handle, self._dropped)
+        self._slots.add(slot)
+        return slot
+
+    def recordings(self) -> Callable[[], bool]:
+        """A test for whether any command buffer that is being recorded now still is."""
+        with self.lock:
+            idle = {*self.free.copy(), *self.busy.copy()}
+            held = [(weakref.ref(slot), slot.value) for slot in self._slots if slot not in idle]
+        return lambda: (
+            bool(self._pools)
+            and any((slot := reference()) and slot.value == value for reference, value in held)
+        )
+
+    def destroy(self) -> None:
+        with self.lock:
+            self.free.clear()
+            self.busy.clear()
+            while self._pools:
+                self._table.vkDestroyCommandPool(self._table.handle, self._pools.pop(), NULL)

@@ -1,0 +1,274 @@
+"""Queues: begin, submit, and get a point back."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .._driver.binding import NULL, ffi, vk
+from .._driver.errors import UsageError, wrong_type
+from .._sync import order
+from .._sync.context import DeviceObject
+from .._sync.draining import PATIENCE
+from .._sync.fence import Fence
+from .._sync.links import Links, Signals, Waits
+from .._sync.point import TimelinePoint
+from .._sync.semaphore import QueueTimeline
+from .._sync.stages import ALL_COMMANDS
+from .batches import Batches
+from .commands import CommandBuffer
+from .pool import CommandPool, Slot
+
+if TYPE_CHECKING:
+    from .device import Device
+
+# The backlog is looked at once per stretch of this many semaphore operations, and is held to a
+# number of stretches. NVIDIA's driver blocks, deaf to Ctrl-C, at about 6,500 on one queue.
+STRETCH = 256
+MAX_STRETCHES = 16
+_NVIDIA = 0x10DE
+_NOTHING: tuple[()] = ()
+_Taken = tuple[tuple[CommandBuffer, Slot], ...]
+_new = object.__new__
+
+
+class SubmitHook(Protocol):
+    """Sees each submit of one queue, under that queue's lock."""
+
+    def before(self, command_buffers: tuple[Any, ...], label: str | None) -> tuple[Any, ...]:
+        """Returns the command buffers to submit."""
+
+    def after(self, value: int, links: Links | None) -> None:
+        """Only called if the submit succeeded."""
+
+
+class Queue(DeviceObject):
+    """A `VkQueue` with a timeline of its own. Thread-safe; raw calls on it do not take its lock."""
+
+    _kind = "QUEUE"
+
+    def __init__(self, device: Device, handle: Any, family: int, name: str) -> None:
+        self._table = self._attach(device, name)
+        self.device = device
+        self.family = family
+        self._flags: int = device._gpu.families[family].queueFlags
+        self._timeline = QueueTimeline(device, name)
+        self._deferred = self._context.deferred
+        self._lock = threading.RLock()  # reentrant only so that re-entry can raise, and not hang
+        self._pool = CommandPool(self._timeline, family)
+        self._free_slots = self._pool.free
+        self._busy_slots = self._pool.busy
+        self._batches = Batches(self._timeline._handle)
+        self._once = vk.VkCommandBufferBeginInfo(
+            flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
+        )
+        self._begin_info = ffi.addressof(self._once)
+        self._stretches: deque[int] = deque()  # the value that each unfinished one ends on
+        self._driver_blocks = device._gpu.properties.vendorID == _NVIDIA
+        self._hook: SubmitHook | None = None
+        self._register(self._context, handle, name)
+        self._make_internal()
+
+    @property
+    def last_point(self) -> TimelinePoint:
+        """The point of the last submit that succeeded. It covers all the earlier ones."""
+        return self._timeline.last_point
+
+    def begin(self) -> CommandBuffer:
+        """A command buffer that is recording. It is recycled once its submit's point is reached."""
+        if self._deferred.pending or self._context.broken:
+            self._tend()
+        try:
+            slot = self._free_slots.pop()
+        except IndexError:
+            slot = self._pool.take()
+        result = self._table.vkBeginCommandBuffer(slot.handle, self._begin_info)  # resets it too
+        if result:
+            raise self._table.error(result, "vkBeginCommandBuffer")
+        commands = _new(CommandBuffer)
+        commands._queue = self
+        commands._slot = slot
+        return commands
+
+    def submit(
+        self,
+        *command_buffers: CommandBuffer | Any,
+        wait: Waits = _NOTHING,
+        signal: Signals = _NOTHING,
+        fence: Fence | None = None,
+        label: str | None = None,
+    ) -> TimelinePoint:
+        """Submit our command buffers, raw ones that are ended, or none. Never waits for them.
+
+        If it raises a `UsageError` or an `OutOfMemoryError`, nothing was submitted or used up.
+        `label` names the submit in a trace.
+        """
+        timeline = self._timeline
+        if self._deferred.pending or timeline._last >= timeline._tend_at:
+            self._tend()
+        links = None
+        if wait is not _NOTHING or signal is not _NOTHING or fence is not None:
+            links = Links(timeline, self._flags, wait, signal, fence)
+        with self._lock:
+            if timeline._claimed != timeline._last or timeline._seen < 0:
+                self._refuse()
+            hook, batches = self._hook, self._batches
+            ours: _Taken = ()
+            in_driver = False
+            timeline._claimed = value = timeline._last + 1
+            try:
+                if hook is not None:
+                    command_buffers = hook.before(command_buffers, label)
+                if len(command_buffers) != batches.count:
+                    batches.resize(len(command_buffers))
+                index = 0
+                for commands in command_buffers:
+                    if type(commands) is CommandBuffer:
+                        slot = commands._slot
+                        if (
+                            slot is None
+                            or commands._queue is not self
+                            or commands._releases
+                            or index
+                        ):
+                            slot, links = self._check_commands(commands, command_buffers, links)
+                        ours += ((commands, slot),)
+                        batches.commands[index].commandBuffer = slot.handle
+                    else:
+                        try:  # cffi checks the type, and null is refused as None is
+                            batches.commands[index].commandBuffer = commands or None
+                        except (TypeError, ValueError):
+                            raise wrong_type(
+                                "what to submit", "a command buffer", commands
+                            ) from None
+                    index += 1
+                count, first, fence_handle = 1, batches.plain, NULL
+                if links is not None:
+                    links.claim(value)
+                    count, first, fence_handle = batches.link(links)
+                    timeline._tend_at -= len(links.waits) + len(links.signals)
+                for commands, slot in ours:
+                    if not commands._ended:
+                        commands._ended = True
+                        if result := self._table.vkEndCommandBuffer(slot.handle):
+                            commands.destroy()
+                            raise self._table.error(result, "vkEndCommandBuffer")
+                    commands._slot = None
+                    commands._value = slot.value = value
+                    self._busy_slots.append(slot)
+                batches.value[0] = value
+                # Python looks for Ctrl-C when a call returns, so from here on it was made.
+                in_driver = True
+                result = self._table.vkQueueSubmit2(self._handle, count, first, fence_handle)
+                if result:
+                    in_driver = False
+                    raise self._table.submit_error(result, "vkQueueSubmit2")
+            except BaseException:
+                if in_driver:
+                    timeline._last = value
+                    self._vouch()
+                else:
+                    timeline._claimed = timeline._last
+                    self._take_back(value, ours, links)
+                raise
+            timeline._last = value
+            if hook is not None:
+                hook.after(value, links)
+        point = _new(TimelinePoint)
+        point._semaphore = timeline
+        point._value = value
+        return point
+
+    def wait_idle(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
+        """Wait for the last point, then run the deferred callbacks that are due."""
+        done = self.last_point.wait(timeout, timeout_ns=timeout_ns)
+        self._deferred.run()
+        return done
+
+    def destroy(self) -> None:
+        """Does nothing: a queue lives and ends with its device."""
+
+    def _check_commands(
+        self, commands: CommandBuffer, together: Sequence[Any], links: Links | None
+    ) -> tuple[Slot, Links | None]:
+        """The checks that a single command buffer, fresh from `begin`, cannot fail."""
+        commands._check_submittable(self)
+        if together.count(commands) > 1:
+            raise UsageError(f"{commands} is in this submit twice")
+        for release in commands._releases:
+            if release in together[: together.index(commands)]:
+                continue
+            if not release._value:
+                raise UsageError(
+                    f"{commands} takes over a resource from {release}, which must be submitted "
+                    "first (VUID-vkQueueSubmit2-commandBuffer-03879)"
+                )
+            links = links or Links(self._timeline, self._flags, (), (), None)
+            links.add_wait(release._point(), ALL_COMMANDS)
+        assert commands._slot is not None
+        return commands._slot, links
+
+    def _refuse(self) -> None:
+        self._context.check()
+        raise UsageError(f"cannot submit to {self} from inside its submit (in a signal handler?)")
+
+    def _take_back(self, value: int, ours: _Taken, links: Links | None) -> None:
+        """Undo a submit that the driver never took."""
+        with self._pool.lock:
+            while self._busy_slots and self._busy_slots[-1].value == value:
+                self._busy_slots.pop()
+            for commands, slot in ours:
+                if commands._value:
+                    commands._slot, commands._value, slot.value = slot, 0, 0
+        if links is not None:
+            links.undo(value)
+
+    def _vouch(self) -> None:
+        """An interrupt took the result of the last submit with it. In case that was a failure,
+        signal the next value, so that `last_point` is certain to be reached."""
+        timeline = self._timeline
+        timeline._claimed = timeline._last = self._batches.value[0] = timeline._last + 1
+        if result := self._table.vkQueueSubmit2(self._handle, 1, self._batches.bare, NULL):
+            self._table.lose("two submits in a row failed", result, "vkQueueSubmit2")
+
+    def _tend(self) -> None:
+        """The slow path of `begin` and `submit`. No lock is held."""
+        self._context.check()
+        timeline = self._timeline
+        if timeline._last >= timeline._tend_at:
+            self._limit_backlog()
+        if self._deferred.pending:
+            self._deferred.run()
+
+    def _limit_backlog(self) -> None:
+        timeline, stretches = self._timeline, self._stretches
+        counter = timeline._read()
+        with self._context.lock:
+            order.prune(self._context)
+            while stretches and stretches[0] <= counter:
+                stretches.popleft()
+            oldest = stretches[-MAX_STRETCHES] if len(stretches) >= MAX_STRETCHES else 0
+        # Behind a gate this thread may be the opener, so wait only if the driver would anyway.
+        if oldest and (self._driver_blocks or not order.held_back(timeline, oldest)):
+            timeline._point(oldest).wait()
+        with self._context.lock:
+            if timeline._last >= timeline._tend_at and not self._context.broken:
+                stretches.append(timeline._last)
+                timeline._tend_at = timeline._last + STRETCH
+
+    def _wait_out_submit(self) -> bool:
+        """Let a thread that is inside a submit leave it. False if it is stuck there."""
+        if self._lock.acquire(timeout=PATIENCE):
+            self._lock.release()
+            return True
+        return False
+
+    def _free(self) -> None:
+        self._pool.destroy()
+        self._timeline._freed = True
+        self._timeline._free()
+
+    def _details(self) -> str:
+        return f"family {self.family}, {self._timeline._last} submits"
