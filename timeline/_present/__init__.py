@@ -1,0 +1,1 @@
+"""Surfaces, swapchains and the frame loop."""
