@@ -1,0 +1,1 @@
+"""Traces of what the queues and the threads did."""
