@@ -50,17 +50,17 @@ class Download:
 
     def __init__(self, size: int, into: Any) -> None:
         self.point = TimelinePoint()  # reached once the GPU has copied it all
-        self._size = size
+        self._size = self._missing = size
         self._target = into
         # Holding the view keeps the array from being resized or freed meanwhile.
         self._view = None if into is None else ffi.from_buffer(into, require_writable=True)
         self._pieces: dict[_Region, int] = {}  # those not copied out yet, with their offsets
         self._lock = threading.Lock()
-        self._collected = False
+        self._complete = False  # whether all pieces have been copied out
 
     def result(self, timeout: float | None = None) -> Any:
         """The array given as `into`, now filled, or else a `bytearray`. Raises `TimeoutError`."""
-        if not self._collected:
+        if not self._complete:
             if not self.point.wait(timeout):
                 raise TimeoutError(self.point.explain())
             self._collect_all()
@@ -77,7 +77,7 @@ class Download:
     def __await__(self) -> Generator[Any, None, Any]:
         import asyncio
 
-        if not self._collected:
+        if not self._complete:
             yield from self.point.__await__()
             if self._size > 1 << 20:  # too long a copy for the event loop
                 yield from asyncio.to_thread(self._collect_all).__await__()
@@ -85,7 +85,8 @@ class Download:
 
     def _collect_all(self) -> None:
         self._collect(*self._pieces.copy())
-        self._collected, self._view = True, None
+        if not self._complete:  # dropped, with the device
+            self.point._semaphore._check()
 
     def _collect(self, *regions: _Region) -> None:
         """Copy pieces whose points are reached out of the mapped memory."""
@@ -99,7 +100,15 @@ class Download:
                     source = region.memory.address + region.start
                     ctypes.memmove(address(self._view) + self._pieces[region], source, region.size)
                     del self._pieces[region]
+                    self._missing -= region.size
                     region.download = None
+            if not self._missing:
+                self._complete, self._view = True, None
+
+    def _drop(self) -> None:
+        """The device is lost, so its memory holds garbage, and is about to be freed."""
+        with self._lock:
+            self._pieces.clear()
 
     def __repr__(self) -> str:
         return f"<Download of {self._size} bytes, at {self.point}>"
@@ -267,8 +276,10 @@ class Staging(DeviceObject):
     def _retire(self, regions: list[_Region], memory: MappedBuffer) -> None:
         def free() -> None:
             try:
-                if not self._context.broken:
-                    for region in regions:
+                for region in regions:
+                    if region.download and self._table.loss:
+                        region.download._drop()
+                    else:
                         _evict(region)
             finally:
                 memory.destroy()

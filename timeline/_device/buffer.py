@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 DEVICE_LOCAL, HOST_VISIBLE, HOST_COHERENT, HOST_CACHED = 1, 2, 4, 8  # VkMemoryPropertyFlagBits
 # Transfer source and destination; uniform, storage, index, vertex and indirect buffer.
 DEFAULT_USAGE = 0x1F3
-_DEVICE_ADDRESS = 0x20000
+_DEVICE_ADDRESS, _ALLOCATE_ADDRESS = 0x20000, 2  # the usage, and the allocation flag that it needs
 
 
 class Buffer(DeviceObject):
@@ -76,8 +76,7 @@ class Buffer(DeviceObject):
             dedicated = vk.VkMemoryDedicatedAllocateInfo(buffer=self._handle)
             chain = vk.VkExportMemoryAllocateInfo(pNext=dedicated, handleTypes=self._export_as)
         if usage & _DEVICE_ADDRESS:
-            flags = vk.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT
-            chain = vk.VkMemoryAllocateFlagsInfo(pNext=chain, flags=flags)
+            chain = vk.VkMemoryAllocateFlagsInfo(pNext=chain, flags=_ALLOCATE_ADDRESS)
         index, self._memory_flags = self._memory_type(needs.memoryTypeBits)
         info = vk.VkMemoryAllocateInfo(
             pNext=chain, allocationSize=needs.size, memoryTypeIndex=index

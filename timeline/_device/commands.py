@@ -13,7 +13,6 @@ from .barriers import Use
 
 if TYPE_CHECKING:
     from .._sync.point import TimelinePoint
-    from .pool import Slot
     from .queue import Queue
 
 _COLOR, _DEPTH, _REMAINING = 1, 2, 2**32 - 1
@@ -28,9 +27,10 @@ class CommandBuffer(Object):
 
     _kind = "COMMAND_BUFFER"
     _queue: Queue
-    _slot: Slot | None  # None once it is submitted or destroyed
+    _fresh_for: Queue | None  # the queue that may take it with no further check
+    _slot: Any  # a Slot, or None once it is submitted or destroyed
+    _ended: bool  # by a submit, even if that failed
     _value = 0  # of its submit
-    _ended = False  # by a submit that failed
     _releases: tuple[CommandBuffer, ...] = ()  # those that hand resources over to this one
 
     @property
@@ -61,6 +61,20 @@ class CommandBuffer(Object):
                 f"{queue.family} (VUID-vkQueueSubmit2-commandBuffer-03878)"
             )
 
+    def _check_submit(self, queue: Queue, earlier: set[CommandBuffer]) -> list[TimelinePoint]:
+        """Returns what it has to wait for, when submitted together with the `earlier` ones."""
+        self._check_submittable(queue)
+        if self in earlier:
+            raise UsageError(f"{self} is in this submit twice")
+        releases = [release for release in self._releases if release not in earlier]
+        for release in releases:
+            if not release._value:
+                raise UsageError(
+                    f"{self} takes over a resource from {release}, which must be submitted "
+                    "first (VUID-vkQueueSubmit2-commandBuffer-03879)"
+                )
+        return [release._point() for release in releases]
+
     def _point(self) -> TimelinePoint:
         return self._queue._timeline._point(self._value)
 
@@ -68,7 +82,6 @@ class CommandBuffer(Object):
     def handle(self) -> Any:
         """The raw Vulkan handle. Keep this object for as long as you use it."""
         self._check_alive()
-        assert self._slot is not None
         return self._slot.handle
 
     _handle = handle
@@ -117,7 +130,8 @@ class CommandBuffer(Object):
         else:
             self._record(barriers.build(*what, families, "release"))
             to._record(barriers.build(*what, families, "acquire"))
-        if to is not self:
+        if to is not self:  # a barrier alone would not do if `to` came first, or on another queue
+            to._fresh_for = None
             to._releases += (self,)
 
     def _check_uses(self, *uses: Use) -> None:
@@ -134,7 +148,7 @@ class CommandBuffer(Object):
         """Throw the recording away. After a submit there is nothing to do."""
         if self._slot is not None:
             self._destroyed = True
-            self._slot = None  # the slot finds its own way back
+            self._fresh_for = self._slot = None  # the slot finds its own way back
 
     def __str__(self) -> str:
         if self._name is None:

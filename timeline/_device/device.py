@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, Protocol
 
+from .._driver import old_layer
 from .._driver.arguments import integer, strings
 from .._driver.binding import NULL, raw_handle, vk
 from .._driver.errors import SetupError, UsageError, wrong_type
@@ -122,6 +123,8 @@ class Device(Object):
         self.queues: tuple[Queue, ...] = ()  # each one once
         self._gpu = gpu
         self._context = context = Context(self, handle, gpu.max_difference)
+        if 0 < instance._layer_version < old_layer.FIXED_BY:
+            old_layer.keep_waits_and_signals_apart(context.table)
         self._closing = threading.RLock()
         self._register(context, handle, name)
         self._make_internal()

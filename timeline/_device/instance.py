@@ -49,6 +49,7 @@ class Instance(Object):
         refuse_if_forked()
         checked_name(name)
         self.validation = validation
+        self._layer_version = _layer_version() if validation else 0
         layers = [VALIDATION_LAYER] if validation else []
         self.extensions = _choose_extensions(strings("extensions", extensions), validation)
         # Each struct has a name, since the binding does not keep a nested one alive.
@@ -77,7 +78,7 @@ class Instance(Object):
     @classmethod
     def _borrow(cls, handle: Any) -> Instance:
         instance = cls.__new__(cls)
-        instance.extensions, instance.validation = frozenset(), False
+        instance.extensions, instance.validation, instance._layer_version = frozenset(), False, 0
         instance._wrap(handle, None, owned=False)
         return instance
 
@@ -126,15 +127,20 @@ def _offered(layer: str | None) -> set[str]:
     return {text(extension.extensionName) for extension in found}
 
 
+def _layer_version() -> int:
+    layers = global_table().array("vkEnumerateInstanceLayerProperties", "VkLayerProperties")
+    for layer in layers:
+        if text(layer.layerName) == VALIDATION_LAYER:
+            return int(layer.specVersion)
+    raise SetupError(
+        "the Vulkan validation layer was not found: install vulkan-validationlayers "
+        "(Debian, Ubuntu) or the Vulkan SDK, or turn validation off"
+    )
+
+
 def _choose_extensions(wanted: list[str], validation: bool) -> frozenset[str]:
     offered = _offered(None)
     if validation:
-        layers = global_table().array("vkEnumerateInstanceLayerProperties", "VkLayerProperties")
-        if VALIDATION_LAYER not in {text(layer.layerName) for layer in layers}:
-            raise SetupError(
-                "the Vulkan validation layer was not found: install vulkan-validationlayers "
-                "(Debian, Ubuntu) or the Vulkan SDK, or turn validation off"
-            )
         offered |= _offered(VALIDATION_LAYER)
         wanted = [*wanted, *offered & {"VK_EXT_validation_features"}]
     if missing := set(wanted) - offered:

@@ -23,14 +23,11 @@ class Slot:
     which leaves its handles to be picked up.
     """
 
-    __slots__ = ("__weakref__", "_dropped", "handle", "pool", "value")
+    __slots__ = ("__weakref__", "handle", "value")
 
-    def __init__(self, pool: Any, handle: Any, dropped: list[tuple[Any, Any]]) -> None:
-        self.pool, self.handle, self._dropped = pool, handle, dropped
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
         self.value = 0  # of its last submit
-
-    def __del__(self) -> None:
-        self._dropped.append((self.pool, self.handle))
 
 
 class CommandPool:
@@ -44,8 +41,8 @@ class CommandPool:
         self._table = timeline._context.table
         self._family = family
         self._pools: list[Any] = []
-        self._slots: weakref.WeakSet[Slot] = weakref.WeakSet()
-        self._dropped: list[tuple[Any, Any]] = []
+        self._handles: dict[weakref.ref[Slot], tuple[Any, Any]] = {}  # of its pool, and its own
+        self._dropped: list[weakref.ref[Slot]] = []
 
     def take(self) -> Slot:
         """For when `free` is empty."""
@@ -68,28 +65,31 @@ class CommandPool:
         self._timeline._context.check()
         table = self._table
         if self._dropped:
-            pool, handle = self._dropped.pop()
+            pool, handle = self._handles.pop(self._dropped.pop())
             table.call("vkResetCommandPool", table.handle, pool, 0)  # it may still be recording
         else:
             info = vk.VkCommandPoolCreateInfo(
                 flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                 queueFamilyIndex=self._family,
             )
-            pool = table.create("vkCreateCommandPool", "VkCommandPool", info)
-            self._pools.append(pool)
+            out = ffi.new("VkCommandPool*")
+            self._pools.append(out)  # first, or Ctrl-C could lose the handle
+            table.call("vkCreateCommandPool", table.handle, ffi.addressof(info), NULL, out)
+            pool = out[0]
             one = vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
             handle = table.get(
                 "vkAllocateCommandBuffers", "VkCommandBuffer", table.handle, ffi.addressof(one)
             )
-        slot = Slot(pool, handle, self._dropped)
-        self._slots.add(slot)
+        slot = Slot(handle)
+        # The callback is no Python function, since Ctrl-C inside one would be swallowed.
+        self._handles[weakref.ref(slot, self._dropped.append)] = pool, handle
         return slot
 
     def recordings(self) -> Callable[[], bool]:
         """A test for whether any command buffer that is being recorded now still is."""
         with self.lock:
             idle = {*self.free.copy(), *self.busy.copy()}
-            held = [(weakref.ref(slot), slot.value) for slot in self._slots if slot not in idle]
+            held = [(r, slot.value) for r in self._handles if (slot := r()) and slot not in idle]
         return lambda: (
             bool(self._pools)
             and any((slot := reference()) and slot.value == value for reference, value in held)
@@ -100,4 +100,4 @@ class CommandPool:
             self.free.clear()
             self.busy.clear()
             while self._pools:
-                self._table.vkDestroyCommandPool(self._table.handle, self._pools.pop(), NULL)
+                self._table.vkDestroyCommandPool(self._table.handle, self._pools.pop()[0], NULL)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .._driver.binding import NULL, ffi, vk
+from .._driver.binding import NULL, ffi, raw_handle, vk
 from .._driver.errors import UsageError, wrong_type
 from .._sync import order
 from .._sync.context import DeviceObject
@@ -16,10 +16,9 @@ from .._sync.fence import Fence
 from .._sync.links import Links, Signals, Waits
 from .._sync.point import TimelinePoint
 from .._sync.semaphore import QueueTimeline
-from .._sync.stages import ALL_COMMANDS
 from .batches import Batches
 from .commands import CommandBuffer
-from .pool import CommandPool, Slot
+from .pool import CommandPool
 
 if TYPE_CHECKING:
     from .device import Device
@@ -30,7 +29,6 @@ STRETCH = 256
 MAX_STRETCHES = 16
 _NVIDIA = 0x10DE
 _NOTHING: tuple[()] = ()
-_Taken = tuple[tuple[CommandBuffer, Slot], ...]
 _new = object.__new__
 
 
@@ -88,8 +86,9 @@ class Queue(DeviceObject):
         if result:
             raise self._table.error(result, "vkBeginCommandBuffer")
         commands = _new(CommandBuffer)
-        commands._queue = self
+        commands._queue = commands._fresh_for = self
         commands._slot = slot
+        commands._ended = False
         return commands
 
     def submit(
@@ -115,63 +114,47 @@ class Queue(DeviceObject):
             if timeline._claimed != timeline._last or timeline._seen < 0:
                 self._refuse()
             hook, batches = self._hook, self._batches
-            ours: _Taken = ()
             in_driver = False
             timeline._claimed = value = timeline._last + 1
             try:
                 if hook is not None:
                     command_buffers = hook.before(command_buffers, label)
-                if len(command_buffers) != batches.count:
-                    batches.resize(len(command_buffers))
+                if not len(command_buffers) == batches.count == 1 or (
+                    type(one := command_buffers[0]) is CommandBuffer and one._fresh_for is not self
+                ):
+                    links = self._check_commands(command_buffers, links)
+                count, infos, fence_handle = batches.plain
+                if links is not None:
+                    links.claim(value)
+                    count, infos, fence_handle = batches.link(links)
                 index = 0
                 for commands in command_buffers:
                     if type(commands) is CommandBuffer:
                         slot = commands._slot
-                        if (
-                            slot is None
-                            or commands._queue is not self
-                            or commands._releases
-                            or index
-                        ):
-                            slot, links = self._check_commands(commands, command_buffers, links)
-                        ours += ((commands, slot),)
+                        commands._fresh_for = None
+                        if not commands._ended:
+                            commands._ended = True
+                            if result := self._table.vkEndCommandBuffer(slot.handle):
+                                commands.destroy()
+                                raise self._table.error(result, "vkEndCommandBuffer")
+                        commands._slot = None
+                        commands._value = slot.value = value
+                        self._busy_slots.append(slot)
                         batches.commands[index].commandBuffer = slot.handle
                     else:
                         try:  # cffi checks the type, and null is refused as None is
                             batches.commands[index].commandBuffer = commands or None
                         except (TypeError, ValueError):
-                            raise wrong_type(
-                                "what to submit", "a command buffer", commands
-                            ) from None
-                    index += 1
-                count, first, fence_handle = 1, batches.plain, NULL
-                if links is not None:
-                    links.claim(value)
-                    count, first, fence_handle = batches.link(links)
-                    timeline._tend_at -= len(links.waits) + len(links.signals)
-                for commands, slot in ours:
-                    if not commands._ended:
-                        commands._ended = True
-                        if result := self._table.vkEndCommandBuffer(slot.handle):
-                            commands.destroy()
-                            raise self._table.error(result, "vkEndCommandBuffer")
-                    commands._slot = None
-                    commands._value = slot.value = value
-                    self._busy_slots.append(slot)
+                            raise _no_command_buffer(commands) from None
+                    index += 1  # noqa: SIM113 - enumerate would cost a tenth of the whole call
                 batches.value[0] = value
                 # Python looks for Ctrl-C when a call returns, so from here on it was made.
                 in_driver = True
-                result = self._table.vkQueueSubmit2(self._handle, count, first, fence_handle)
-                if result:
+                if result := self._table.vkQueueSubmit2(self._handle, count, infos, fence_handle):
                     in_driver = False
                     raise self._table.submit_error(result, "vkQueueSubmit2")
             except BaseException:
-                if in_driver:
-                    timeline._last = value
-                    self._vouch()
-                else:
-                    timeline._claimed = timeline._last
-                    self._take_back(value, ours, links)
+                self._recover(in_driver, command_buffers, links)
                 raise
             timeline._last = value
             if hook is not None:
@@ -190,38 +173,42 @@ class Queue(DeviceObject):
     def destroy(self) -> None:
         """Does nothing: a queue lives and ends with its device."""
 
-    def _check_commands(
-        self, commands: CommandBuffer, together: Sequence[Any], links: Links | None
-    ) -> tuple[Slot, Links | None]:
-        """The checks that a single command buffer, fresh from `begin`, cannot fail."""
-        commands._check_submittable(self)
-        if together.count(commands) > 1:
-            raise UsageError(f"{commands} is in this submit twice")
-        for release in commands._releases:
-            if release in together[: together.index(commands)]:
+    def _check_commands(self, together: Sequence[Any], links: Links | None) -> Links | None:
+        """The checks that one command buffer, fresh from `begin`, cannot fail."""
+        if len(together) != self._batches.count:
+            self._batches.resize(len(together))
+        self._timeline._tend_at -= len(together)
+        earlier: set[CommandBuffer] = set()
+        for commands in together:
+            if type(commands) is not CommandBuffer:
+                if not raw_handle(commands, "VkCommandBuffer"):
+                    raise _no_command_buffer(commands)
                 continue
-            if not release._value:
-                raise UsageError(
-                    f"{commands} takes over a resource from {release}, which must be submitted "
-                    "first (VUID-vkQueueSubmit2-commandBuffer-03879)"
-                )
-            links = links or Links(self._timeline, self._flags, (), (), None)
-            links.add_wait(release._point(), ALL_COMMANDS)
-        assert commands._slot is not None
-        return commands._slot, links
+            for point in commands._check_submit(self, earlier):
+                links = links or Links(self._timeline, self._flags, (), (), None)
+                links.add_waits([point])
+            earlier.add(commands)
+        return links
 
     def _refuse(self) -> None:
         self._context.check()
         raise UsageError(f"cannot submit to {self} from inside its submit (in a signal handler?)")
 
-    def _take_back(self, value: int, ours: _Taken, links: Links | None) -> None:
-        """Undo a submit that the driver never took."""
+    def _recover(self, in_driver: bool, together: Sequence[Any], links: Links | None) -> None:
+        """A submit has raised. Undo it, unless the driver may have taken it."""
+        timeline = self._timeline
+        value = timeline._claimed
+        if in_driver:
+            timeline._last = value
+            self._vouch()
+            return
+        timeline._claimed = timeline._last
         with self._pool.lock:
-            while self._busy_slots and self._busy_slots[-1].value == value:
-                self._busy_slots.pop()
-            for commands, slot in ours:
-                if commands._value:
-                    commands._slot, commands._value, slot.value = slot, 0, 0
+            for commands in reversed(together):
+                ours = type(commands) is CommandBuffer and commands._queue is self
+                if ours and commands._value == value:
+                    commands._slot = self._busy_slots.pop()
+                    commands._value = commands._slot.value = 0
         if links is not None:
             links.undo(value)
 
@@ -272,3 +259,7 @@ class Queue(DeviceObject):
 
     def _details(self) -> str:
         return f"family {self.family}, {self._timeline._last} submits"
+
+
+def _no_command_buffer(given: object) -> UsageError:
+    return wrong_type("what to submit", "a CommandBuffer or a VkCommandBuffer", given)

@@ -10,7 +10,7 @@ from .._device.barriers import Use
 from .._device.device import Device
 from .._driver.arguments import integer
 from .._driver.binding import NULL, ffi, vk
-from .._driver.errors import SetupError, TimelineError, UsageError, wrong_type
+from .._driver.errors import DeadlockError, SetupError, TimelineError, UsageError, wrong_type
 from .._driver.table import NOT_READY, OUT_OF_DATE, SUBOPTIMAL, TIMEOUT
 from .._sync.binary import BinarySemaphore
 from .._sync.context import DeviceObject
@@ -237,18 +237,23 @@ class Swapchain(DeviceObject):
     def _release(self) -> None:
         if self._frame is not None and not self._frame._over:
             self._frame._end()
+        self._free_when_idle()
+
+    def _free_when_idle(self) -> None:
         try:
             self._abandon_image()
             self._drain()
-        except TimelineError:  # behind a gate, or lost: the device will say when it is safe
-            self._context.retire(self._free_late)
+        except DeadlockError:  # behind a gate: try again once that is passed
+            self._context.deferred.add(self._context.claimed_points(), self._free_when_idle)
+        except TimelineError:  # the device is lost, closing, or out of memory
+            self._context.retire(self._free_unguarded)
         else:
             self._free()
 
-    def _free_late(self) -> None:
-        if not self._context.broken:
-            self._abandon_image()
-            self._drain()
+    def _free_unguarded(self) -> None:
+        with self._queue._lock:
+            if not self._queue._timeline._gates:
+                self._table.vkQueueWaitIdle(self._queue._handle)
         self._free()
 
     def _free(self) -> None:

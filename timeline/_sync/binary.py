@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .._driver.binding import NULL, vk
+from .._driver.binding import NULL, address, vk
 from .context import DeviceObject, HasContext
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class BinarySemaphore(DeviceObject):
         # Whether a signal awaits its wait. None after a raw call, which may have done either.
         self._armed: bool | None = False
         self._last_use: Submit | None = None  # the signal if armed, otherwise the wait
+        self._address = address(handle)
         self._register(self._context, handle, name)
 
     def __int__(self) -> int:

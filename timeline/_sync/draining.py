@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 
+from .._driver.arguments import UINT64_MAX
 from .._driver.errors import DeviceLostError, ResultError
 from .._driver.table import TIMEOUT
 from . import order
@@ -50,6 +51,8 @@ def _advance(timeline: TimelineSemaphore, value: int, trust_promises: bool) -> b
     elif not timeline._destroyed:
         return False
     else:
+        if not timeline._pending and timeline._context.max_difference == UINT64_MAX:
+            value = timeline._awaited  # all of its gates in one step
         earlier = order.signal_up_to(timeline, value)
         if earlier and not waited(timeline, earlier[0]):
             return True

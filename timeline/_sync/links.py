@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._driver.arguments import UINT64_MAX
-from .._driver.binding import raw_handle
+from .._driver.binding import address, ffi, raw_handle
 from .._driver.errors import DeadlockError, UsageError, wrong_type
 from . import order, rules
 from .binary import BinarySemaphore, Submit
@@ -18,7 +18,6 @@ from .semaphore import QueueTimeline, TimelineSemaphore
 from .stages import ALL_COMMANDS, check_wait_stages
 
 Semaphore = TimelinePoint | BinarySemaphore
-Operation = tuple[Any, int, int]  # as the driver takes it: handle, value, stages
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,10 @@ def as_items(given: Any) -> Iterable[Any]:
     kind = type(given)
     if kind is list or kind is tuple:
         return given  # type: ignore[no-any-return]
-    single = kind is TimelinePoint or not isinstance(given, Iterable)
-    return (given,) if single or raw_handle(given, "VkSemaphore") else given
+    single = (
+        kind is TimelinePoint or isinstance(given, ffi.CData) or not isinstance(given, Iterable)
+    )
+    return (given,) if single else given
 
 
 class Links:
@@ -55,58 +56,55 @@ class Links:
         self, queue: QueueTimeline, family_flags: int, wait: Any, signal: Any, fence: Fence | None
     ) -> None:
         self.queue = queue
-        self.waits: list[Operation] = []
-        self.signals: list[Operation] = []
+        self.fence = fence
+        self.waits: list[
+            tuple[int, int, int]
+        ] = []  # as the driver takes them: handle, value, stages
+        self.signals: list[tuple[int, int]] = []
         self.points: list[order.Moment] = []  # the timeline waits
         self.signalled: dict[TimelineSemaphore, int] = {}
-        self.binary_waits: list[BinarySemaphore] = []
-        self.binary_signals: list[BinarySemaphore] = []
-        self._before: list[tuple[BinarySemaphore, bool | None, Submit | None]] = []
-        for item in as_items(wait):
-            if type(item) is Wait:
-                self.add_wait(item.on, check_wait_stages(item.stages, family_flags))
+        self.binary_waits: tuple[BinarySemaphore, ...] = ()
+        self.binary_signals: tuple[BinarySemaphore, ...] = ()
+        self._before: tuple[tuple[BinarySemaphore, bool | None, Submit | None], ...] = ()
+        self.add_waits(wait if type(wait) is list else as_items(wait), family_flags)
+        for item in (signal,) if type(signal) is TimelinePoint else as_items(signal):
+            if type(item) is not TimelinePoint:
+                self.signals.append((self._binary(item, self.binary_signals, "signal"), 0))
+                if isinstance(item, BinarySemaphore):
+                    self.binary_signals += (item,)
+            elif (timeline := item._semaphore)._private:
+                raise UsageError(f"cannot signal {item}: reserve a point on a TimelineSemaphore")
+            elif timeline in self.signalled:
+                raise UsageError(f"one submit cannot signal {timeline} twice")
             else:
-                self.add_wait(item, ALL_COMMANDS)
-        for item in as_items(signal):
-            self._add_signal(item)
+                self.signalled[timeline] = item._value
+                self.signals.append((timeline._address, item._value))
         if fence is not None and not isinstance(fence, Fence):
             raise wrong_type("fence", "a Fence", fence)
-        self.fence = fence
         if self.binary_waits:
             self._sit_out_foreign_gates()
 
-    def add_wait(self, item: Any, stages: int) -> None:
-        if type(item) is TimelinePoint:
-            timeline = item._semaphore
-            if timeline is not NO_TIMELINE:  # a reached point stays: it also orders memory
-                self.points.append((timeline, item._value))
-                self.waits.append((timeline._handle, item._value, stages))
-        else:
-            self.waits.append((self._binary(item, self.binary_waits, "wait on"), 0, stages))
+    def add_waits(self, items: Iterable[Any], family_flags: int = 0) -> None:
+        for item in items:
+            stages = ALL_COMMANDS
+            if type(item) is Wait:
+                stages, item = check_wait_stages(item.stages, family_flags), item.on
+            if type(item) is not TimelinePoint:
+                self.waits.append((self._binary(item, self.binary_waits, "wait on"), 0, stages))
+                if isinstance(item, BinarySemaphore):
+                    self.binary_waits += (item,)
+            elif (timeline := item._semaphore) is not NO_TIMELINE:
+                self.points.append((timeline, item._value))  # even if reached: it orders memory
+                self.waits.append((timeline._address, item._value, stages))
 
-    def _add_signal(self, item: Any) -> None:
-        if type(item) is TimelinePoint:
-            timeline = item._semaphore
-            if timeline is NO_TIMELINE or timeline._private:
-                raise UsageError(f"cannot signal {item}: reserve a point on a TimelineSemaphore")
-            if timeline in self.signalled:
-                raise UsageError(f"one submit cannot signal {timeline} twice")
-            self.signalled[timeline] = item._value
-            self.signals.append((timeline._handle, item._value, ALL_COMMANDS))
-        else:
-            self.signals.append(
-                (self._binary(item, self.binary_signals, "signal"), 0, ALL_COMMANDS)
-            )
-
-    def _binary(self, item: Any, seen: list[BinarySemaphore], verb: str) -> Any:
+    def _binary(self, item: Any, seen: tuple[BinarySemaphore, ...], verb: str) -> int:
         if isinstance(item, BinarySemaphore):
             item._check_for(self.queue._context)
             if item in seen:
                 raise UsageError(f"one submit cannot {verb} {item} twice")
-            seen.append(item)
-            return item._handle
+            return item._address
         if raw_handle(item, "VkSemaphore"):
-            return item
+            return address(item)
         hint = " (take a point from it with .at or .reserve)" * isinstance(item, TimelineSemaphore)
         raise wrong_type(f"what to {verb}", f"a TimelinePoint or a BinarySemaphore{hint}", item)
 
@@ -120,48 +118,46 @@ class Links:
         """Add a wait that Vulkan requires and the user need not think of."""
         if queue is not self.queue:
             self.points.append((queue, submit))
-            self.waits.append((queue._handle, submit, ALL_COMMANDS))
+            self.waits.append((queue._address, submit, ALL_COMMANDS))
 
     def claim(self, submit: int) -> None:
-        queue = self.queue
+        queue, points, signalled = self.queue, self.points, self.signalled
         context = queue._context
         with context.lock:
-            for timeline, _ in self.points:
-                if timeline._context is not context or timeline._destroyed:
-                    timeline._check_for(context)
             if self.binary_waits or self.binary_signals:
                 self._claim_binaries(submit)
-            for timeline, value in self.signalled.items():
-                timeline._check_for(context)
-                if earlier := rules.check_queue_signal(timeline, value, queue):
+            for timeline, value in signalled.items():
+                if timeline._context is not context or timeline._destroyed:
+                    timeline._check_for(context)
+                earlier = rules.check_queue_signal(timeline, value, queue)
+                if earlier and earlier[1] is not queue:
                     self._follow(earlier[1], earlier[2])  # the counter must rise in order
-            for timeline, value in self.points:
+            for timeline, value in points:
+                if timeline._context is not context or timeline._destroyed:
+                    timeline._check_for(context)
                 if value > timeline._counter and timeline is not queue:
                     self._claim_wait(timeline, value, submit)
-            for timeline, value in self.signalled.items():
-                if value <= timeline._awaited:  # only then can it close a cycle
-                    rules.check_no_cycle(timeline, value, [(queue, submit)])
             if context.max_difference < UINT64_MAX:
-                for timeline, value in (*self.points, *self.signalled.items()):
+                for timeline, value in (*points, *signalled.items()):
                     rules.check_distance(timeline, value).add(value, queue, submit)
             if self.fence is not None:
                 self.fence._check_for(context)
                 self.fence._claim(queue._point(submit))
-            for timeline, value in self.signalled.items():
-                self._claim_signal(timeline, value, submit)
+            for timeline, value in signalled.items():
+                if value <= timeline._awaited:  # only then can it close a cycle
+                    rules.check_no_cycle(timeline, value, [(queue, submit)])
+                if value > timeline._highest:
+                    timeline._highest = value
+                    timeline._pending.append((value, queue, submit))
+                else:
+                    insort(timeline._pending, (value, queue, submit))
+            queue._tend_at -= len(self.waits) + len(self.signals)
 
     def _claim_wait(self, timeline: TimelineSemaphore, value: int, submit: int) -> None:
         if value > timeline._awaited:
             timeline._awaited = value
         if not order.backed(timeline, value):
             self.queue._gates.append(order.Gate(submit, timeline, value))
-
-    def _claim_signal(self, timeline: TimelineSemaphore, value: int, submit: int) -> None:
-        if value > timeline._reserved:
-            timeline._reserved = value
-            timeline._pending.append((value, self.queue, submit))
-        else:
-            insort(timeline._pending, (value, self.queue, submit))
 
     def _claim_binaries(self, submit: int) -> None:
         here = (self.queue, submit)
@@ -193,7 +189,7 @@ class Links:
         use = binary._last_use
         if use and use[0] is not self.queue and use[1] > use[0]._last:
             raise UsageError(f"another thread is submitting {binary} at this moment")
-        self._before.append((binary, binary._armed, use))
+        self._before += ((binary, binary._armed, use),)
         return use
 
     def undo(self, submit: int) -> None:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -96,12 +97,23 @@ def dependency(
             chain = [here]
             while previous := came_from[chain[-1]]:
                 chain.append(previous)
-            return chain[::-1]
+            return _with_gates(chain[::-1])
         for there in _needs(*here, searched):
             if there not in came_from:
                 came_from[there] = here
                 stack.append(there)
     return None
+
+
+def _with_gates(chain: list[Moment]) -> list[Moment]:
+    """Name the submit that waits, where the chain has a later one of its queue."""
+    full = chain[:1]
+    for (timeline, value), there in pairwise(chain):
+        if timeline._of_queue:
+            submit = next(gate.submit for gate in timeline._gates if gate[1:] == there)
+            full += [(timeline, submit)] if submit < value else []
+        full.append(there)
+    return full
 
 
 def _needs(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._driver.errors import UsageTypeError, wrong_type
 from . import order
-from .blocking import block, time_limit
+from .blocking import SLICE_NS, block, time_limit
 from .watcher import asyncio_future
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ class _NoTimeline:
     """The empty point's timeline: it is at 0, and so is that point."""
 
     _seen = 0
+    _private = True
 
     def _glance(self, wanted: int) -> int:
         return 0
@@ -61,9 +62,18 @@ class TimelinePoint:
     def wait(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
         """Block until the point is reached, or return False on timeout. Ctrl-C gets through."""
         limit = None if timeout is timeout_ns is None else time_limit(timeout, timeout_ns)
-        if self._semaphore is NO_TIMELINE:
+        semaphore, value = self._semaphore, self._value
+        if semaphore is NO_TIMELINE:
             return True
-        return block(self, limit, self._semaphore._context.observer)
+        observer = semaphore._context.observer
+        if limit is None and observer is None:  # most waits end in their first slice
+            seen = semaphore._seen
+            return (
+                value <= seen
+                or value <= semaphore._read(value, SLICE_NS)
+                or block(self, None, None)
+            )
+        return block(self, limit, observer)
 
     def future(self) -> Future[TimelinePoint]:
         """A future whose result is this point. Its callbacks may run on a background thread."""

@@ -34,8 +34,10 @@ def check_queue_signal(
     timeline: TimelineSemaphore, value: int, queue: QueueTimeline
 ) -> order.Signal | None:
     """Returns the pending signal, if any, that has to happen before this one."""
-    _check_above_counter(timeline, value, "VUID-VkSubmitInfo2-semaphore-03882")
     pending = timeline._pending
+    # Often the counter need not be read, except to forget finished signals now and then.
+    if value <= timeline._highest or not timeline._sole_signaller or len(pending) % 32 == 31:
+        _check_above_counter(timeline, value, "VUID-VkSubmitInfo2-semaphore-03882")
     if not pending or pending[-1][0] < value:
         return pending[-1] if pending else None
     higher, other, submit = pending[bisect_left(pending, (value,))]

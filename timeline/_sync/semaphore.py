@@ -9,8 +9,8 @@ from time import perf_counter_ns
 from typing import Any, NoReturn
 
 from .._driver.arguments import UINT64_MAX, integer
-from .._driver.binding import NULL, ffi, vk
-from .._driver.errors import ResultError, UsageError
+from .._driver.binding import NULL, address, ffi, vk
+from .._driver.errors import ResultError, UsageError, UsageValueError
 from .._driver.table import DEVICE_LOST
 from . import rules, sharing
 from .context import DeviceObject, HasContext
@@ -63,7 +63,10 @@ class TimelineSemaphore(DeviceObject):
         self._seen = value  # the same, but -1 once any use has to raise: all that `reached` reads
         self._final = -1  # the counter when `_seen` became -1
         self._claimed = UINT64_MAX - 1  # a counter above this is suspect
-        self._reserved = value  # the highest value handed out or given a signal
+        self._reserved = value  # the highest value handed out
+        self._highest = value  # the highest value given a signal through this object
+        self._sole_signaller = not exportable  # if so, the counter cannot be above `_highest`
+        self._address = address(handle)
         self._awaited = 0  # the highest value that a submit has waited for
         self._pending: list[Signal] = []  # submitted signals not known to have happened, ascending
         self._span: rules.Span | None = None
@@ -79,6 +82,11 @@ class TimelineSemaphore(DeviceObject):
         self._register(self._context, handle, name)
 
     @property
+    def handle(self) -> Any:
+        self._sole_signaller = False
+        return super().handle
+
+    @property
     def value(self) -> int:
         """The live counter."""
         return self._read()
@@ -87,15 +95,18 @@ class TimelineSemaphore(DeviceObject):
     def last_point(self) -> TimelinePoint:
         """The highest point that was reserved or given a signal."""
         self._check()
-        return self._point(max(self._reserved, self._counter))
+        return self._point(max(self._reserved, self._highest, self._counter))
 
     def reserve(self) -> TimelinePoint:
         """The next point, above all earlier ones. Someone still has to signal it."""
-        self._check()
         with self._context.lock:
-            value = max(self._reserved, self._read()) + 1
-            self._reserved = integer(f"the next value of {self}", value)
-            return self._point(value)
+            value = self._reserved if self._reserved > self._highest else self._highest
+            if not self._sole_signaller or self._seen < 0:
+                value = max(value, self._read())
+            if value == UINT64_MAX:
+                raise UsageValueError(f"{self} has no value left above {value}")
+            self._reserved = value = value + 1
+        return self._point(value)
 
     def at(self, value: int) -> TimelinePoint:
         """The point at which the counter is at least `value`."""
@@ -167,50 +178,51 @@ class TimelineSemaphore(DeviceObject):
         info = ffi.new("VkSemaphoreSignalInfo*")
         info.sType = vk.VK_STRUCTURE_TYPE_SEMAPHORE_SIGNAL_INFO
         info.semaphore, info.value = self._handle, value
+        self._highest = max(self._highest, value)
         self._context.table.call("vkSignalSemaphore", self._context.handle, info)
         self._counter = max(self._counter, value)
 
-    def _read(self, wanted: int = 0, nanoseconds: int = 0) -> int:
+    def _read(self, wanted: int = 0, nanoseconds: int = 0, guarded: bool = True) -> int:
         """The live counter, after waiting at most `nanoseconds` for it to be `wanted`."""
-        if self._seen < 0:
+        if self._seen < 0 and guarded:
             self._check()
-        counter = self._refresh(wanted, nanoseconds)
-        if self._seen < 0 and not 0 < wanted <= self._final:
-            self._check()
-        return counter
-
-    def _refresh(self, wanted: int = 0, nanoseconds: int = 0) -> int:
-        """`_read` for the library's own books: it works until the handle is freed."""
         context = self._context
         table = context.table
         try:
             probe = self._probes.pop()
         except IndexError:
             probe = Probe(self._handle)
+        counter = self._counter
         try:
             self._inside.add(probe)
-            if self._freed or context.broken:
-                return self._counter
-            if nanoseconds:
-                probe.value[0] = wanted
-                result = table.vkWaitSemaphores(context.handle, probe.info, nanoseconds)
-                if result < 0:
-                    raise table.error(result, "vkWaitSemaphores")
-            # Read even after a wait that succeeded, which it may on a lost device.
-            result = table.vkGetSemaphoreCounterValue(context.handle, self._handle, probe.value)
-            if result:
-                raise table.error(result, "vkGetSemaphoreCounterValue")
-            counter: int = probe.value[0]
+            if not (self._freed or context.broken):
+                if nanoseconds:
+                    probe.value[0] = wanted
+                    result = table.vkWaitSemaphores(context.handle, probe.info, nanoseconds)
+                    if result < 0:
+                        raise table.error(result, "vkWaitSemaphores")
+                # Read even after a wait that succeeded, which it may on a lost device.
+                result = table.vkGetSemaphoreCounterValue(context.handle, self._handle, probe.value)
+                if result:
+                    raise table.error(result, "vkGetSemaphoreCounterValue")
+                counter = probe.value[0]
         finally:
             self._inside.discard(probe)
         self._probes.append(probe)
         if counter > self._claimed:
             self._check_plausible(counter)
-        if counter > self._counter:  # no call from here on, so no other thread comes between
+        # No call between test and store, so no other thread comes between them.
+        if counter > self._counter and not context.broken:
             self._counter = counter
         if self._seen >= 0:
             self._seen = self._counter
+        elif guarded and not 0 < wanted <= self._final:
+            self._check()
         return self._counter
+
+    def _refresh(self) -> int:
+        """`_read` for the library's own books: it works until the handle is freed."""
+        return self._read(guarded=False)
 
     def _check_plausible(self, counter: int) -> None:
         """All ones is legal here, but is also what a lost device reads. Its queues can tell."""

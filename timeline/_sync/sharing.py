@@ -93,5 +93,5 @@ def import_into(timeline: TimelineSemaphore, exported: ExportedTimeline) -> None
     if result:
         os.close(info.fd)
         raise context.table.error(result, "vkImportSemaphoreFdKHR")
-    timeline._shared = True
+    timeline._shared, timeline._sole_signaller = True, False
     timeline._read()

@@ -137,7 +137,7 @@ class Bridge:
                 self._from_queues[queue] = self._new_timeline(f"{queue.name} to CUDA")
         timeline = self._from_queues[queue]
         with queue._deferred.held_back(), queue._lock:  # values must reach the queue in order
-            point = timeline._point(timeline._reserved + 1)
+            point = timeline._point(timeline._highest + 1)
             queue.submit(*commands, wait=wait, signal=point, label=label)
         return point
 
@@ -180,7 +180,7 @@ class Bridge:
     def _new_timeline(self, name: str) -> TimelineSemaphore:
         timeline = TimelineSemaphore(self._device, name=name, exportable=True)._make_internal()
         self._share(timeline)
-        timeline._shared = False  # CUDA only waits on this one
+        timeline._shared, timeline._sole_signaller = False, True  # CUDA only waits on this one
         return timeline
 
     def _share(self, timeline: TimelineSemaphore) -> None:
@@ -193,7 +193,7 @@ class Bridge:
     def close(self) -> None:
         """The queues are done, or lost. Release every stream that still waits for us."""
         for timeline in (*self._relays, *self._from_queues.values()):
-            _raise_to(timeline, timeline._reserved)
+            _raise_to(timeline, max(timeline._reserved, timeline._highest))
         while self._imported:
             TimelineSemaphore.destroy(self._imported.popitem()[0])
 

@@ -1,0 +1,94 @@
+"""Deadlocks that can be proved are refused, and the other stuck waits explain themselves."""
+
+import time
+
+import pytest
+from helpers import count_calls, eventually, in_thread
+
+import timeline
+from timeline import BinarySemaphore, DeadlockError, TimelineSemaphore
+
+
+def test_a_signal_behind_the_wait_that_needs_it(device, queue, gate):
+    point = queue.submit(wait=gate.at(3))
+    queue.submit()
+    calls = count_calls(device)
+    with pytest.raises(
+        DeadlockError, match="graphics 3 is behind graphics 1, which waits for 'gate' 3"
+    ):
+        queue.submit(signal=gate.at(3))
+    assert not calls["vkQueueSubmit2"]
+    gate.signal(3)
+    assert point.wait(10) and queue.submit(signal=gate.at(4)).wait(10)
+
+
+def test_a_submit_that_waits_for_its_own_signal(queue, gate):
+    with pytest.raises(DeadlockError):
+        queue.submit(wait=gate.at(2), signal=gate.at(2))
+    assert queue.submit().wait(10)
+
+
+def test_a_cycle_through_two_timelines(device, queue, gate):
+    other = TimelineSemaphore(device, name="other")
+    queue.submit(wait=gate.at(1), signal=other.at(1))
+    with pytest.raises(DeadlockError, match="'gate' 1"):
+        device.transfer.submit(wait=other.at(1), signal=gate.at(1))
+
+
+def test_a_cycle_across_queues(two_queues, gate):
+    first, second = two_queues
+    point = second.submit(wait=first.submit(wait=gate.at(1)))
+    with pytest.raises(DeadlockError, match=r"transfer 1.*graphics 1.*'gate' 1"):
+        second.submit(signal=gate.at(1))
+    gate.signal(1)
+    assert point.wait(10)
+
+
+@pytest.mark.isolated
+def test_a_binary_wait_behind_an_unsubmitted_signal(device, queue, gate):
+    binary = BinarySemaphore(device)
+    queue.submit(wait=gate.at(1), signal=binary)
+    for waiter in device.queues:
+        with pytest.raises(DeadlockError, match="graphics 1 waits for 'gate' 1"):
+            waiter.submit(wait=binary)
+    gate.signal(1)
+    assert queue.submit(wait=binary).wait(10)
+
+
+def test_a_wait_that_another_thread_releases_is_legal(queue, gate):
+    point = queue.submit(wait=gate.at(1))
+    opener = in_thread(gate.signal, 1, after=0.2)
+    assert point.wait()
+    opener.result(10)
+
+
+@pytest.mark.isolated
+def test_a_wait_behind_a_destroyed_gate(device, queue, gate):
+    point = queue.submit(wait=gate.at(1))
+    gate.destroy()
+    for wait in (point.wait, device.wait_idle, point.future().result):
+        with pytest.raises(DeadlockError, match=r"'gate' 1.*destroyed"):
+            wait()
+
+
+def test_explain_follows_the_chain(device):
+    upload = TimelineSemaphore(device, 2, name="upload")
+    first = device.transfer.submit(wait=upload.at(3))
+    second = device.graphics.submit(wait=first)
+    link = "waits for transfer 1" if len(device.queues) > 1 else "is behind graphics 1"
+    assert second.explain() == (
+        f"{second} {link}, which waits for 'upload' 3, which is at 2 and has no signal submitted"
+    )
+    upload.signal(3)
+    second.wait()
+    assert second.explain() == f"{second} is reached"
+
+
+def test_an_endless_wait_logs_its_explanation_once(queue, gate, caplog, monkeypatch):
+    monkeypatch.setattr(timeline._sync.blocking, "COMPLAIN_AFTER_NS", 100_000_000)
+    waiter = in_thread(queue.submit(wait=gate.at(1)).wait)
+    eventually(lambda: caplog.records)
+    time.sleep(0.3)
+    gate.signal(1)
+    assert waiter.result(10)
+    assert len(caplog.records) == 1 and "waits for 'gate' 1" in caplog.text

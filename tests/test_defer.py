@@ -1,0 +1,69 @@
+"""Callbacks that wait for points."""
+
+import pytest
+from helpers import in_thread
+
+import timeline
+
+
+@pytest.mark.parametrize("trigger", ["submit", "begin", "wait_idle", "destroy"])
+def test_a_callback_runs_once_and_never_early(device, queue, gate, trigger):
+    ran = []
+    device.defer(gate.at(2), lambda: ran.append(1))
+    gate.signal(1)
+    queue.submit(queue.begin())
+    device.wait_idle()
+    gate.signal(2)
+    gate.destroy()
+    assert not ran
+    for _ in range(2):
+        getattr(device if trigger == "destroy" else queue, trigger)()
+        assert ran == [1]
+
+
+def test_several_points_and_any_order(device, queue, gate):
+    other, ran = timeline.TimelineSemaphore(device), []
+    device.defer([gate.at(3), other.at(1)], lambda: ran.append("both"))
+    device.defer(gate.at(1), lambda: ran.append("early"))
+    device.defer(timeline.TimelinePoint(), lambda: ran.append("now"))
+    for semaphore, value, expected in ((gate, 3, {"now", "early"}), (other, 1, {"both"})):
+        ran.clear()
+        semaphore.signal(value)
+        queue.submit()
+        assert set(ran) == expected
+
+
+def test_one_that_raises_loses_neither_the_others_nor_the_submit(device, queue, caplog):
+    ran = []
+    for callback in (lambda: ran.append(1), lambda: 1 / 0, lambda: ran.append(2)):
+        device.defer(queue.last_point, callback)
+    assert queue.submit().wait(10)
+    assert ran == [1, 2] and "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.isolated
+def test_callbacks_hold_no_lock_of_ours(device, queue, gate):
+    ran = []
+
+    def callback():
+        in_thread(lambda: queue.submit(queue.begin(), signal=gate.reserve())).result(10)
+        device.defer(queue.submit(), lambda: ran.append(1))
+
+    device.defer(queue.last_point, callback)
+    queue.submit()
+    gate.destroy()
+    device.destroy()
+    assert ran == [1]
+
+
+def test_threads_run_each_callback_exactly_once(device, queue):
+    ran = []
+
+    def work(base):
+        for number in range(base, base + 200):
+            device.defer(queue.submit(), lambda number=number: ran.append(number))
+
+    for job in [in_thread(work, base) for base in range(0, 800, 200)]:
+        job.result(60)
+    device.wait_idle()
+    assert sorted(ran) == list(range(800))

@@ -1,0 +1,149 @@
+"""Misuse raises before the driver is called, and leaves everything usable."""
+
+import numpy as np
+import pytest
+import vulkan as vk
+from helpers import count_calls
+
+import timeline
+from timeline import BinarySemaphore, Buffer, Fence, TimelineSemaphore, UsageError, Wait
+
+
+@pytest.mark.parametrize("value", [0, 4, 5])
+def test_a_signal_must_raise_the_counter(device, queue, value):
+    semaphore = TimelineSemaphore(device, 5, name="s")
+    with pytest.raises(ValueError, match=r"'s'.*at 5 already.*03258"):
+        semaphore.signal(value)
+    with pytest.raises(ValueError, match=r"'s'.*at 5 already.*03882"):
+        queue.submit(signal=semaphore.at(value))
+    assert semaphore.signal(6).reached
+
+
+def test_signals_must_stay_in_order_with_pending_ones(device, queue, gate):
+    semaphore = TimelineSemaphore(device, name="s")
+    queue.submit(wait=gate.at(1), signal=semaphore.at(5))
+    for value in (5, 6):
+        with pytest.raises(UsageError, match=r"pending signal of 5 by graphics 1.*03259"):
+            semaphore.signal(value)
+    for value in (4, 5):
+        with pytest.raises(UsageError, match="signals 5"):
+            queue.submit(signal=semaphore.at(value))
+    semaphore.signal(4)  # the gate makes sure that 5 comes later
+    gate.signal(1)
+    assert semaphore.at(5).wait(10)
+
+
+def test_one_submit_signals_a_timeline_once(queue, gate):
+    with pytest.raises(UsageError, match="twice"):
+        queue.submit(signal=[gate.at(1), gate.at(2)])
+
+
+def test_a_queues_timeline_is_its_own(queue):
+    point = queue.submit()
+    own = point.semaphore
+    attempts = [own.reserve, own.destroy, lambda: own.signal(9), lambda: own.at(2)]
+    attempts += [lambda: queue.submit(signal=point), lambda: timeline.TimelinePoint(own, 2)]
+    for attempt in attempts:
+        with pytest.raises(UsageError):
+            attempt()
+    assert queue.submit().wait(10)
+
+
+@pytest.mark.parametrize(
+    ("value", "error"),
+    [(-1, ValueError), (2**64, ValueError), (1.0, TypeError), ("1", TypeError), (True, TypeError)],
+)
+def test_values_out_of_range(device, gate, value, error):
+    for attempt in (gate.at, gate.signal, lambda v: TimelineSemaphore(device, v)):
+        with pytest.raises(error) as caught:
+            attempt(value)
+        assert isinstance(caught.value, UsageError)
+    assert gate.signal(np.uint64(3)).value == 3
+
+
+def test_the_largest_difference(device, queue, gate):
+    device._context.max_difference = 1000
+    for attempt in (
+        lambda: gate.signal(1001),
+        lambda: queue.submit(signal=gate.at(1001)),
+        lambda: queue.submit(wait=gate.at(1001)),
+    ):
+        with pytest.raises(ValueError, match="maxTimelineSemaphoreValueDifference"):
+            attempt()
+    for value in (1000, 2000):
+        queue.submit(signal=gate.at(value)).wait()
+    with pytest.raises(ValueError, match="1995 away"):
+        queue.submit(wait=gate.at(5))
+
+
+def test_objects_of_another_device(device, queue, new_device):
+    other = new_device()
+    point, binary = TimelineSemaphore(other).at(1), BinarySemaphore(other)
+    for attempt in (
+        lambda: queue.submit(wait=point),
+        lambda: queue.submit(wait=other.graphics.last_point),
+        lambda: queue.submit(signal=point),
+        lambda: queue.submit(wait=binary),
+        lambda: queue.submit(signal=binary),
+        lambda: queue.submit(fence=Fence(other)),
+        lambda: queue.submit(other.graphics.begin()),
+        lambda: device.defer(point, print),
+        lambda: timeline.Staging(queue, 256).upload(Buffer(other, 4), b"1234"),
+    ):
+        with pytest.raises(UsageError, match="another device"):
+            attempt()
+    assert queue.submit().value == 1
+
+
+def test_submits_of_the_wrong_type(device, queue, gate):
+    fence, buffer, commands = Fence(device), Buffer(device, 4), queue.begin()
+    calls = count_calls(device)
+    junk = [
+        None,
+        0,
+        7,
+        "text",
+        b"bytes",
+        1.5,
+        gate,
+        buffer,
+        buffer.handle,
+        np.zeros(3),
+        vk.ffi.NULL,
+    ]
+    attempts = [((item,), {}) for item in [*junk, [commands], gate.at(1), fence]]
+    attempts += [((commands, item), {}) for item in junk]
+    attempts += [((commands,), {k: item}) for k in ("wait", "signal") for item in [*junk, fence]]
+    attempts += [((commands,), {"fence": item}) for item in [*junk[1:], gate.at(1)]]
+    attempts += [((), {"wait": Wait(None, 1 << 16)}), ((), {"signal": Wait(gate.at(1), 1 << 16)})]
+    for arguments, keywords in attempts:
+        with pytest.raises(timeline.UsageTypeError):
+            queue.submit(*arguments, **keywords)
+    assert not calls["vkQueueSubmit2"] and queue.submit(commands).wait(10)
+
+
+def test_other_arguments_of_the_wrong_type(device, queue, gate):
+    for attempt in (
+        lambda: TimelineSemaphore(queue),
+        lambda: Fence(device.handle),
+        lambda: BinarySemaphore(device, name=3),
+        lambda: Buffer(device, 1.5),
+        lambda: timeline.TimelinePoint(Fence(device), 1),
+        lambda: timeline.Staging(device),
+        lambda: timeline.wait_all(gate.at(1)),
+        lambda: timeline.wait_any([gate]),
+        lambda: gate.at(1).wait("1"),
+        lambda: device.defer(gate.at(1), None),
+        lambda: device.defer(gate, print),
+        lambda: timeline.Device(extensions="VK_KHR_swapchain"),
+        lambda: timeline.Device(instance=device),
+        lambda: queue.begin().barrier("read", "write"),
+    ):
+        with pytest.raises(timeline.UsageTypeError):
+            attempt()
+
+
+@pytest.mark.parametrize("stages", [0, 1 << 13, 1 << 14, 1 << 60])
+def test_stages_that_hold_nothing_back(queue, gate, stages):
+    with pytest.raises(ValueError, match="stage"):
+        queue.submit(wait=Wait(gate.at(0), stages))

@@ -1,0 +1,168 @@
+"""Destroying things: in any order, at any time, and with nothing freed while in use."""
+
+import copy
+import gc
+import time
+
+import pytest
+import vulkan as vk
+from helpers import NO_HOST_MEMORY, count_calls, failing, fill, in_thread, live_handles
+
+import timeline
+from timeline import (
+    BinarySemaphore,
+    Buffer,
+    DestroyedObjectError,
+    Fence,
+    LiveChildrenError,
+    TimelineSemaphore,
+)
+
+MAKERS = {
+    "timeline": TimelineSemaphore,
+    "binary": BinarySemaphore,
+    "fence": Fence,
+    "buffer": lambda device, **name: Buffer(device, 64, **name),
+    "staging": lambda device, **name: timeline.Staging(device.transfer, 64, **name),
+}
+each_kind = pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+
+
+@each_kind
+def test_a_destroyed_object_raises(device, make):
+    with make(device, name="it") as thing:
+        assert int(thing) == int(vk.ffi.cast("uintptr_t", thing.handle)) and "'it'" in repr(thing)
+        with pytest.raises(timeline.UsageError, match="copied"):
+            copy.copy(thing)
+    thing.destroy()
+    assert "destroyed" in repr(thing)
+    for attempt in (lambda: thing.handle, lambda: vk.vkGetFenceStatus(device, thing)):
+        with pytest.raises(DestroyedObjectError, match="'it'"):
+            attempt()
+
+
+def test_every_use_of_a_destroyed_semaphore_or_fence_raises(device, queue, gate):
+    reached, fence, binary = gate.signal(1), Fence(device), BinarySemaphore(device)
+    later = gate.at(2)
+    for thing in (gate, fence, binary):
+        thing.destroy()
+    for attempt in (
+        *(gate.reserve, lambda: gate.value, lambda: gate.signal(5), lambda: reached.reached),
+        *(later.wait, later.future, fence.wait, fence.reset, lambda: fence.signaled),
+        lambda: queue.submit(wait=reached),
+        lambda: queue.submit(signal=later),
+        lambda: queue.submit(signal=binary),
+        lambda: queue.submit(fence=fence),
+        lambda: vk.VkSemaphoreSignalInfo(semaphore=gate),
+        lambda: vk.vkResetFences(device, 1, [fence]),
+    ):
+        with pytest.raises(DestroyedObjectError):
+            attempt()
+
+
+def test_every_use_of_a_destroyed_device_raises(device, queue):
+    point, commands = queue.submit(), queue.begin()
+    device.destroy()
+    device.destroy()
+    for attempt in (
+        *(queue.begin, queue.submit, queue.wait_idle, device.wait_idle, point.wait),
+        *(lambda: Fence(device), lambda: vk.vkDeviceWaitIdle(device), lambda: commands.handle),
+    ):
+        with pytest.raises(DestroyedObjectError):
+            attempt()
+
+
+@each_kind
+def test_many_made_and_destroyed_leave_no_handle(device, queue, make):
+    calls = count_calls(device)
+    for _ in range(100):
+        queue.submit()
+        make(device).destroy()
+    device.wait_idle()
+    assert live_handles(calls) == {} and not device._context.children
+
+
+@pytest.mark.parametrize("call", ["vkAllocateMemory", "vkBindBufferMemory", "vkMapMemory"])
+def test_a_failed_constructor_leaves_nothing(device, call):
+    with failing(device, call, NO_HOST_MEMORY), pytest.raises(timeline.OutOfMemoryError):
+        timeline.Staging(device.graphics, 64)
+    device.destroy()  # the layer reports what is left
+
+
+def test_live_children_are_named_and_the_device_stays_usable(device, gate):
+    fence = Fence(device)
+    with pytest.raises(LiveChildrenError) as caught:
+        device.destroy()
+    assert "TimelineSemaphore 'gate'" in str(caught.value)
+    assert f"Fence made at {__file__}:" in str(caught.value)
+    device.graphics.submit(fence=fence)
+    assert fence.wait(10)
+    with pytest.raises(LiveChildrenError, match="Device made at"):
+        device.instance.destroy()
+
+
+def test_live_children_never_mask_an_exception(device):
+    with pytest.raises(KeyError), device:
+        fence = Fence(device)
+        raise KeyError
+    assert "destroyed" in repr(fence) and "destroyed" in repr(device)
+
+
+def test_what_the_gpu_still_uses_is_freed_later(device, queue, gate):
+    calls = count_calls(device)
+    fence, binary, buffer = Fence(device), BinarySemaphore(device), Buffer(device, 64)
+    semaphore = TimelineSemaphore(device)
+    fill(queue, buffer, 1, wait=gate.at(1), signal=[binary, semaphore.at(1)], fence=fence)
+    for thing in (fence, binary, buffer, semaphore):
+        thing.destroy()
+    queue.submit()
+    assert not any(name.startswith("vkDestroy") for name in calls)
+    gate.signal(1)
+    device.wait_idle()
+    assert live_handles(calls) == {"CommandPool": 1}
+
+
+def test_a_buffer_outlives_a_recording_that_names_it(device, queue):
+    buffer, commands = Buffer(device, 64), queue.begin()
+    calls = count_calls(device)
+    vk.vkCmdFillBuffer(commands, buffer, 0, 64, 1)
+    buffer.destroy()
+    device.wait_idle()
+    assert not calls["vkDestroyBuffer"]
+    queue.submit(commands)
+    device.wait_idle()
+    assert calls["vkDestroyBuffer"] == 1
+
+
+@pytest.mark.isolated
+def test_destroying_what_another_thread_waits_on(device, gate):
+    fence = Fence(device)
+    waiters = [in_thread(wait) for wait in (gate.at(1).wait, fence.wait)]
+    time.sleep(0.1)
+    gate.destroy()
+    fence.destroy()
+    assert all(isinstance(waiter.exception(10), DestroyedObjectError) for waiter in waiters)
+
+
+@pytest.mark.isolated
+def test_destroying_a_device_that_is_stuck_behind_a_gate(device, queue, gate):
+    buffer = Buffer(device, 64)
+    point = fill(queue, buffer, 1, wait=gate.at(5))
+    ran = []
+    device.defer(point, lambda: ran.append(1))
+    waiter = in_thread(point.wait, 30)
+    start = time.monotonic()
+    with pytest.raises(LiveChildrenError):
+        device.destroy()
+    gate.destroy()
+    buffer.destroy()
+    device.destroy()
+    assert time.monotonic() - start < 2 and ran == [1]
+    waiter.exception(10)
+
+
+@pytest.mark.isolated
+def test_dropping_a_device_warns():
+    with pytest.warns(ResourceWarning, match="never destroyed"):
+        timeline.Device()
+        gc.collect()

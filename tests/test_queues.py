@@ -1,0 +1,138 @@
+"""Work across queues. What needs no second queue runs the same on one."""
+
+import pytest
+import vulkan as vk
+from helpers import fill, intercepted, words
+
+import timeline
+from timeline import Buffer, UsageError, Use
+
+COLOR = vk.VK_IMAGE_ASPECT_COLOR_BIT
+
+
+def bound(device, kind, handle, done):
+    """Give a raw buffer or image memory, and free both once `done` is reached."""
+    needs = getattr(vk, f"vkGet{kind}MemoryRequirements")(device, handle)
+    index = next(i for i in range(32) if needs.memoryTypeBits >> i & 1)
+    info = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=index)
+    memory = vk.vkAllocateMemory(device, info, None)
+    getattr(vk, f"vkBind{kind}Memory")(device, handle, memory, 0)
+    device.defer(done, lambda: getattr(vk, f"vkDestroy{kind}")(device, handle, None))
+    device.defer(done, lambda: vk.vkFreeMemory(device, memory, None))
+    return handle
+
+
+@pytest.fixture
+def raw_buffer(device, gate):
+    info = vk.VkBufferCreateInfo(size=64, usage=3)
+    return bound(device, "Buffer", vk.vkCreateBuffer(device, info, None), gate.at(99))
+
+
+@pytest.fixture
+def raw_image(device, gate):
+    info = vk.VkImageCreateInfo(
+        imageType=vk.VK_IMAGE_TYPE_2D,
+        format=vk.VK_FORMAT_R32_UINT,
+        extent=vk.VkExtent3D(4, 4, 1),
+        mipLevels=1,
+        arrayLayers=1,
+        samples=1,
+        usage=3,
+    )
+    return bound(device, "Image", vk.vkCreateImage(device, info, None), gate.at(99))
+
+
+@pytest.mark.parametrize("link", ["point", "binary semaphore", "fence"])
+def test_write_on_one_queue_and_read_on_another(two_queues, device, link):
+    writer, reader = two_queues
+    buffer = Buffer(device, 1 << 24)
+    wait = binary = timeline.BinarySemaphore(device)
+    fence = timeline.Fence(device)
+    point = fill(writer, buffer, 5, signal=binary, fence=fence)
+    if link != "binary semaphore":
+        wait = point if link == "point" else ()
+    if link == "fence":
+        fence.wait()
+    assert words(buffer, wait, reader) == {5}
+
+
+def test_a_chain_submitted_in_reverse_order(two_queues, device, gate):
+    first, second = two_queues
+    buffer = Buffer(device, 64)
+    last = fill(second, buffer, 2, wait=gate.at(1), signal=gate.at(2))
+    fill(first, buffer, 1, signal=gate.at(1))
+    assert words(buffer, last) == {2} and gate.value == 2
+
+
+def test_signals_from_two_queues_rise_in_order(two_queues, device, gate):
+    first, second = two_queues
+    shared = timeline.TimelineSemaphore(device)
+    first.submit(wait=gate.at(1), signal=shared.at(1))
+    point = second.submit(signal=shared.at(2))
+    assert not point.wait(0.05)
+    gate.signal(1)
+    assert point.wait(10) and shared.value == 2
+
+
+def test_the_wrong_family(two_queues):
+    first, second = two_queues
+    commands = first.begin()
+    with pytest.raises(UsageError, match="family"):
+        second.submit(commands)
+    with pytest.raises(ValueError, match="no pipeline stage"):
+        second.begin().barrier(Use.COLOR_ATTACHMENT, Use.TRANSFER_READ)
+    assert first.submit(commands).wait(10)
+
+
+def test_handing_a_raw_buffer_over(device, raw_buffer):
+    result, recorded = Buffer(device, 64), []
+    writing, reading = device.transfer.begin(), device.graphics.begin()
+    vk.vkCmdFillBuffer(writing, raw_buffer, 0, 64, 8)
+
+    def spy(real, commands, info):
+        barrier = info.pBufferMemoryBarriers[0]
+        recorded.append((commands, barrier.srcQueueFamilyIndex, barrier.dstQueueFamilyIndex))
+        real(commands, info)
+
+    with intercepted(device, "vkCmdPipelineBarrier2", spy):
+        writing.hand_over(reading, Use.TRANSFER_WRITE, Use.TRANSFER_READ, buffer=raw_buffer)
+    families = (device.transfer.family, device.graphics.family)
+    if families[0] == families[1]:
+        assert recorded == [(reading.handle, 2**32 - 1, 2**32 - 1)]
+    else:
+        assert recorded == [(writing.handle, *families), (reading.handle, *families)]
+    vk.vkCmdCopyBuffer(reading, raw_buffer, result, 1, [vk.VkBufferCopy(0, 0, 64)])
+    with pytest.raises(UsageError, match="must be submitted first"):
+        device.graphics.submit(reading)
+    device.transfer.submit(writing)
+    assert words(result, device.graphics.submit(reading)) == {8}
+
+
+def test_handing_an_image_over(device, raw_image):
+    result = Buffer(device, 64)
+    writing, reading = device.graphics.begin(), device.transfer.begin()
+    writing.barrier(Use.DISCARD, Use.TRANSFER_WRITE, image=raw_image)
+    colour, whole = (
+        vk.VkClearColorValue(uint32=[4] * 4),
+        vk.VkImageSubresourceRange(COLOR, 0, 1, 0, 1),
+    )
+    vk.vkCmdClearColorImage(writing, raw_image, Use.TRANSFER_WRITE.layout, colour, 1, [whole])
+    uses = (Use.TRANSFER_WRITE, Use.TRANSFER_READ)
+    writing.hand_over(reading, *uses, image=raw_image, subresources=whole)
+    region = vk.VkBufferImageCopy(
+        imageSubresource=vk.VkImageSubresourceLayers(COLOR, 0, 0, 1),
+        imageExtent=vk.VkExtent3D(4, 4, 1),
+    )
+    vk.vkCmdCopyImageToBuffer(reading, raw_image, Use.TRANSFER_READ.layout, result, 1, [region])
+    device.graphics.submit(writing)
+    assert words(result, device.transfer.submit(reading)) == {4}
+
+
+def test_every_pair_of_uses_is_a_valid_barrier(queue, raw_image):
+    commands = queue.begin()
+    for before in Use:
+        for after in Use:
+            commands.barrier(before, after)
+    with pytest.raises(ValueError, match="image cannot"):
+        commands.barrier(Use.ANY, Use.DISCARD, image=raw_image)
+    assert queue.submit(commands).wait(10)

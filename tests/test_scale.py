@@ -1,0 +1,107 @@
+"""Long runs stay flat. They run without the layer, whose own books grow."""
+
+import gc
+import sys
+
+import pytest
+import vulkan as vk
+from helpers import OUT_OF_DATE, count_calls, failing, live_handles, resident_mib
+
+import timeline
+
+
+def lines_run(work):
+    """The library's work, counted and not timed."""
+    count = 0
+
+    def tracer(frame, event, _):
+        nonlocal count
+        count += 1
+        return tracer
+
+    sys.settrace(tracer)
+    try:
+        work()
+    finally:
+        sys.settrace(None)
+    return count
+
+
+def footprint():
+    gc.collect()
+    return sys.getallocatedblocks(), resident_mib()
+
+
+def assert_flat(work, rounds):
+    work(rounds // 10)
+    blocks, mib = footprint()
+    work(rounds)
+    later_blocks, later_mib = footprint()
+    assert later_blocks - blocks < 3000 and later_mib - mib < 48
+
+
+def test_a_caller_who_never_waits(new_device, scale):
+    device = new_device(validated=False)
+    queue, done, calls = device.graphics, timeline.TimelineSemaphore(device), count_calls(device)
+
+    def work(rounds):
+        for _ in range(rounds // 2):
+            point = queue.submit(queue.begin())
+            device.defer(queue.submit(wait=point, signal=done.reserve()), int)
+
+    assert_flat(work, scale(100_000, 1_000_000))
+    assert live_handles(calls)["CommandPool"] <= 257
+
+
+def test_a_slow_gpu_holds_such_a_caller_back(new_device):
+    device = new_device(validated=False)
+    queue, buffer = device.graphics, timeline.Buffer(device, 1 << 26)
+    commands = queue.begin()
+    for _ in range(20):
+        vk.vkCmdFillBuffer(commands, buffer, 0, buffer.size, 1)
+    queue.submit(commands)
+    ahead = max(queue.submit().value - queue.last_point.semaphore.value for _ in range(20_000))
+    assert ahead < 5000
+
+
+@pytest.mark.parametrize("link", ["timeline", "binary", "gated"])
+def test_chains_cost_the_same_at_any_length(new_device, scale, link):
+    device = new_device(validated=False)
+    queue, chain = device.graphics, timeline.TimelineSemaphore(device)
+    if link == "gated" and "NVIDIA" in device.gpu_name:
+        pytest.skip("NVIDIA's driver blocks after some thousand submits behind a gate")
+    last = chain.reserve() if link == "gated" else timeline.TimelinePoint()
+
+    def work(count):
+        nonlocal last
+        for _ in range(count):
+            following = timeline.BinarySemaphore(device) if link == "binary" else chain.reserve()
+            queue.submit(wait=last, signal=following)
+            if isinstance(last, timeline.BinarySemaphore):
+                last.destroy()
+            last = following
+
+    costs = []
+    for length in (1000, 32_768, scale(0, 327_680 - 32_768)):
+        work(length)
+        costs.append(lines_run(lambda: work(2048)))
+    if link == "gated":
+        chain.signal(1)
+    assert queue.wait_idle(120) and max(costs) < 1.5 * costs[0]
+
+
+@pytest.mark.window
+def test_rebuilding_the_swapchain(window, scale):
+    with timeline.Instance() as instance, timeline.Surface.from_glfw(instance, window) as surface:
+        with timeline.Device(surface=surface) as device:
+            calls = count_calls(device)
+
+            def work(rounds):
+                for _ in range(rounds):
+                    with failing(device, "vkAcquireNextImageKHR", OUT_OF_DATE), swapchain.frame():
+                        assert live_handles(calls)["SwapchainKHR"] <= 7
+
+            with timeline.Swapchain(device, surface) as swapchain:
+                assert_flat(work, scale(400, 10_000))
+            device.wait_idle()
+            assert set(live_handles(calls)) == {"CommandPool"}

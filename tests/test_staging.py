@@ -1,0 +1,151 @@
+"""Data up and down through the ring."""
+
+import array
+import asyncio
+import random
+
+import numpy as np
+import pytest
+from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, live_handles
+
+import timeline
+from timeline import Buffer, Staging
+
+GRID = np.arange(120, dtype=np.float32).reshape(4, 5, 6)
+DATA = {
+    "bytes": b"abc",
+    "empty": b"",
+    "array": array.array("d", [1.5, 2.5]),
+    "strided memoryview": memoryview(b"abcdef")[::2],
+    "contiguous": GRID,
+    "transposed": GRID.T,
+    "strided": GRID[::-1, 1::2, ::3],
+    "broadcast": np.broadcast_to(np.int16(3), (4, 4)),
+    "scalar": np.float64(2),
+    "no rows": np.zeros((0, 3)),
+    "structured": np.ones(3, dtype=[("Offset", "u1"), ("b", "f8")]),
+    "larger than the ring": np.arange(5001, dtype=np.uint16),
+}
+
+
+@pytest.fixture
+def buffer(device):
+    return Buffer(device, 1 << 14)
+
+
+@pytest.fixture
+def staging(device):
+    return Staging(device.transfer, 1024)
+
+
+@pytest.mark.parametrize("data", DATA.values(), ids=DATA)
+def test_a_round_trip(buffer, staging, data):
+    expected = memoryview(data).tobytes()
+    point = staging.upload(buffer, data, offset=3)
+    assert staging.download(buffer, len(expected), offset=3, wait=point).result(10) == expected
+
+
+def test_await_and_the_callers_array(device):
+    data = np.arange(1 << 19, dtype=np.int32)
+    buffer, staging, out = (
+        Buffer(device, data.nbytes),
+        Staging(device.transfer),
+        np.zeros_like(data),
+    )
+
+    async def main():
+        await staging.upload(buffer, data)
+        return await staging.download(buffer, into=out), await staging.download(buffer)
+
+    into, fresh = asyncio.run(main())
+    assert into is out and (out == data).all() and fresh == data.tobytes()
+
+
+def test_uncollected_results_are_never_overwritten(device, buffer, staging):
+    chance, model, pending = random.Random(2), bytearray(buffer.size), []
+    staging.upload(buffer, model)
+    for _ in range(300):
+        size = chance.choice([1, 255, 256, 300, 1023, 1024, 1025, 3000])
+        offset = chance.randrange(buffer.size - size)
+        if chance.random() < 0.5:
+            model[offset : offset + size] = data = chance.randbytes(size)
+            staging.upload(buffer, data, offset=offset)
+        else:
+            pending.append((staging.download(buffer, size, offset=offset), model[offset:][:size]))
+    staging.destroy()
+    buffer.destroy()
+    device.destroy()
+    assert all(download.result() == expected for download, expected in pending)
+
+
+@pytest.mark.isolated
+def test_a_download_never_blocks_on_a_gate(device, buffer, staging, gate):
+    data = bytes(range(256)) * 64
+    staging.upload(buffer, data).wait()
+    calls = count_calls(device)
+    downloads = [staging.download(buffer, wait=gate.at(1)) for _ in range(3)]
+    with pytest.raises(TimeoutError, match="'gate' 1"):
+        downloads[0].result(0.01)
+    gate.signal(1)
+    assert all(download.result() == data for download in downloads)
+    device.wait_idle()
+    assert "Buffer" not in live_handles(calls)
+
+
+@pytest.mark.isolated
+def test_a_full_ring_waits_for_its_oldest_point(buffer, staging, gate):
+    staging.upload(buffer, b"a" * 1024, wait=gate.at(1))
+    second = in_thread(lambda: staging.upload(buffer, b"b" * 1024, offset=1024))
+    assert not gate.at(1).wait(0.15) and not second.done()
+    gate.signal(1)
+    second.result(10)
+    assert staging.download(buffer, 2048).result(10) == b"a" * 1024 + b"b" * 1024
+
+
+def test_threads_share_a_ring(device, staging):
+    def work(byte):
+        with Buffer(device, 700) as buffer:
+            for number in range(30):
+                data = bytes([byte, number]) * 350
+                staging.upload(buffer, data)
+                assert staging.download(buffer).result(10) == data
+
+    for job in [in_thread(work, byte) for byte in range(4)]:
+        job.result(60)
+
+
+def test_bad_input_raises_before_anything_is_submitted(buffer, staging):
+    for error, attempt in (
+        (ValueError, lambda: staging.upload(buffer, bytes(buffer.size + 1))),
+        (ValueError, lambda: staging.upload(buffer, b"ab", offset=buffer.size - 1)),
+        (ValueError, lambda: staging.upload(buffer, b"ab", offset=-1)),
+        (ValueError, lambda: staging.download(buffer, buffer.size, offset=1)),
+        (ValueError, lambda: staging.download(buffer, offset=buffer.size + 1)),
+        (ValueError, lambda: staging.download(buffer, into=b"read only")),
+        (ValueError, lambda: staging.download(buffer, into=GRID.T)),
+        (ValueError, lambda: staging.download(buffer, 8, into=bytearray(4))),
+        (TypeError, lambda: staging.upload(buffer, [1, 2])),
+        (TypeError, lambda: staging.upload(buffer, np.array([object()]))),
+        (TypeError, lambda: staging.upload(buffer, b"ab", wait="soon")),
+    ):
+        with pytest.raises(error):
+            attempt()
+    assert staging.queue.last_point.value == 0
+
+
+def test_a_failed_submit_leaves_the_ring_usable(device, buffer, staging):
+    with (
+        failing(device, "vkQueueSubmit2", NO_HOST_MEMORY),
+        pytest.raises(timeline.OutOfMemoryError),
+    ):
+        staging.upload(buffer, bytes(1024))
+    staging.upload(buffer, b"x" * 1024)
+    assert staging.download(buffer, 1024).result(10) == b"x" * 1024
+
+
+def test_memory_that_is_not_coherent(device, buffer, staging):
+    staging._ring._memory_flags &= ~timeline._device.buffer.HOST_COHERENT
+    calls = count_calls(device)
+    staging.upload(buffer, b"odd")
+    assert staging.download(buffer, 3).result(10) == b"odd"
+    assert calls["vkFlushMappedMemoryRanges"] == calls["vkInvalidateMappedMemoryRanges"] == 1
