@@ -110,6 +110,15 @@ def exporting_device(device):
     return device
 
 
+@pytest.fixture
+def torch(exporting_device):
+    pytest.importorskip("cuda.bindings")
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no CUDA device")
+    return torch
+
+
 @pytest.fixture(scope="session")
 def display():
     """An X server of our own, so that no test touches the user's desktop."""

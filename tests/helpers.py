@@ -139,5 +139,9 @@ def layer_version():
     return vk.VK_VERSION_MAJOR(version), vk.VK_VERSION_MINOR(version), vk.VK_VERSION_PATCH(version)
 
 
+def descriptors():
+    return len(os.listdir("/proc/self/fd"))
+
+
 def resident_mib():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20

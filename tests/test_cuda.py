@@ -5,8 +5,7 @@ import sys
 import time
 
 import pytest
-from helpers import ROOT, count_calls, eventually, fill, in_thread, python, words
-from test_sharing import descriptors
+from helpers import ROOT, count_calls, descriptors, eventually, fill, in_thread, python, words
 
 import timeline
 from timeline import SetupError, UsageError
@@ -16,21 +15,11 @@ SIZE = 1 << 20
 
 
 @pytest.fixture
-def torch(exporting_device):
-    pytest.importorskip("cuda.bindings")
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("PyTorch has no CUDA device")
+def stream(torch):
     # CUDA loads a kernel at its first use, and waits for all streams to do so.
-    warm = torch.zeros(SIZE // 4, dtype=torch.int32, device="cuda")
-    warm.add_(1).clone().fill_(0)
+    torch.zeros(SIZE // 4, dtype=torch.int32, device="cuda").add_(1).clone()
     torch.cuda._sleep(1)
     torch.cuda.synchronize()
-    return torch
-
-
-@pytest.fixture
-def stream(torch):
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         torch.empty(SIZE, dtype=torch.int32, device="cuda")  # fills the allocator's cache
         yield stream

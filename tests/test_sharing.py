@@ -4,14 +4,10 @@ import os
 import time
 
 import pytest
-from helpers import failing, in_thread, run_program
+from helpers import descriptors, failing, in_thread, run_program
 
 import timeline
 from timeline import ExportedTimeline, TimelineSemaphore, UsageError
-
-
-def descriptors():
-    return len(os.listdir("/proc/self/fd"))
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
+import awaiting
 import scaling
 from frames import frame_cases
 from harness import Case, in_turns, show, summarise
@@ -63,6 +64,8 @@ def main():
                 first = next(iter(cases))
                 results[title] = summarise(in_turns(cases, count, options.rounds, clock), first)
                 show(title, results[title], first)
+        if options.only in "await":
+            awaiting.report(device, stack)
         if options.json:
             options.json.write_text(json.dumps({"gpu": device.gpu_name, "results": results}))
 

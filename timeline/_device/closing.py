@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from .._driver.lifetime import live_owners
 from .._sync import draining
 from .._sync.context import Context
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from .queue import Queue
 
 log = logging.getLogger("timeline")
+abandoned: list[Context] = []  # of devices that were dropped without being destroyed
 
 
 def settle(context: Context) -> None:
@@ -51,6 +54,26 @@ def shut_down(context: Context, queues: Iterable[Queue], owned: bool) -> bool:
         queue._free()
     context.deferred.run_to_end(lambda _: True)
     return True
+
+
+@atexit.register
+def _open_gates_at_exit() -> None:
+    """NVIDIA's driver waits for all work when it is unloaded, so a gate would hang the exit."""
+    for context in {*abandoned, *live_owners()}:
+        if isinstance(context, Context) and not context.forked:
+            for add_on in context.add_ons.values():
+                add_on.let_go()
+            if any(queue._gates for queue in context.queues):
+                _open_all_gates(context)
+
+
+def _open_all_gates(context: Context) -> None:
+    context.mark_broken()
+    for queue in context.queues:
+        for gate in list(queue._gates):
+            gate.timeline._destroyed = True
+    if reason := draining.open_gates(context, trust_promises=False):
+        log.warning("exiting while work is held back: %s", reason)
 
 
 def _wait_for_queues(context: Context) -> None:

@@ -25,13 +25,23 @@ class CommandBuffer(Object):
     is recycled and this object is not, so a stale reference raises and cannot touch newer work.
     """
 
+    __slots__ = (
+        "_destroyed",
+        "_ended",
+        "_fresh_for",
+        "_name",
+        "_queue",
+        "_releases",
+        "_slot",
+        "_value",
+    )
     _kind = "COMMAND_BUFFER"
     _queue: Queue
     _fresh_for: Queue | None  # the queue that may take it with no further check
     _slot: Any  # a Slot, or None once it is submitted or destroyed
     _ended: bool  # by a submit, even if that failed
-    _value = 0  # of its submit
-    _releases: tuple[CommandBuffer, ...] = ()  # those that hand resources over to this one
+    _value: int  # of its submit, or 0
+    _releases: tuple[CommandBuffer, ...]  # those that hand resources over to this one
 
     @property
     def _owner(self) -> Any:  # type: ignore[override]

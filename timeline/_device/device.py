@@ -214,6 +214,7 @@ class Device(Object):
 
     def __del__(self) -> None:
         if self._warn_if_dropped and not (self._context.closed or self._context.forked):
+            closing.abandoned.append(self._context)
             warnings.warn(f"{self} was never destroyed", ResourceWarning, stacklevel=1, source=self)
 
 

@@ -177,11 +177,13 @@ def _callback() -> Any:
 
 
 def _report(severity: int, kind: int, data: Any, _: Any) -> int:
+    rule = text(data.pMessageIdName) if data.pMessageIdName else ""
     level = logging.WARNING
-    if kind == vk.VK_DEBUG_UTILS_MESSAGE_TYPE_GENERAL_BIT_EXT:
-        level = logging.INFO  # mostly the loader, on drivers for GPUs that are not there
+    # These are about the installation: the loader on drivers for GPUs that are not there, and the
+    # layer on how the loader or NVIDIA's own layers look functions up.
+    if kind == vk.VK_DEBUG_UTILS_MESSAGE_TYPE_GENERAL_BIT_EXT or "vkGetDeviceProcAddr" in rule:
+        level = logging.INFO
     elif severity >= vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT:
         level = logging.ERROR
-    rule = text(data.pMessageIdName) if data.pMessageIdName else ""
     log.log(level, "%s: %s", rule, text(data.pMessage))
     return 0

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections import deque
+from bisect import bisect_right
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from .._driver.binding import NULL, ffi, vk
@@ -14,6 +15,8 @@ from .._sync.semaphore import QueueTimeline
 
 READ_COUNTER_FROM = 8  # with fewer in flight, grow: each read of the counter then frees several
 MAX_IN_FLIGHT = 256  # NVIDIA's driver spends 150 KiB on each
+WAIT_FOR = MAX_IN_FLIGHT // 4  # so that one sleep pays for many submits
+_value = attrgetter("value")
 
 
 class Slot:
@@ -35,7 +38,7 @@ class CommandPool:
 
     def __init__(self, timeline: QueueTimeline, family: int) -> None:
         self.free: list[Slot] = []
-        self.busy: deque[Slot] = deque()
+        self.busy: list[Slot] = []
         self.lock = threading.RLock()
         self._timeline = timeline
         self._table = timeline._context.table
@@ -50,16 +53,17 @@ class CommandPool:
         while True:
             with self.lock:
                 counter = timeline._read() if len(busy) >= READ_COUNTER_FROM else timeline._counter
-                while busy and busy[0].value <= counter:
-                    free.append(busy.popleft())
+                count = bisect_right(busy, counter, key=_value)
+                done, busy[:count] = busy[:count], ()
+                free += done
                 try:
                     return free.pop()
                 except IndexError:
                     # Behind a gate, waiting could take forever: this thread may be the opener.
-                    if len(busy) < MAX_IN_FLIGHT or order.held_back(timeline, busy[0].value):
+                    value = busy[WAIT_FOR].value if len(busy) >= MAX_IN_FLIGHT else 0
+                    if not value or order.held_back(timeline, value):
                         return self._make()
-                    oldest = busy[0].value
-            timeline._point(oldest).wait()
+            timeline._point(value).wait()
 
     def _make(self) -> Slot:
         self._timeline._context.check()

@@ -85,10 +85,11 @@ class Queue(DeviceObject):
         result = self._table.vkBeginCommandBuffer(slot.handle, self._begin_info)  # resets it too
         if result:
             raise self._table.error(result, "vkBeginCommandBuffer")
-        commands = _new(CommandBuffer)
+        commands = CommandBuffer()  # filled in here, as a call of __init__ would show in the time
         commands._queue = commands._fresh_for = self
         commands._slot = slot
-        commands._ended = False
+        commands._ended = commands._destroyed = False
+        commands._value, commands._releases, commands._name = 0, (), None
         return commands
 
     def submit(
@@ -110,55 +111,59 @@ class Queue(DeviceObject):
         links = None
         if wait is not _NOTHING or signal is not _NOTHING or fence is not None:
             links = Links(timeline, self._flags, wait, signal, fence)
-        with self._lock:
+        value, in_driver = 0, False
+        try:
+            self._lock.acquire()  # `with` takes three times as long
             if timeline._claimed != timeline._last or timeline._seen < 0:
                 self._refuse()
-            hook, batches = self._hook, self._batches
-            in_driver = False
             timeline._claimed = value = timeline._last + 1
-            try:
-                if hook is not None:
-                    command_buffers = hook.before(command_buffers, label)
-                if not len(command_buffers) == batches.count == 1 or (
-                    type(one := command_buffers[0]) is CommandBuffer and one._fresh_for is not self
-                ):
-                    links = self._check_commands(command_buffers, links)
-                count, infos, fence_handle = batches.plain
-                if links is not None:
-                    links.claim(value)
-                    count, infos, fence_handle = batches.link(links)
-                index = 0
-                for commands in command_buffers:
-                    if type(commands) is CommandBuffer:
-                        slot = commands._slot
-                        commands._fresh_for = None
-                        if not commands._ended:
-                            commands._ended = True
-                            if result := self._table.vkEndCommandBuffer(slot.handle):
-                                commands.destroy()
-                                raise self._table.error(result, "vkEndCommandBuffer")
-                        commands._slot = None
-                        commands._value = slot.value = value
-                        self._busy_slots.append(slot)
-                        batches.commands[index].commandBuffer = slot.handle
-                    else:
-                        try:  # cffi checks the type, and null is refused as None is
-                            batches.commands[index].commandBuffer = commands or None
-                        except (TypeError, ValueError):
-                            raise _no_command_buffer(commands) from None
-                    index += 1  # noqa: SIM113 - enumerate would cost a tenth of the whole call
-                batches.value[0] = value
-                # Python looks for Ctrl-C when a call returns, so from here on it was made.
-                in_driver = True
-                if result := self._table.vkQueueSubmit2(self._handle, count, infos, fence_handle):
-                    in_driver = False
-                    raise self._table.submit_error(result, "vkQueueSubmit2")
-            except BaseException:
-                self._recover(in_driver, command_buffers, links)
-                raise
+            hook, batches = self._hook, self._batches
+            if hook is not None:
+                command_buffers = hook.before(command_buffers, label)
+            if not len(command_buffers) == batches.count == 1 or (
+                type(one := command_buffers[0]) is CommandBuffer and one._fresh_for is not self
+            ):
+                links = self._check_commands(command_buffers, links)
+            count, infos, fence_handle = batches.plain
+            if links is not None:
+                links.claim(value)
+                count, infos, fence_handle = batches.link(links)
+            index = 0
+            for commands in command_buffers:
+                if type(commands) is CommandBuffer:
+                    slot = commands._slot
+                    if not commands._ended:
+                        commands._ended, commands._fresh_for = True, None
+                        if result := self._table.vkEndCommandBuffer(slot.handle):
+                            commands.destroy()
+                            raise self._table.error(result, "vkEndCommandBuffer")
+                    commands._slot = None
+                    commands._value = slot.value = value
+                    self._busy_slots.append(slot)
+                    batches.commands[index].commandBuffer = slot.handle
+                else:
+                    try:  # cffi checks the type, and null is refused as None is
+                        batches.commands[index].commandBuffer = commands or None
+                    except (TypeError, ValueError):
+                        raise _no_command_buffer(commands) from None
+                index += 1  # noqa: SIM113 - enumerate would cost a tenth of the whole call
+            batches.value[0] = value
+            in_driver = True  # Python looks for Ctrl-C when a call returns, so the call is made
+            if result := self._table.vkQueueSubmit2(self._handle, count, infos, fence_handle):
+                in_driver = False
+                raise self._table.submit_error(result, "vkQueueSubmit2")
             timeline._last = value
             if hook is not None:
                 hook.after(value, links)
+        except BaseException:
+            if value > timeline._last:
+                self._recover(in_driver, command_buffers, links)
+            raise
+        finally:
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:  # Ctrl-C came while we waited for it
+                pass
         point = _new(TimelinePoint)
         point._semaphore = timeline
         point._value = value

@@ -6,7 +6,7 @@ import os
 import sys
 import weakref
 from types import FrameType, TracebackType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .binding import address
 from .errors import DestroyedObjectError, LiveChildrenError, UsageError, wrong_type
@@ -38,10 +38,13 @@ class Owner:
 _owners: weakref.WeakSet[Owner] = weakref.WeakSet()
 
 
+def live_owners() -> list[Owner]:
+    return [owner for owner in _owners if not (owner.closed or owner.forked)]
+
+
 def _after_fork() -> None:
-    for owner in _owners:
-        if not owner.closed:
-            owner.mark_forked()
+    for owner in live_owners():
+        owner.mark_forked()
 
 
 if hasattr(os, "register_at_fork"):
@@ -75,6 +78,9 @@ def _call_site() -> str:
 
 class Object:
     """A Vulkan object. It goes into raw calls, struct fields and arrays as it is."""
+
+    if not TYPE_CHECKING:
+        __slots__ = ()  # so that a subclass can do without a __dict__
 
     _kind = ""  # the end of its VK_OBJECT_TYPE_ name
     _name: str | None = None

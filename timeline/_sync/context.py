@@ -28,6 +28,9 @@ class Observer(Protocol):
 
 
 class AddOn(Protocol):
+    def let_go(self) -> None:
+        """The process is exiting: release whatever waits for the host."""
+
     def close(self) -> None:
         """The device is being destroyed, and its queues are done."""
 

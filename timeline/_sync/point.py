@@ -99,7 +99,8 @@ class TimelinePoint:
         return value <= semaphore._seen or value <= semaphore._read(value, nanoseconds)
 
     def _hopeless(self) -> bool:
-        return not self.reached and order.hopeless(self._semaphore, self._value)
+        stuck = not self.reached and order.hopeless(self._semaphore, self._value)
+        return stuck and not self._semaphore._destroyed  # then the next read raises just that
 
     def _released_by(self) -> TimelinePoint:
         return self

@@ -18,6 +18,10 @@ from .order import Gate, Signal
 from .point import TimelinePoint
 from .watcher import Watcher
 
+# A wait may succeed because the device was lost, which only the counter shows. It is read before
+# each wait, and again after one that took longer than this: losing a device takes far longer.
+_QUICK_NS = 200_000
+
 
 class Probe:
     """Prebuilt arguments for reading and waiting. Each serves one thread at a time."""
@@ -195,17 +199,21 @@ class TimelineSemaphore(DeviceObject):
         counter = self._counter
         try:
             self._inside.add(probe)
-            if not (self._freed or context.broken):
-                if nanoseconds:
-                    probe.value[0] = wanted
-                    result = table.vkWaitSemaphores(context.handle, probe.info, nanoseconds)
-                    if result < 0:
-                        raise table.error(result, "vkWaitSemaphores")
-                # Read even after a wait that succeeded, which it may on a lost device.
+            while not (self._freed or context.broken):
                 result = table.vkGetSemaphoreCounterValue(context.handle, self._handle, probe.value)
                 if result:
                     raise table.error(result, "vkGetSemaphoreCounterValue")
                 counter = probe.value[0]
+                if not nanoseconds or counter > self._claimed:
+                    break
+                probe.value[0], quick = wanted, perf_counter_ns() + _QUICK_NS
+                result = table.vkWaitSemaphores(context.handle, probe.info, nanoseconds)
+                if result < 0:
+                    raise table.error(result, "vkWaitSemaphores")
+                if result == 0 and perf_counter_ns() < quick:
+                    counter = counter if counter > wanted else wanted
+                    break
+                nanoseconds = 0
         finally:
             self._inside.discard(probe)
         self._probes.append(probe)

@@ -190,10 +190,15 @@ class Bridge:
             TimelineSemaphore.destroy(timeline)
             raise
 
+    def let_go(self) -> None:
+        for timeline in self._relays:
+            _raise_to(timeline, timeline._reserved)
+
     def close(self) -> None:
         """The queues are done, or lost. Release every stream that still waits for us."""
-        for timeline in (*self._relays, *self._from_queues.values()):
-            _raise_to(timeline, max(timeline._reserved, timeline._highest))
+        self.let_go()
+        for timeline in self._from_queues.values():
+            _raise_to(timeline, timeline._highest)
         while self._imported:
             TimelineSemaphore.destroy(self._imported.popitem()[0])
 
