@@ -198,7 +198,10 @@ def run(options: argparse.Namespace, stack: ExitStack) -> None:
     inputs = np.random.default_rng().integers(2**32, size=shape, dtype=np.uint32)
     stream = Stream(device, inputs, options.in_flight, stack)
     stream.seconds(stream.overlapped, "warming up")
-    stream.balance()
+    if options.steps:
+        stream.steps = options.steps
+    else:
+        stream.balance()
     print(
         f"{device.gpu_name}, queues: {len(device.queues)}. {options.batches} batches of "
         f"{options.mib} MiB, {options.in_flight} in flight, shader steps: {stream.steps}"
@@ -243,6 +246,7 @@ def main() -> None:
     add("--batches", type=count, default=32, metavar="N", help="default: 32")
     add("--mib", type=int, choices=range(1, 129), default=16, metavar="1..128", help="default: 16")
     add("--in-flight", type=count, default=6, metavar="K", help="default: 6")
+    add("--steps", type=count, metavar="N", help="of the shader; default: as long as an upload")
     add("--device", type=gpu, metavar="GPU", help="part of its name, or its index")
     add("--validate", action="store_true", help="turn the validation layer on")
     add("--trace", metavar="FILE", help="write a trace for Perfetto, and print its summary")
