@@ -67,3 +67,13 @@ def test_threads_run_each_callback_exactly_once(device, queue):
         job.result(60)
     device.wait_idle()
     assert sorted(ran) == list(range(800))
+
+
+@pytest.mark.isolated
+def test_a_callback_that_always_defers_itself_again(device, queue):
+    def tick():
+        device.defer(queue.last_point, tick)
+
+    tick()
+    device.destroy()
+    assert "destroyed" in repr(device)

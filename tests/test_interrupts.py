@@ -118,3 +118,24 @@ def test_a_forked_child_gets_a_clear_error(device, queue, gate):
         finally:
             os._exit(sys.exc_info()[0] is not None)
     assert os.waitpid(child, 0)[1] == 0 and queue.submit().wait(10)
+
+
+def test_a_storm_of_interrupts_in_wait_any(device, gate):
+    points, chance = [gate.at(1), timeline.TimelineSemaphore(device).at(1)], random.Random(1)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for _ in range(3000):
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 3e-4))
+            timeline.wait_any(points, 1)
+    in_thread(gate.signal, 1, after=0.05)
+    assert timeline.wait_any(points, 10) == points[0]
+
+
+def test_a_destroy_that_was_interrupted_can_be_finished(device):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with intercepted(device, "vkDeviceWaitIdle", interrupt), pytest.raises(KeyboardInterrupt):
+        device.destroy()
+    device.destroy()
+    assert "destroyed" in repr(device)

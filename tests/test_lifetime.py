@@ -123,10 +123,13 @@ def test_what_the_gpu_still_uses_is_freed_later(device, queue, gate):
 
 
 def test_a_buffer_outlives_a_recording_that_names_it(device, queue):
+    queue.submit(queue.begin()).wait()
     buffer, commands = Buffer(device, 64), queue.begin()
     calls = count_calls(device)
     vk.vkCmdFillBuffer(commands, buffer, 0, 64, 1)
     buffer.destroy()
+    with failing(device, "vkQueueSubmit2", NO_HOST_MEMORY), pytest.raises(timeline.ResultError):
+        queue.submit(commands)
     device.wait_idle()
     assert not calls["vkDestroyBuffer"]
     queue.submit(commands)

@@ -62,6 +62,9 @@ def test_asking_for_what_is_not_there(instance):
     for gpu in ("no such GPU", 99, -1):
         with pytest.raises(SetupError, match="choose from 0: "):
             timeline.Device(instance, gpu=gpu)
+    chained = vk.VkPhysicalDeviceVulkan12Features(bufferDeviceAddress=True)
+    with pytest.raises(ValueError, match="pNext"):
+        timeline.Device(instance, features=[vk.VkPhysicalDeviceFeatures2(pNext=chained)])
     with pytest.raises(ValueError, match="noSuchFeature"):
         timeline.Device(instance, features=["noSuchFeature"])
 

@@ -102,6 +102,14 @@ def test_a_full_ring_waits_for_its_oldest_point(buffer, staging, gate):
     assert staging.download(buffer, 2048).result(10) == b"a" * 1024 + b"b" * 1024
 
 
+@pytest.mark.isolated
+def test_a_large_upload_does_not_wait_for_its_own_gate(buffer, staging, gate):
+    data = bytes(range(250)) * 20
+    staging.upload(buffer, data, wait=gate.at(1))
+    gate.signal(1)
+    assert staging.download(buffer, len(data)).result(10) == data
+
+
 def test_threads_share_a_ring(device, staging):
     def work(byte):
         with Buffer(device, 700) as buffer:

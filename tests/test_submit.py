@@ -116,7 +116,7 @@ def test_a_submit_without_memory_changes_nothing(device, queue, gate, result):
         queue.submit(commands, queue.begin(), **links)
     assert (caught.value.result, caught.value.call) == (result, "vkQueueSubmit2")
     assert queue.last_point == last and device.wait_idle(10)
-    assert "no signal submitted" in done.at(1).explain()
+    assert "no signal submitted" in done.at(1).explain() and done.last_point.reached
     queue.submit(commands, **links)
     gate.signal(1)
     assert fence.wait(10) and words(buffer, wait=after) == {5}

@@ -213,6 +213,7 @@ def test_a_surface_without_area(screen, surface, size, from_the_start):
     calls = count_calls(screen)
     surface.size = lambda: size
     swapchain = swapchain or Swapchain(screen, surface)
+    swapchain.name = "named while it has no handle"
     start = time.monotonic()
     assert not any(draw(swapchain, 5)) and not calls["vkCreateSwapchainKHR"]
     assert time.monotonic() - start > 0.05, "a loop around this would spin"
@@ -278,6 +279,10 @@ def test_misuse(screen, surface):
     with swapchain.frame() as frame:
         with pytest.raises(UsageError, match="inside a frame"):
             draw(swapchain, 1)
+        with pytest.raises(UsageError, match=r"frame\.submit"):
+            screen.graphics.submit(frame.commands)
+        with pytest.raises(ValueError, match="usage=0x2"):
+            frame.transition(timeline.Use.TRANSFER_WRITE)
     for attempt in (frame.submit, surface.destroy, lambda: Swapchain(screen, surface)):
         with pytest.raises(UsageError):
             attempt()
@@ -306,3 +311,32 @@ def test_the_layer_catches_one_render_finished_semaphore_for_each_frame(screen, 
         image.render_finished = semaphore
     swapchain.destroy()
     messages.clear()
+
+
+@pytest.mark.isolated
+def test_a_gate_that_was_opened_long_ago(screen, surface):
+    swapchain, gate = Swapchain(screen, surface), timeline.TimelineSemaphore(screen)
+    for last_step in (lambda: draw(swapchain, 1), swapchain.destroy):
+        point = screen.graphics.submit(wait=gate.reserve())
+        gate.signal(gate.last_point)
+        assert point.wait(10)
+        last_step()
+
+
+def test_ctrl_c_while_destroying_leaks_nothing(screen, surface):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    calls = count_calls(screen)
+    swapchain = Swapchain(screen, surface)
+    draw(swapchain, 2)
+    with intercepted(screen, "vkQueueWaitIdle", interrupt), pytest.raises(KeyboardInterrupt):
+        swapchain.destroy()
+    screen.wait_idle()
+    assert set(live_handles(calls)) == {"CommandPool"}
+
+
+def test_a_block_that_never_got_to_its_end(screen, surface):
+    swapchain = Swapchain(screen, surface)
+    swapchain.frame().__enter__()
+    assert all(draw(swapchain, 3))

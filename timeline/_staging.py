@@ -198,7 +198,7 @@ class Staging(DeviceObject):
             with self._context.deferred.held_back(), self._lock:
                 self._check()
                 region = self._find_room(min(step, size - done))
-                if region is None and to is not None and self._held_back():
+                if region is None and (to is not None or done) and self._held_back():
                     region = self._spill(size - done)
                 if region is None:
                     oldest = self._regions[0].point
@@ -232,7 +232,8 @@ class Staging(DeviceObject):
             regions.popleft()
 
     def _spill(self, size: int) -> _Region:
-        """A download must not block on a gate that its caller is yet to open."""
+        """Neither a download nor the rest of an upload may wait for a gate: the caller may be
+        the one to open it."""
         memory = MappedBuffer(self.queue.device, _aligned(size))._make_internal()
         return _Region(memory, 0, size, TimelinePoint())
 
@@ -246,7 +247,7 @@ class Staging(DeviceObject):
         to: Download | None,
         position: int,
     ) -> None:
-        memory, copy = region.memory, self._copy
+        memory, copy, point = region.memory, self._copy, None
         try:
             with self.queue.begin() as commands:
                 copy.size = region.size
@@ -262,12 +263,13 @@ class Staging(DeviceObject):
                 self._table.vkCmdCopyBuffer(commands.handle, *ends, 1, copy)
                 if to is not None:
                     commands.barrier(Use.TRANSFER_WRITE, Use.HOST_READ)
-                self.queue.submit(commands, wait=wait, label="download" if to else "upload")
+                point = self.queue.submit(commands, wait=wait, label="download" if to else "upload")
             if to is not None:
                 to._pieces[region], region.download = position, to
         finally:
             # Even after Ctrl-C, which may have come just after the submit.
-            region.point = self.queue._timeline._point(self.queue._timeline._last)
+            timeline = self.queue._timeline
+            region.point = timeline._point(timeline._last) if point is None else point
             if memory is self._ring:
                 self._regions.append(region)
             else:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .queue import Queue
 
 _COLOR, _DEPTH, _REMAINING = 1, 2, 2**32 - 1
+ITS_FRAME = object()  # as `_fresh_for`: only the frame that it draws may submit it
 
 
 class CommandBuffer(Object):
@@ -37,7 +38,7 @@ class CommandBuffer(Object):
     )
     _kind = "COMMAND_BUFFER"
     _queue: Queue
-    _fresh_for: Queue | None  # the queue that may take it with no further check
+    _fresh_for: object  # the queue that may take it with no further check
     _slot: Any  # a Slot, or None once it is submitted or destroyed
     _ended: bool  # by a submit, even if that failed
     _value: int  # of its submit, or 0
@@ -74,6 +75,8 @@ class CommandBuffer(Object):
     def _check_submit(self, queue: Queue, earlier: set[CommandBuffer]) -> list[TimelinePoint]:
         """Returns what it has to wait for, when submitted together with the `earlier` ones."""
         self._check_submittable(queue)
+        if self._fresh_for is ITS_FRAME:
+            raise UsageError("a frame's commands have to wait for its image: use frame.submit()")
         if self in earlier:
             raise UsageError(f"{self} is in this submit twice")
         releases = [release for release in self._releases if release not in earlier]

@@ -138,6 +138,8 @@ def split_features(wanted: Iterable[Any]) -> tuple[list[str], list[Any]]:
             continue
         if not (isinstance(item, ffi.CData) and ffi.typeof(item).kind == "struct"):
             raise wrong_type("each feature", "a name or a feature struct", item)
+        if getattr(item, "pNext", None):
+            raise UsageValueError("list each feature struct by itself, with no pNext chain")
         flags = getattr(item, "features", item)
         if all(name in core for name in _flags(flags)):
             names += [name for name in _flags(flags) if getattr(flags, name)]

@@ -94,9 +94,17 @@ class CommandPool:
         with self.lock:
             idle = {*self.free.copy(), *self.busy.copy()}
             held = [(r, slot.value) for r in self._handles if (slot := r()) and slot not in idle]
+
+        def submitted(slot: Slot, before: int) -> bool:
+            return (
+                before < slot.value <= self._timeline._last
+            )  # a submit that failed does not count
+
         return lambda: (
             bool(self._pools)
-            and any((slot := reference()) and slot.value == value for reference, value in held)
+            and any(
+                (slot := reference()) and not submitted(slot, value) for reference, value in held
+            )
         )
 
     def destroy(self) -> None:

@@ -105,6 +105,7 @@ class Queue(DeviceObject):
         If it raises a `UsageError` or an `OutOfMemoryError`, nothing was submitted or used up.
         `label` names the submit in a trace.
         """
+        # Long for a reason: each helper call here would add a twentieth to the cost of a submit.
         timeline = self._timeline
         if self._deferred.pending or timeline._last >= timeline._tend_at:
             self._tend()

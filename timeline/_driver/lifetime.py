@@ -125,7 +125,7 @@ class Object:
     def name(self, name: str | None) -> None:
         self._check_alive()
         self._name = checked_name(name)
-        if name is not None and self._kind:
+        if name is not None and self._kind and self._handle:
             self._owner.set_name(self._kind, self._handle, name)
 
     def destroy(self) -> None:

@@ -8,17 +8,20 @@ from typing import Any
 
 from .._device import barriers
 from .._device.barriers import Use
-from .._device.commands import CommandBuffer
+from .._device.commands import ITS_FRAME, CommandBuffer
 from .._device.queue import Queue
-from .._driver.errors import UsageError, wrong_type
+from .._driver.errors import UsageError, UsageValueError, wrong_type
 from .._sync.binary import BinarySemaphore
 from .._sync.fence import Fence
 from .._sync.links import Signals, Wait, Waits, as_items, require_backed
 from .._sync.point import NO_TIMELINE, TimelinePoint
-from .images import SwapchainFrame
-from .surface import Size
+from .images import Images, SwapchainFrame
 
 _WHOLE_IMAGE = (1, 0, 1, 0, 1)  # the colour aspect, one level, one layer
+_USAGE = {  # the VK_IMAGE_USAGE_* bit that each use needs
+    Use.TRANSFER_READ: 0x1, Use.TRANSFER_WRITE: 0x2, Use.GRAPHICS_READ: 0x4, Use.COMPUTE_READ: 0x8,
+    Use.COMPUTE_WRITE: 0x8, Use.COLOR_ATTACHMENT: 0x10, Use.ANY: 0, Use.PRESENT: 0,
+}  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -38,12 +41,18 @@ class Frame:
     """An acquired image and a command buffer to draw on it, for the length of one `with` block."""
 
     def __init__(
-        self, queue: Queue, device_frame: DeviceFrame, swapchain_frame: SwapchainFrame, extent: Size
+        self,
+        queue: Queue,
+        device_frame: DeviceFrame,
+        swapchain_frame: SwapchainFrame,
+        images: Images,
     ) -> None:
         self.device_frame = device_frame
         self.swapchain_frame = swapchain_frame
-        self.extent = extent
+        self.extent = images.extent
         self.commands: CommandBuffer = queue.begin()
+        self.commands._fresh_for = ITS_FRAME
+        self._usage = images.usage
         self.point: TimelinePoint | None = None  # of its submit
         self._queue = queue
         self._use = Use.DISCARD
@@ -52,11 +61,13 @@ class Frame:
 
     def transition(self, use: Use) -> None:
         """Record the barrier that takes the image from its present use to this one."""
-        if use is not Use.COLOR_ATTACHMENT:
-            self.commands.barrier(self._use, use, image=self.swapchain_frame.image)
-            self._use = use
-        else:
-            self._move_to(use)
+        if type(use) is not Use:
+            raise wrong_type("use", "a member of timeline.Use", use)
+        if use not in _USAGE:
+            raise UsageValueError(f"a swapchain image cannot be used for {use.name}")
+        if missing := _USAGE[use] & ~self._usage:
+            raise UsageValueError(f"{use.name} needs Swapchain(usage={missing:#x})")
+        self._move_to(use)
 
     def _move_to(self, use: Use) -> None:
         image = self.swapchain_frame.image
@@ -93,9 +104,12 @@ class Frame:
                 require_backed(point._semaphore, point._value)
         if self._use is not Use.PRESENT:
             self._move_to(Use.PRESENT)
+        commands = self.commands
+        if commands._fresh_for is ITS_FRAME:
+            commands._fresh_for = self._queue
         self.point = self.device_frame.completion_point = self._queue.submit(
             *earlier,
-            self.commands,
+            commands,
             wait=waits,
             signal=[self.swapchain_frame.render_finished, *as_items(signal)],
             fence=fence,

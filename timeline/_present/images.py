@@ -120,7 +120,7 @@ class Images:
         self._table = table = settings.device._context.table
         info = settings.create_info(capabilities, extent, old)
         self.handle = table.create("vkCreateSwapchainKHR", "VkSwapchainKHR", info)
-        self.extent = extent
+        self.extent, self.usage = extent, settings.usage
         self.frames: tuple[SwapchainFrame, ...] = ()
         self.free_after: TimelinePoint | None = None  # known some frames after it is retired
         with ExitStack() as on_failure:

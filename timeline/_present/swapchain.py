@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+import weakref
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from time import perf_counter_ns
 
@@ -12,6 +14,7 @@ from .._driver.arguments import integer
 from .._driver.binding import NULL, ffi, vk
 from .._driver.errors import DeadlockError, SetupError, TimelineError, UsageError, wrong_type
 from .._driver.table import NOT_READY, OUT_OF_DATE, SUBOPTIMAL, TIMEOUT
+from .._sync import order
 from .._sync.binary import BinarySemaphore
 from .._sync.context import DeviceObject
 from .._sync.links import require_backed
@@ -57,6 +60,7 @@ class Swapchain(DeviceObject):
         self._retired: list[Images] = []
         self._turn = 0
         self._frame: Frame | None = None
+        self._block: Callable[[], object] = lambda: None  # a weak reference to that of `_frame`
         self._window: Size = (0, 0)  # the size that the images were made for
         self._stale = True
         self._holding = False  # set from before an acquire until its present has gone through
@@ -96,7 +100,9 @@ class Swapchain(DeviceObject):
     def _begin(self, use: Use) -> Frame | None:
         self._check()
         if self._frame is not None and not self._frame._over:
-            raise UsageError(f"{self} is inside a frame already")
+            if self._block() is not None:
+                raise UsageError(f"{self} is inside a frame already")
+            self._frame._end()  # Ctrl-C kept its block from doing so
         if self._holding:
             self._abandon_image()
         device_frame = self.device_frames[self._turn % len(self.device_frames)]
@@ -108,7 +114,7 @@ class Swapchain(DeviceObject):
             time.sleep(PAUSE)
             return None
         self._turn += 1
-        frame = Frame(self._queue, device_frame, images.frames[self._index[0]], images.extent)
+        frame = Frame(self._queue, device_frame, images.frames[self._index[0]], images)
         frame.transition(use)
         return frame
 
@@ -243,8 +249,10 @@ class Swapchain(DeviceObject):
         try:
             self._abandon_image()
             self._drain()
-        except DeadlockError:  # behind a gate: try again once that is passed
+        except (DeadlockError, KeyboardInterrupt) as error:  # try again once the work is done
             self._context.deferred.add(self._context.claimed_points(), self._free_when_idle)
+            if isinstance(error, KeyboardInterrupt):
+                raise
         except TimelineError:  # the device is lost, closing, or out of memory
             self._context.retire(self._free_unguarded)
         else:
@@ -252,7 +260,7 @@ class Swapchain(DeviceObject):
 
     def _free_unguarded(self) -> None:
         with self._queue._lock:
-            if not self._queue._timeline._gates:
+            if not order.gated(self._queue._timeline):
                 self._table.vkQueueWaitIdle(self._queue._handle)
         self._free()
 
@@ -274,7 +282,9 @@ class _FrameBlock:
         self._swapchain, self._use = swapchain, use
 
     def __enter__(self) -> Frame | None:
-        self._frame = self._swapchain._frame = self._swapchain._begin(self._use)
+        swapchain = self._swapchain
+        self._frame = swapchain._begin(self._use)
+        swapchain._block, swapchain._frame = weakref.ref(self), self._frame
         return self._frame
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

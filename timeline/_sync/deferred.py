@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .semaphore import TimelineSemaphore
 
 log = logging.getLogger("timeline")
+MAX_GENERATIONS = 1000  # a callback that always defers itself again must not hang a destroy
 Callback = Callable[[], object]
 Moot = Callable[["TimelineSemaphore"], bool]
 
@@ -89,8 +90,11 @@ class Deferred:
 
     def run_to_end(self, moot: Moot) -> None:
         """Run until nothing is due, callbacks' own callbacks and other threads' runs included."""
-        while self.run(moot) or self.runners:
-            time.sleep(0.001 if self.runners else 0)
+        for _ in range(MAX_GENERATIONS):
+            while self.runners:
+                time.sleep(0.001)
+            if not (self.run(moot) or self.runners):
+                return
 
     def _run_ready(self) -> None:
         while True:

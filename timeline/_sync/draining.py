@@ -19,7 +19,7 @@ PATIENCE = 1.5  # seconds for a signal from outside that nobody has promised
 def finish_what_can(context: Context) -> None:
     """Wait for all the work that no gate holds back."""
     with suppress(DeviceLostError):
-        for queue in context.queues:
+        for queue in () if context.broken else context.queues:
             queue._point(order.last_backed(queue)).wait()
 
 

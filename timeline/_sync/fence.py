@@ -10,7 +10,6 @@ from .._driver.binding import NULL, ffi, vk
 from .._driver.errors import UsageError
 from .blocking import SLICE_NS, block, time_limit
 from .context import DeviceObject, HasContext
-from .watcher import other_threads_exist
 
 if TYPE_CHECKING:
     from .point import TimelinePoint
@@ -22,7 +21,7 @@ class Fence(DeviceObject):
     """Signalled by a submit, and reset by the host. Thread-safe.
 
     Vulkan forbids resetting or submitting a fence while another thread waits on it. So waiters
-    sleep on the point of the fence's submit, and touch the fence itself only under its lock.
+    sleep on the point of the fence's submit, and touch the fence itself only under the lock.
     """
 
     _kind = "FENCE"
@@ -34,7 +33,7 @@ class Fence(DeviceObject):
         info = vk.VkFenceCreateInfo(flags=vk.VK_FENCE_CREATE_SIGNALED_BIT if signaled else 0)
         handle = table.create("vkCreateFence", "VkFence", info)
         self._array = ffi.new("VkFence[1]", [handle])
-        self._lock = threading.RLock()  # taken after the context's
+        self._lock = self._context.lock
         self._point: TimelinePoint | None = None  # of its submit, until it is reset
         self._resets = 0  # times it was reset while signalled: a waiter must not miss those
         self._raw = False  # whether raw calls may submit it behind our back
@@ -149,7 +148,7 @@ class FenceWait:
         point = self.fence._point
         if point is not None:
             return point._hopeless()
-        return not (self.fence._raw or other_threads_exist() or self._done())
+        return not (self.fence._raw or threading.active_count() > 1 or self._done())
 
     def _released_by(self) -> TimelinePoint | None:
         return self.fence._point

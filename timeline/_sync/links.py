@@ -17,6 +17,7 @@ from .point import NO_TIMELINE, TimelinePoint
 from .semaphore import QueueTimeline, TimelineSemaphore
 from .stages import ALL_COMMANDS, check_wait_stages
 
+RAW_SIGNAL_PATIENCE = 1.0  # seconds for a signal that a raw submit may have on its way
 Semaphore = TimelinePoint | BinarySemaphore
 
 
@@ -201,6 +202,8 @@ class Links:
             for timeline, value in self.signalled.items():
                 if order.signal_from(timeline, value) == (value, queue, submit):
                     timeline._pending.remove((value, queue, submit))
+                    last = timeline._pending[-1][0] if timeline._pending else 0
+                    timeline._highest = max(last, timeline._counter)
             for timeline, _ in (*self.points, *self.signalled.items()):
                 if timeline._span:
                     timeline._span.forget(queue, submit)
@@ -222,9 +225,11 @@ def require_backed(timeline: TimelineSemaphore, value: int) -> None:
 
     A signal from outside is no deadlock, but cannot be seen coming, so the host waits for it.
     """
-    if timeline._of_queue and not timeline._gates:
+    if timeline._of_queue and not order.gated(timeline):
         return
     while missing := order.root(timeline, value):
-        if not missing[0]._shared:
+        source, point = missing[0], missing[0]._point(missing[1])
+        if source._shared:
+            point.wait()
+        elif source._sole_signaller or source._destroyed or not point.wait(RAW_SIGNAL_PATIENCE):
             raise behind_gate(timeline, value)
-        missing[0]._point(missing[1]).wait()

@@ -77,6 +77,14 @@ def held_back(timeline: TimelineSemaphore, value: int) -> bool:
         return not backed(timeline, value) and value > timeline._refresh()
 
 
+def gated(queue: TimelineSemaphore) -> bool:
+    """Whether any of the queue's submits is held back. Takes the lock."""
+    if queue._gates:
+        with queue._context.lock:
+            prune(queue._context)
+    return bool(queue._gates)
+
+
 def last_backed(queue: QueueTimeline) -> int:
     """The queue's last submit that no gate holds back. Takes the lock."""
     with queue._context.lock:

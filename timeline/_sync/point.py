@@ -81,7 +81,7 @@ class TimelinePoint:
             future: Future[TimelinePoint] = Future()
             future.set_result(self)
             return future
-        return self._semaphore._future(self)
+        return self._semaphore._watched().future(self)
 
     def __await__(self) -> Generator[Any, None, TimelinePoint]:
         if not self.reached:

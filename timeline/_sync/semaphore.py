@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from concurrent.futures import Future
 from contextlib import suppress
 from time import perf_counter_ns
 from typing import Any, NoReturn
@@ -172,11 +171,11 @@ class TimelineSemaphore(DeviceObject):
         point._value = value
         return point
 
-    def _future(self, point: TimelinePoint) -> Future[TimelinePoint]:
+    def _watched(self) -> Watcher:
         self._check()
         with self._context.lock:
             self._watcher = self._watcher or Watcher()
-        return self._watcher.watch(point)
+            return self._watcher
 
     def _signal(self, value: int) -> None:
         info = ffi.new("VkSemaphoreSignalInfo*")

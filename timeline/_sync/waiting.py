@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import threading
+import queue
 from collections.abc import Iterable
-from concurrent.futures import Future
+from contextlib import suppress
 from time import perf_counter_ns
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from .blocking import Waitable, block, time_left, time_limit
 from .context import Observer
 from .fence import POLL_NS, Fence, FenceWait
 from .point import NO_TIMELINE, TimelinePoint
+from .watcher import Key, Watcher
 
 _Item = TypeVar("_Item", bound=TimelinePoint | Fence)
 
@@ -72,26 +73,27 @@ def _observer(item: TimelinePoint | Fence) -> Observer | None:
 
 
 class _Race:
-    """Sleeps on futures, since the driver's own wait-any spins a core on Mesa."""
+    """Sleeps until a watcher rings, since the driver's own wait-any spins a core on Mesa."""
 
     def __init__(self, waits: list[Waitable]) -> None:
         self.winner: int | None = None
         self._waits = waits
-        self._futures: dict[TimelinePoint, Future[TimelinePoint]] = {}
-        self._woken = threading.Event()
+        self._watched: dict[TimelinePoint, tuple[Watcher, Key]] = {}
+        # Written in C: Ctrl-C can leave the lock of an Event or a Future held for good.
+        self._bell: queue.SimpleQueue[object] = queue.SimpleQueue()
 
     def _sleep(self, nanoseconds: int) -> bool:
-        self._woken.clear()
         if self._poll() or nanoseconds == 0:
             return self.winner is not None
         for wait in self._waits:
             point = wait._released_by()
             if point is None:
                 nanoseconds = min(nanoseconds, 5 * POLL_NS)
-            elif point not in self._futures:
-                self._futures[point] = point.future()
-                self._futures[point].add_done_callback(lambda _: self._woken.set())
-        self._woken.wait(nanoseconds / 1e9)
+            elif point not in self._watched:
+                watcher = point._semaphore._watched()
+                self._watched[point] = watcher, watcher.watch(point, self._bell.put)
+        with suppress(queue.Empty):
+            self._bell.get(timeout=nanoseconds / 1e9)
         return self._poll()
 
     def _poll(self) -> bool:
@@ -108,5 +110,5 @@ class _Race:
         return "; or ".join(wait.explain() for wait in self._waits)
 
     def close(self) -> None:
-        for future in self._futures.values():
-            future.cancel()
+        for watcher, key in self._watched.values():
+            watcher.forget(key)

@@ -7,6 +7,7 @@ import itertools
 import threading
 import weakref
 from bisect import bisect_left, insort
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
     from .point import TimelinePoint
     from .semaphore import TimelineSemaphore
 
-_Entry = tuple[int, int, "TimelinePoint", "Future[TimelinePoint]"]  # value and ticket first
+Key = tuple[int, int]  # a value, and a ticket
+Finish = Callable[[Exception | None], object]
+_Entry = tuple[int, int, "TimelinePoint", Finish]
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _exiting = threading.Event()
 
@@ -35,51 +38,60 @@ def _leave_the_driver() -> None:
             thread.join(1)
 
 
-def other_threads_exist() -> bool:
-    """Whether any thread but the caller could still act. Ours only watch."""
-    return sum(thread not in _threads for thread in threading.enumerate()) > 1
-
-
 class Watcher:
-    """The futures of one timeline. Thread-safe."""
+    """Tells those who await points of one timeline when to go on. Thread-safe."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._entries: list[_Entry] = []  # ascending
         self._tickets = itertools.count()
-        self.thread: threading.Thread | None = None
+        self._thread: threading.Thread | None = None
 
-    def watch(self, point: TimelinePoint) -> Future[TimelinePoint]:
+    def future(self, point: TimelinePoint) -> Future[TimelinePoint]:
         future: Future[TimelinePoint] = Future()
-        if point.reached:
-            future.set_result(point)
-            return future
-        key = (point._value, next(self._tickets))
-        with self._lock:
-            insort(self._entries, (*key, point, future))
-            if self.thread is None or not self.thread.is_alive():
-                name = f"timeline watcher of {point._semaphore._label}"
-                self.thread = threading.Thread(
-                    None, self._run, name, [point._semaphore], daemon=True
-                )
-                _threads.add(self.thread)
-                self.thread.start()
-        future.add_done_callback(lambda done: self._forget(key, done))
-        # The thread may have seen the value go by just before the entry was there.
-        self._resolve(point._semaphore._seen)
+
+        def finish(error: Exception | None) -> None:
+            with suppress(InvalidStateError):  # cancelled just now
+                future.set_exception(error) if error else future.set_result(point)
+
+        def forget_if_cancelled(_: object) -> None:
+            if future.cancelled():
+                future.set_running_or_notify_cancel()  # for concurrent.futures.wait()
+                self.forget(key)
+
+        key = self.watch(point, finish)
+        future.add_done_callback(forget_if_cancelled)
         return future
 
-    def _forget(self, key: tuple[int, int], future: Future[TimelinePoint]) -> None:
-        if future.cancelled():
-            future.set_running_or_notify_cancel()  # or concurrent.futures.wait() would not see it
-            with self._lock:
-                index = bisect_left(self._entries, key)
-                if index < len(self._entries) and self._entries[index][3] is future:
-                    del self._entries[index]
+    def watch(self, point: TimelinePoint, finish: Finish) -> Key:
+        """Call `finish` with None once the point is reached, or with the reason why it is not."""
+        key, timeline = (point._value, next(self._tickets)), point._semaphore
+        if point.reached:
+            finish(None)
+            return key
+        with self._lock:
+            insort(self._entries, (*key, point, finish))
+            if self._thread is None or not self._thread.is_alive():
+                name = f"timeline watcher of {timeline._label}"
+                self._thread = threading.Thread(None, self._run, name, [timeline], daemon=True)
+                _threads.add(self._thread)
+                self._thread.start()
+        # The thread may have seen the value go by just before the entry was there.
+        if point._value <= timeline._seen and self.forget(key):
+            finish(None)
+        return key
+
+    def forget(self, key: Key) -> bool:
+        with self._lock:
+            index = bisect_left(self._entries, key)
+            found = index < len(self._entries) and self._entries[index][:2] == key
+            if found:
+                del self._entries[index]
+            return found
 
     def _run(self, timeline: TimelineSemaphore) -> None:
-        counter = timeline._counter
-        while not _exiting.is_set():
+        counter, me = timeline._counter, threading.current_thread()
+        while self._thread is me and not _exiting.is_set():  # Ctrl-C in `start` can make two
             try:
                 # Sleep until the counter moves at all. A lower value that is asked for meanwhile
                 # then needs no wake-up call, which would take a wait-any: Mesa spins in those.
@@ -92,17 +104,15 @@ class Watcher:
                 self._fail(0, error)
                 before = counter
             with self._lock:
-                if counter == before and not self._entries:
-                    self.thread = None
-                    return
+                if counter == before and not self._entries and self._thread is me:
+                    self._thread = None
 
     def _resolve(self, counter: int) -> None:
         with self._lock:
             count = bisect_left(self._entries, (counter + 1,))
             due, self._entries[:count] = self._entries[:count], []
-        for _, _, point, future in due:
-            with suppress(InvalidStateError):  # cancelled just now
-                future.set_result(point)
+        for *_, finish in due:
+            finish(None)
 
     def _fail_hopeless(self) -> None:
         while (last := self._entries[-1:]) and last[0][2]._hopeless():
@@ -110,13 +120,12 @@ class Watcher:
             self._fail(value, DeadlockError(f"this wait could never end: {point.explain()}"))
 
     def _fail(self, value: int, error: Exception) -> None:
-        """Fail the futures from `value` upwards."""
+        """Fail the entries from `value` upwards."""
         with self._lock:
             start = bisect_left(self._entries, (value,))
             failed, self._entries[start:] = self._entries[start:], []
-        for *_, future in failed:
-            with suppress(InvalidStateError):
-                future.set_exception(error)
+        for *_, finish in failed:
+            finish(error)
 
 
 def asyncio_future(future: Future[Any]) -> asyncio.Future[Any]:

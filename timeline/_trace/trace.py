@@ -111,9 +111,12 @@ class Trace(DeviceObject):
                 track.collect()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            with suppress(OSError):  # a full disk must not mask it
+                self.destroy()
+            return
         try:
-            if error is None:
-                self._let_work_finish()
+            self._let_work_finish()
         finally:
             self.destroy()
 

@@ -110,12 +110,12 @@ class SharedBuffer(Buffer):
     def to_cuda(self, queue: Queue, stream: Stream, *, wait: Waits = ()) -> None:
         """Start CUDA's turn: the stream's later work follows the queue's so far, and `wait`."""
         handle = stream_handle(stream)
+        release, _ = self._barriers(queue)
         with self._lock:
-            release, _ = self._barriers(queue)
             self._check_usable()
             point = self._bridge.submit(queue, release, wait=wait, label="to CUDA")
-            self._bridge.wait(handle, point)
             self._with_cuda = True
+            self._bridge.wait(handle, point)
 
     def to_vulkan(self, stream: Stream, queue: Queue) -> TimelinePoint:
         """End CUDA's turn: the queue's later work follows the stream's so far.
@@ -123,8 +123,8 @@ class SharedBuffer(Buffer):
         Other queues, and the host, wait for the point that is returned.
         """
         handle = stream_handle(stream)
+        _, acquire = self._barriers(queue)
         with self._lock, self._context.deferred.held_back():
-            _, acquire = self._barriers(queue)
             if not self._with_cuda:
                 raise UsageError(f"{self} is Vulkan's already: to_cuda() starts CUDA's turn")
             point = queue.submit(acquire, wait=self._bridge.signal(handle), label="from CUDA")
@@ -136,14 +136,16 @@ class SharedBuffer(Buffer):
         self._check()
         if not isinstance(queue, Queue):
             raise wrong_type("queue", "a Queue", queue)
-        if queue not in self._halves:
-            queue._check_for(self._context)
-            recorder = Recorder(queue._table, queue.family)
-            ours = IGNORED if len(self._families) > 1 else queue.family
-            release = self._record(recorder, (ours, EXTERNAL), "release")
-            acquire = self._record(recorder, (EXTERNAL, ours), "acquire")
-            self._halves[queue] = recorder, release, acquire
-        return self._halves[queue][1:]
+        queue._check_for(self._context)
+        queue._tend()  # now, since the submit will be made under locks
+        with self._lock:
+            if queue not in self._halves:
+                recorder = Recorder(queue._table, queue.family)
+                ours = IGNORED if len(self._families) > 1 else queue.family
+                release = self._record(recorder, (ours, EXTERNAL), "release")
+                acquire = self._record(recorder, (EXTERNAL, ours), "acquire")
+                self._halves[queue] = recorder, release, acquire
+            return self._halves[queue][1:]
 
     def _record(self, recorder: Recorder, families: tuple[int, int], half: str) -> Any:
         barrier = barriers.build(Use.ANY, Use.ANY, self._handle, None, (), families, half)
