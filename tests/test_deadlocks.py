@@ -92,3 +92,16 @@ def test_an_endless_wait_logs_its_explanation_once(queue, gate, caplog, monkeypa
     gate.signal(1)
     assert waiter.result(10)
     assert len(caplog.records) == 1 and "waits for 'gate' 1" in caplog.text
+
+
+@pytest.mark.isolated
+def test_more_submits_behind_a_gate_than_the_driver_takes(new_device):
+    device = new_device(validated=False)
+    queue, gate = device.graphics, TimelineSemaphore(device, name="gate")
+    queue._backlog._driver_blocks = True  # as NVIDIA's does
+    queue.submit(wait=gate.at(1))
+    with pytest.raises(DeadlockError, match=r"few thousand.*'gate' 1"):
+        for _ in range(4500):
+            queue.submit()
+    gate.signal(1)
+    assert queue.submit().wait(30)

@@ -70,10 +70,10 @@ def test_the_loop_needs_no_fence_and_no_idle_wait(screen, surface, glfw, window,
     calls = count_calls(screen)
     for size in [(64, 48), (90, 70), (33, 120), (200, 100)] * 3:
         glfw.set_window_size(window, *size)
-        frames = draw(swapchain, 12)
+        frames = draw(swapchain, 24)
         assert frames[-1].extent == size and not swapchain._retired
     assert [frame.device_frame.index for frame in frames] == [
-        n % frames_in_flight for n in range(12)
+        n % frames_in_flight for n in range(24)
     ]
     assert frames[-1].device_frame.completion_point == frames[-1].point
     assert not any("Idle" in name or "Fence" in name for name in calls)
@@ -208,7 +208,7 @@ def test_a_loss_in_the_middle_of_a_frame(screen, surface, call):
 @pytest.mark.parametrize("size", [(0, 0), (120, 0)])
 @pytest.mark.parametrize("from_the_start", [False, True])
 def test_a_surface_without_area(screen, surface, size, from_the_start):
-    real_size = surface.size
+    real_size, surface._size_is_slow = surface.size, False
     swapchain = None if from_the_start else Swapchain(screen, surface)
     calls = count_calls(screen)
     surface.size = lambda: size
@@ -231,8 +231,8 @@ def test_the_program_chooses_the_extent(screen, surface, glfw, window):
         out.maxImageExtent = [300, 300]
         return 0
 
-    swapchain = Swapchain(screen, surface)
     with intercepted(screen.instance, "vkGetPhysicalDeviceSurfaceCapabilitiesKHR", you_choose):
+        swapchain = Swapchain(screen, surface)
         for size, clamped in (((100, 80), (100, 80)), ((500, 5), (300, 20))):
             glfw.set_window_size(window, *clamped)
             glfw.get_framebuffer_size(window)  # a round trip, so that the server has done it

@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import cffi
@@ -163,6 +164,15 @@ class Bare(Prebuilt):
         for value in self.claim(count):
             own.value = value
             submit(queue, 1, info, null)
+
+    def locked(self, count, lock=threading.Lock()):  # noqa: B008 - one for all threads
+        """The least that any thread-safe submit of a recorded buffer has to do."""
+        raw, submit, info, own = self.raw, self.vk_submit, self.plain, self.own
+        self.commands.commandBuffer = raw.recorded
+        for _ in range(count):
+            with lock:
+                own.value = raw.value = raw.value + 1
+                submit(raw.queue, 1, info, ffi.NULL)
 
     def linked(self, count):
         submit, queue, info, null = self.vk_submit, self.raw.queue, self.with_links, ffi.NULL

@@ -1,6 +1,7 @@
 """Times this library and its peers in turns, and prints medians, spreads and ratios."""
 
 import argparse
+import functools
 import json
 import platform
 import time
@@ -38,13 +39,20 @@ def contests(device, stack):
         "wgpu-py": Wgpu(device.gpu_name),
         "vulkan package": Package(raw),
     }
+    threads = functools.partial(scaling.thread_cases, stack=stack)
     wall = time.perf_counter
     for work, (title, count) in WORK.items():
         able = {name: peer for name, peer in peers.items() if hasattr(peer, work)}
         yield title, {n: Case(getattr(p, work), p.settle) for n, p in able.items()}, count, wall
     if "VK_EXT_headless_surface" in device.instance.extensions:
         yield "a frame, in CPU time", frame_cases(device, raw, stack), 100, time.thread_time
-    yield "begin and submit from threads", scaling.thread_cases(ours, stack), 4000, wall
+    yield "begin and submit from threads", threads(ours.begin, ours.settle), 4000, wall
+    yield (
+        "bare cffi under a lock, from threads",
+        threads(peers["bare cffi"].locked, raw.settle),
+        4000,
+        wall,
+    )
     yield "submit behind others", scaling.depth_cases(ours, device, stack), RING, wall
     yield "16 MiB to the GPU", scaling.upload_cases(device, stack), 16, wall
 

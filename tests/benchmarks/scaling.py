@@ -11,10 +11,10 @@ from timeline._device.buffer import MappedBuffer
 UPLOAD_BYTES = 16 << 20
 
 
-def thread_cases(ours, stack):
+def thread_cases(work, settle, stack):
     def case(threads):
         pool = stack.enter_context(ThreadPoolExecutor(threads))
-        return Case(lambda n: list(pool.map(ours.begin, [n // threads] * threads)), ours.settle)
+        return Case(lambda n: list(pool.map(work, [n // threads] * threads)), settle)
 
     return {"1 thread": case(1), "2 threads": case(2), "8 threads": case(8)}
 
@@ -22,7 +22,7 @@ def thread_cases(ours, stack):
 def depth_cases(ours, device, stack):
     """A gate keeps the earlier submits in flight while the timed ones are made."""
     gate = stack.enter_context(timeline.TimelineSemaphore(device))
-    # NVIDIA's driver blocks before 10,000 submits are in flight on one queue.
+    # NVIDIA's driver blocks long before 10,000 submits are in flight on one queue.
     most = 3500 if "NVIDIA" in device.gpu_name else 10_000
 
     def case(depth):

@@ -13,7 +13,9 @@ from .._driver.binding import NULL, ffi, vk
 from .._sync import order
 from .._sync.semaphore import QueueTimeline
 
-READ_COUNTER_FROM = 8  # with fewer in flight, grow: each read of the counter then frees several
+# Slots are freed this many at a time: enough to share one read of the counter, and few enough
+# that the same ones come round again while they are still in the CPU's cache.
+BATCH = 16
 MAX_IN_FLIGHT = 256  # NVIDIA's driver spends 150 KiB on each
 WAIT_FOR = MAX_IN_FLIGHT // 4  # so that one sleep pays for many submits
 _value = attrgetter("value")
@@ -22,8 +24,8 @@ _value = attrgetter("value")
 class Slot:
     """A command buffer with a pool of its own, so that recording needs no lock.
 
-    It is in `free`, in `busy`, or held by one `CommandBuffer`. If that is dropped, so is the slot,
-    which leaves its handles to be picked up.
+    It is in one of its `CommandPool`'s lists, or held by one `CommandBuffer`. If that is dropped,
+    so is the slot, which leaves its handles to be picked up.
     """
 
     __slots__ = ("__weakref__", "handle", "value")
@@ -39,6 +41,7 @@ class CommandPool:
     def __init__(self, timeline: QueueTimeline, family: int) -> None:
         self.free: list[Slot] = []
         self.busy: list[Slot] = []
+        self._spare: list[Slot] = []  # free too, the longest unused first
         self.lock = threading.RLock()
         self._timeline = timeline
         self._table = timeline._context.table
@@ -49,20 +52,22 @@ class CommandPool:
 
     def take(self) -> Slot:
         """For when `free` is empty."""
-        timeline, busy, free = self._timeline, self.busy, self.free
+        timeline, busy, spare = self._timeline, self.busy, self._spare
         while True:
             with self.lock:
-                counter = timeline._read() if len(busy) >= READ_COUNTER_FROM else timeline._counter
+                counter = timeline._read() if len(busy) >= BATCH else timeline._counter
                 count = bisect_right(busy, counter, key=_value)
                 done, busy[:count] = busy[:count], ()
-                free += done
-                try:
-                    return free.pop()
-                except IndexError:
-                    # Behind a gate, waiting could take forever: this thread may be the opener.
-                    value = busy[WAIT_FOR].value if len(busy) >= MAX_IN_FLIGHT else 0
-                    if not value or order.held_back(timeline, value):
-                        return self._make()
+                spare += done
+                if spare:
+                    slot = spare.pop()
+                    batch, spare[-BATCH:] = spare[-BATCH:], ()
+                    self.free += batch
+                    return slot
+                # Behind a gate, waiting could take forever: this thread may be the opener.
+                value = busy[WAIT_FOR].value if len(busy) >= MAX_IN_FLIGHT else 0
+                if not value or order.held_back(timeline, value):
+                    return self._make()
             timeline._point(value).wait()
 
     def _make(self) -> Slot:
@@ -92,7 +97,7 @@ class CommandPool:
     def recordings(self) -> Callable[[], bool]:
         """A test for whether any command buffer that is being recorded now still is."""
         with self.lock:
-            idle = {*self.free.copy(), *self.busy.copy()}
+            idle = {*self.free.copy(), *self.busy.copy(), *self._spare}
             held = [(r, slot.value) for r in self._handles if (slot := r()) and slot not in idle]
 
         def submitted(slot: Slot, before: int) -> bool:

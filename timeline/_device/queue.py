@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .._driver.binding import NULL, ffi, raw_handle, vk
 from .._driver.errors import UsageError, wrong_type
-from .._sync import order
 from .._sync.context import DeviceObject
 from .._sync.draining import PATIENCE
 from .._sync.fence import Fence
 from .._sync.links import Links, Signals, Waits
 from .._sync.point import TimelinePoint
 from .._sync.semaphore import QueueTimeline
+from .backlog import Backlog
 from .batches import Batches
 from .commands import CommandBuffer
 from .pool import CommandPool
@@ -23,11 +22,6 @@ from .pool import CommandPool
 if TYPE_CHECKING:
     from .device import Device
 
-# The backlog is looked at once per stretch of this many semaphore operations, and is held to a
-# number of stretches. NVIDIA's driver blocks, deaf to Ctrl-C, at about 6,500 on one queue.
-STRETCH = 256
-MAX_STRETCHES = 16
-_NVIDIA = 0x10DE
 _NOTHING: tuple[()] = ()
 _new = object.__new__
 
@@ -63,8 +57,7 @@ class Queue(DeviceObject):
             flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
         )
         self._begin_info = ffi.addressof(self._once)
-        self._stretches: deque[int] = deque()  # the value that each unfinished one ends on
-        self._driver_blocks = device._gpu.properties.vendorID == _NVIDIA
+        self._backlog = Backlog(self._timeline, device._gpu.properties.vendorID)
         self._hook: SubmitHook | None = None
         self._register(self._context, handle, name)
         self._make_internal()
@@ -82,8 +75,8 @@ class Queue(DeviceObject):
             slot = self._free_slots.pop()
         except IndexError:
             slot = self._pool.take()
-        result = self._table.vkBeginCommandBuffer(slot.handle, self._begin_info)  # resets it too
-        if result:
+        begin = self._table.vkBeginCommandBuffer  # Python is slow to call an attribute in place
+        if result := begin(slot.handle, self._begin_info):  # it resets the buffer, too
             raise self._table.error(result, "vkBeginCommandBuffer")
         commands = CommandBuffer()  # filled in here, as a call of __init__ would show in the time
         commands._queue = commands._fresh_for = self
@@ -135,7 +128,8 @@ class Queue(DeviceObject):
                     slot = commands._slot
                     if not commands._ended:
                         commands._ended, commands._fresh_for = True, None
-                        if result := self._table.vkEndCommandBuffer(slot.handle):
+                        end = self._table.vkEndCommandBuffer
+                        if result := end(slot.handle):
                             commands.destroy()
                             raise self._table.error(result, "vkEndCommandBuffer")
                     commands._slot = None
@@ -148,9 +142,9 @@ class Queue(DeviceObject):
                     except (TypeError, ValueError):
                         raise _no_command_buffer(commands) from None
                 index += 1  # noqa: SIM113 - enumerate would cost a tenth of the whole call
-            batches.value[0] = value
+            batches.value[0], submit = value, self._table.vkQueueSubmit2
             in_driver = True  # Python looks for Ctrl-C when a call returns, so the call is made
-            if result := self._table.vkQueueSubmit2(self._handle, count, infos, fence_handle):
+            if result := submit(self._handle, count, infos, fence_handle):
                 in_driver = False
                 raise self._table.submit_error(result, "vkQueueSubmit2")
             timeline._last = value
@@ -231,25 +225,9 @@ class Queue(DeviceObject):
         self._context.check()
         timeline = self._timeline
         if timeline._last >= timeline._tend_at:
-            self._limit_backlog()
+            self._backlog.limit()
         if self._deferred.pending:
             self._deferred.run()
-
-    def _limit_backlog(self) -> None:
-        timeline, stretches = self._timeline, self._stretches
-        counter = timeline._read()
-        with self._context.lock:
-            order.prune(self._context)
-            while stretches and stretches[0] <= counter:
-                stretches.popleft()
-            oldest = stretches[-MAX_STRETCHES] if len(stretches) >= MAX_STRETCHES else 0
-        # Behind a gate this thread may be the opener, so wait only if the driver would anyway.
-        if oldest and (self._driver_blocks or not order.held_back(timeline, oldest)):
-            timeline._point(oldest).wait()
-        with self._context.lock:
-            if timeline._last >= timeline._tend_at and not self._context.broken:
-                stretches.append(timeline._last)
-                timeline._tend_at = timeline._last + STRETCH
 
     def _wait_out_submit(self) -> bool:
         """Let a thread that is inside a submit leave it. False if it is stuck there."""

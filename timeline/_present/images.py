@@ -121,6 +121,7 @@ class Images:
         info = settings.create_info(capabilities, extent, old)
         self.handle = table.create("vkCreateSwapchainKHR", "VkSwapchainKHR", info)
         self.extent, self.usage = extent, settings.usage
+        self.follow_window = capabilities.currentExtent.width != _YOU_CHOOSE
         self.frames: tuple[SwapchainFrame, ...] = ()
         self.free_after: TimelinePoint | None = None  # known some frames after it is retired
         with ExitStack() as on_failure:

@@ -18,9 +18,10 @@ Size = tuple[int, int]
 class Surface(Object):
     """A `VkSurfaceKHR`, which this object owns. Destroy it before its window.
 
-    `size` returns the window's size in pixels. It is asked on every frame, because on Wayland
-    nothing else tells of a resize.
+    `size` returns the window's size in pixels. On Wayland nothing else tells of a resize.
     """
+
+    _size_is_slow = False
 
     def __init__(
         self, instance: Instance, handle: Any, size: Callable[[], Size], *, name: str | None = None
@@ -59,7 +60,9 @@ class Surface(Object):
         if result:
             raise result_error(result, "glfwCreateWindowSurface")
         surface = ffi.cast("VkSurfaceKHR", handle.value)
-        return cls(instance, surface, lambda: glfw.get_framebuffer_size(window), name=name)
+        self = cls(instance, surface, lambda: glfw.get_framebuffer_size(window), name=name)
+        self._size_is_slow = True  # on X11, a round trip to the server
+        return self
 
     def destroy(self) -> None:
         """Raises `LiveChildrenError`, and does nothing, while it has a swapchain."""

@@ -24,6 +24,7 @@ from .surface import Size, Surface
 
 ACQUIRE_TIMEOUT_NS = 100_000_000
 PAUSE = 0.02  # seconds of sleep when there is no frame, so that no loop spins
+ASK_SIZE_EVERY = 16  # frames
 MAX_RETIRED = 6  # NVIDIA's drivers refuse to create more at about ten
 _NO_IMAGE = 2**32 - 1
 
@@ -120,7 +121,7 @@ class Swapchain(DeviceObject):
 
     def _acquire(self, semaphore: BinarySemaphore) -> Images | None:
         for _ in range(2):  # the window may change again while the swapchain is being rebuilt
-            window = self.surface.size()
+            window = self.surface.size() if self._size_is_due() else self._window
             if self._stale or window != self._window:
                 self._rebuild(window)
             if self._stale or self._images is None:
@@ -134,6 +135,17 @@ class Swapchain(DeviceObject):
                 raise self._table.error(result, "vkAcquireNextImageKHR")
             self._stale = True
         return None
+
+    def _size_is_due(self) -> bool:
+        """A driver that takes its extent from the window reports resizes, so we ask less often."""
+        images = self._images
+        if (
+            self._stale
+            or images is None
+            or not (images.follow_window and self.surface._size_is_slow)
+        ):
+            return True
+        return self._turn % ASK_SIZE_EVERY == 0
 
     def _call_acquire(self, images: Images, semaphore: BinarySemaphore) -> int:
         table, start = self._table, perf_counter_ns()
