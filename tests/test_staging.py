@@ -6,7 +6,8 @@ import random
 
 import numpy as np
 import pytest
-from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, live_handles
+import vulkan as vk
+from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, intercepted, live_handles
 
 import timeline
 from timeline import Buffer, Staging
@@ -157,3 +158,15 @@ def test_memory_that_is_not_coherent(device, buffer, staging):
     staging.upload(buffer, b"odd")
     assert staging.download(buffer, 3).result(10) == b"odd"
     assert calls["vkFlushMappedMemoryRanges"] == calls["vkInvalidateMappedMemoryRanges"] == 1
+
+
+def test_a_download_ends_with_a_barrier_to_the_host(device, buffer, staging):
+    targets = []
+
+    def spy(real, commands, info):
+        targets.append((info.pMemoryBarriers.dstStageMask, info.pMemoryBarriers.dstAccessMask))
+        real(commands, info)
+
+    with intercepted(device, "vkCmdPipelineBarrier2", spy):
+        staging.download(buffer, 4)
+    assert targets[-1] == (vk.VK_PIPELINE_STAGE_2_HOST_BIT, vk.VK_ACCESS_2_HOST_READ_BIT)

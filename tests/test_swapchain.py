@@ -340,3 +340,15 @@ def test_a_block_that_never_got_to_its_end(screen, surface):
     swapchain = Swapchain(screen, surface)
     swapchain.frame().__enter__()
     assert all(draw(swapchain, 3))
+
+
+def test_an_old_swapchain_stays_until_an_image_of_the_new_one_comes_back(screen, surface):
+    swapchain = Swapchain(screen, surface)
+    with reporting(screen, PRESENT, OUT_OF_DATE):
+        draw(swapchain, 1)
+    calls = count_calls(screen)
+    with images_in_order(screen, iter([0, 1, 2, 0, 1]).__next__):
+        draw(swapchain, 4)
+        assert not calls["vkDestroySwapchainKHR"]
+        draw(swapchain, 1)
+    assert calls["vkDestroySwapchainKHR"] == 1
