@@ -55,10 +55,13 @@ class CommandPool:
         timeline, busy, spare = self._timeline, self.busy, self._spare
         while True:
             with self.lock:
-                counter = timeline._read() if len(busy) >= BATCH else timeline._counter
+                hurried = len(busy) >= BATCH
+                counter = timeline._read() if hurried else timeline._counter
                 count = bisect_right(busy, counter, key=_value)
                 done, busy[:count] = busy[:count], ()
                 spare += done
+                while hurried and len(spare) < BATCH and len(self._pools) < MAX_IN_FLIGHT:
+                    spare.append(self._make())  # or we would be back here at once
                 if spare:
                     slot = spare.pop()
                     batch, spare[-BATCH:] = spare[-BATCH:], ()
