@@ -59,20 +59,21 @@ class Stream:
         return self.down.download(self.buffer(batch), into=self.outputs[batch], wait=wait)
 
     def overlapped(self, batches: Iterable[int]) -> None:
-        # Copying out of mapped memory takes the host as long as copying in, so a thread does it.
-        in_flight: deque[tuple[timeline.TimelinePoint, Future[Any]]] = deque()
-        with ThreadPoolExecutor(1, "collector") as collector:
+        # Copying out of mapped memory takes the host as long as copying in, so threads do it.
+        in_flight: deque[Future[timeline.TimelinePoint]] = deque()
+        with ThreadPoolExecutor(3, "finisher") as finishers:
             for batch in batches:
-                buffer_free = timeline.TimelinePoint()
-                if len(in_flight) == len(self.buffers):
-                    buffer_free, collected = in_flight.popleft()
-                    collected.result()
+                full = len(in_flight) == len(self.buffers)
+                buffer_free = in_flight.popleft().result() if full else timeline.TimelinePoint()
                 uploaded = self.upload(batch, buffer_free)
-                computed = self.compute(batch, uploaded)
-                download = self.download(batch, computed)
-                in_flight.append((download.point, collector.submit(download.result)))
-            for _, collected in in_flight:
-                collected.result()
+                in_flight.append(finishers.submit(self.finish, batch, uploaded))
+            for finished in in_flight:
+                finished.result()
+
+    def finish(self, batch: int, uploaded: timeline.TimelinePoint) -> timeline.TimelinePoint:
+        download = self.download(batch, self.compute(batch, uploaded))
+        download.result()
+        return download.point
 
     def step_by_step(self, batches: Iterable[int]) -> None:
         for batch in batches:

@@ -9,10 +9,10 @@ import timeline
 
 async def idle_share(timelines):
     tasks = [asyncio.ensure_future(t.at(10**6 + n)) for t in timelines for n in range(25)]
-    await asyncio.sleep(0.2)
+    await asyncio.sleep(1)
     start = time.process_time()
-    await asyncio.sleep(3)
-    return tasks, (time.process_time() - start) / 3
+    await asyncio.sleep(4)
+    return tasks, (time.process_time() - start) / 4
 
 
 async def wake_up(semaphore):
@@ -32,10 +32,11 @@ async def measure(timelines):
 
 def report(device, stack):
     timelines = [stack.enter_context(timeline.TimelineSemaphore(device)) for _ in range(4)]
+    baseline = asyncio.run(idle_share([]))[1]
     share, delay = asyncio.run(measure(timelines))
     start = time.process_time()
-    timeline.wait_any([semaphore.reserve() for semaphore in timelines], 2)
+    timeline.wait_any([semaphore.reserve() for semaphore in timelines], 4)
     print("\nawait, with 100 later values pending on 4 timelines")
-    print(f"  idle            {share:10.2%} of a core")
+    print(f"  idle            {share:10.2%} of a core ({baseline:.2%} with none)")
     print(f"  wake-up         {delay * 1e6:10.0f} us (median)")
-    print(f"  in wait_any     {(time.process_time() - start) / 2:10.2%} of a core")
+    print(f"  in wait_any     {(time.process_time() - start) / 4:10.2%} of a core")

@@ -44,6 +44,10 @@ def contests(device, stack):
     for work, (title, count) in WORK.items():
         able = {name: peer for name, peer in peers.items() if hasattr(peer, work)}
         yield title, {n: Case(getattr(p, work), p.settle) for n, p in able.items()}, count, wall
+    libraries = {
+        n: Case(peers[n].begin, peers[n].settle) for n in ("timeline", "slangpy", "wgpu-py")
+    }
+    yield "begin, end and submit, 2000 at a stretch", libraries, 2000, wall
     if "VK_EXT_headless_surface" in device.instance.extensions:
         yield "a frame, in CPU time", frame_cases(device, raw, stack), 100, time.thread_time
     yield "begin and submit from threads", threads(ours.begin, ours.settle), 4000, wall
@@ -67,13 +71,13 @@ def main():
     with timeline.Device() as device, ExitStack() as stack:
         versions = ", ".join(f"{name} {version(name)}" for name in ("vulkan", "slangpy", "wgpu"))
         print(f"{device.gpu_name}, Python {platform.python_version()}, {versions}")
+        if options.only in "await":  # before the peers start threads of their own
+            awaiting.report(device, stack)
         for title, cases, count, clock in contests(device, stack):
             if options.only in title:
                 first = next(iter(cases))
                 results[title] = summarise(in_turns(cases, count, options.rounds, clock), first)
                 show(title, results[title], first)
-        if options.only in "await":
-            awaiting.report(device, stack)
         if options.json:
             options.json.write_text(json.dumps({"gpu": device.gpu_name, "results": results}))
 

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from .point import TimelinePoint
     from .semaphore import TimelineSemaphore
 
+# Slices grow to this while nothing happens. A signal still wakes at once, but an error has to wait.
+IDLE_SLICE_NS = 400_000_000
 Key = tuple[int, int]  # a value, and a ticket
 Finish = Callable[[Exception | None], object]
 _Entry = tuple[int, int, "TimelinePoint", Finish]
@@ -90,12 +92,13 @@ class Watcher:
             return found
 
     def _run(self, timeline: TimelineSemaphore) -> None:
-        counter, me = timeline._counter, threading.current_thread()
+        counter, me, sleep = timeline._counter, threading.current_thread(), SLICE_NS
         while self._thread is me and not _exiting.is_set():  # Ctrl-C in `start` can make two
             try:
                 # Sleep until the counter moves at all. A lower value that is asked for meanwhile
                 # then needs no wake-up call, which would take a wait-any: Mesa spins in those.
-                before, counter = counter, timeline._read(min(counter + 1, UINT64_MAX), SLICE_NS)
+                before, counter = counter, timeline._read(min(counter + 1, UINT64_MAX), sleep)
+                sleep = min(2 * sleep, IDLE_SLICE_NS) if counter == before else SLICE_NS
                 self._resolve(counter)
                 if counter == before:
                     self._fail_hopeless()

@@ -57,7 +57,7 @@ class Totals:
     def describe(self, wall: int) -> str:
         lines = [queue.describe(wall) for queue in self.queues]
         lines += [
-            f"host: waited {_share(time, wall)} for {reason}"
+            f"host: threads waited {time / 1e6:.1f} ms for {reason}"
             for reason, time in self._by_reason.most_common(6)
         ] or ["host: never waited"]
         return "\n  ".join([f"{wall / 1e6:.1f} ms, bound by {self.bound_by(wall)}", *lines])
