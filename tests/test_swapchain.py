@@ -1,5 +1,6 @@
 """The frame loop on a real window, with the results of acquire and present scripted."""
 
+import signal
 import time
 from contextlib import contextmanager
 
@@ -352,3 +353,22 @@ def test_an_old_swapchain_stays_until_an_image_of_the_new_one_comes_back(screen,
         assert not calls["vkDestroySwapchainKHR"]
         draw(swapchain, 1)
     assert calls["vkDestroySwapchainKHR"] == 1
+
+
+@pytest.mark.parametrize(
+    "call", ["vkCreateSwapchainKHR", "vkCreateSemaphore", "vkDestroyImageView"]
+)
+def test_ctrl_c_in_a_rebuild_leaks_nothing(screen, surface, call):
+    def interrupt(real, *arguments):
+        result = real(*arguments)
+        signal.raise_signal(signal.SIGINT)
+        return result
+
+    calls, previous = count_calls(screen), signal.signal(signal.SIGINT, signal.default_int_handler)
+    with Swapchain(screen, surface) as swapchain, failing(screen, ACQUIRE, OUT_OF_DATE):
+        with intercepted(screen, call, interrupt), pytest.raises(KeyboardInterrupt):
+            draw(swapchain, 20)
+        assert all(draw(swapchain, 3))
+    signal.signal(signal.SIGINT, previous)
+    screen.wait_idle()
+    assert set(live_handles(calls)) == {"CommandPool"}

@@ -44,7 +44,8 @@ def trace(files):
         at = ((event["ts"] - start) / 1000, rows[event["tid"]])
         if event["ph"] == "X":
             colour = COLOURS.get(event["name"].split()[0], "black")
-            axes.barh(at[1], event["dur"] / 1000, 0.6, at[0], color=colour, edgecolor=colour)
+            edge = "white" if event["cat"] == "gpu" else colour
+            axes.barh(at[1], event["dur"] / 1000, 0.6, at[0], color=colour, edgecolor=edge)
         elif event["ph"] == "s":
             tails[event["id"]] = at
         elif (

@@ -7,12 +7,14 @@ import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from time import perf_counter_ns
+from typing import Any
 
 from .._device.barriers import Use
 from .._device.device import Device
 from .._driver.arguments import integer
 from .._driver.binding import NULL, ffi, vk
 from .._driver.errors import DeadlockError, SetupError, TimelineError, UsageError, wrong_type
+from .._driver.interrupts import uninterrupted
 from .._driver.table import NOT_READY, OUT_OF_DATE, SUBOPTIMAL, TIMEOUT
 from .._sync import order
 from .._sync.binary import BinarySemaphore
@@ -206,10 +208,11 @@ class Swapchain(DeviceObject):
         only a wait clears the signal of its acquire."""
         self._stale = True
         for frame in self.device_frames:
-            if frame.image_available._armed is not False:
-                frame.completion_point = self._queue.submit(
-                    wait=frame.image_available, label="abandoned frame"
-                )
+            semaphore = frame.image_available
+            if semaphore._armed is not False:
+                self._queue.submit(wait=semaphore, label="abandoned frame")
+            if semaphore._last_use:  # from the books, as Ctrl-C may have taken a submit's result
+                frame.completion_point = self._queue._timeline._point(semaphore._last_use[1])
         self._holding = False
 
     def _rebuild(self, window: Size) -> None:
@@ -222,12 +225,17 @@ class Swapchain(DeviceObject):
         if len(self._retired) >= MAX_RETIRED or (self._retired and self._images is None):
             self._drain()
             self._free_all(self._retired)
+        self._replace_images(capabilities, extent)
+        self._window, self._stale = window, False
+
+    @uninterrupted()
+    def _replace_images(self, capabilities: Any, extent: Size) -> None:
         old, self._images, self._handle = self._images, None, NULL
         if old:
             self._retired.append(old)  # first, since even a creation that fails retires it
         images = Images(self._settings, capabilities, extent, old.handle if old else NULL)
         self._present.pSwapchains[0] = self._handle = images.handle
-        self._images, self._window, self._stale = images, window, False
+        self._images = images
         self.name = self._name
 
     def _free_retired(self) -> None:
@@ -235,8 +243,10 @@ class Swapchain(DeviceObject):
             point = self._retired[0].free_after
             if point is None or not point.reached:
                 return
-            self._retired.pop(0).free()
+            with uninterrupted():
+                self._retired.pop(0).free()
 
+    @uninterrupted()
     def _free_all(self, images: list[Images]) -> None:
         while images:
             images.pop(0).free()
@@ -276,6 +286,7 @@ class Swapchain(DeviceObject):
                 self._table.vkQueueWaitIdle(self._queue._handle)
         self._free()
 
+    @uninterrupted()
     def _free(self) -> None:
         self._free_all([*self._retired, *filter(None, [self._images])])
         self._images = None
