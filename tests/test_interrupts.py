@@ -1,5 +1,6 @@
 """Ctrl-C, exits and forks."""
 
+import gc
 import os
 import random
 import signal
@@ -12,6 +13,12 @@ from helpers import in_thread, intercepted, run_program
 import timeline
 
 pytestmark = pytest.mark.isolated
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A job that a script starts in the background inherits SIGINT as ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def interrupted_within(seconds, wait):
@@ -72,6 +79,7 @@ def test_a_storm_of_interrupts_corrupts_nothing(device, queue, gate):
     signal.signal(signal.SIGALRM, interrupt)
     fence, binary = timeline.Fence(device), timeline.BinarySemaphore(device)
     queue.submit(signal=binary)
+    gc.collect()  # Python drops an exception that is raised inside a finaliser
     for _ in range(1500):
         with pytest.raises(KeyboardInterrupt):
             armed = True
@@ -122,7 +130,7 @@ def test_a_forked_child_gets_a_clear_error(device, queue, gate):
 
 def test_a_storm_of_interrupts_in_wait_any(device, gate):
     points, chance = [gate.at(1), timeline.TimelineSemaphore(device).at(1)], random.Random(1)
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
     for _ in range(3000):
         with pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 3e-4))

@@ -23,7 +23,7 @@ def speed(runs):
             colours = ["#2a78d6" if name == "timeline" else "#b5b5b5" for name, _ in rows]
             bars = axes.barh([name for name, _ in rows], [r["us"] for _, r in rows], color=colours)
             axes.bar_label(bars, fmt="%.1f", padding=3)
-            axes.set_title(f"{title} (µs)", fontsize=10)
+            axes.set_title(f"{title} (µs)", fontsize=9, loc="right")
             axes.margins(x=0.15)
             axes.spines[["top", "right"]].set_visible(False)
     return figure

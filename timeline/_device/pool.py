@@ -45,7 +45,11 @@ class CommandPool:
         self.lock = threading.RLock()
         self._timeline = timeline
         self._table = timeline._context.table
-        self._family = family
+        # Built once: dropping one of the binding's structs runs a callback that swallows Ctrl-C.
+        self._pool_info = vk.VkCommandPoolCreateInfo(
+            flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, queueFamilyIndex=family
+        )
+        self._one_buffer = vk.VkCommandBufferAllocateInfo(commandBufferCount=1)
         self._pools: list[Any] = []
         self._handles: dict[weakref.ref[Slot], tuple[Any, Any]] = {}  # of its pool, and its own
         self._dropped: list[weakref.ref[Slot]] = []
@@ -80,18 +84,12 @@ class CommandPool:
             pool, handle = self._handles.pop(self._dropped.pop())
             table.call("vkResetCommandPool", table.handle, pool, 0)  # it may still be recording
         else:
-            info = vk.VkCommandPoolCreateInfo(
-                flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
-                queueFamilyIndex=self._family,
-            )
+            info, one = ffi.addressof(self._pool_info), ffi.addressof(self._one_buffer)
             out = ffi.new("VkCommandPool*")
             self._pools.append(out)  # first, or Ctrl-C could lose the handle
-            table.call("vkCreateCommandPool", table.handle, ffi.addressof(info), NULL, out)
-            pool = out[0]
-            one = vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
-            handle = table.get(
-                "vkAllocateCommandBuffers", "VkCommandBuffer", table.handle, ffi.addressof(one)
-            )
+            table.call("vkCreateCommandPool", table.handle, info, NULL, out)
+            one.commandPool = pool = out[0]
+            handle = table.get("vkAllocateCommandBuffers", "VkCommandBuffer", table.handle, one)
         slot = Slot(handle)
         # The callback is no Python function, since Ctrl-C inside one would be swallowed.
         self._handles[weakref.ref(slot, self._dropped.append)] = pool, handle

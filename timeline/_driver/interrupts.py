@@ -1,4 +1,4 @@
-"""Holding Ctrl-C back while several handles are made or freed. Too slow for submits."""
+"""Holding Ctrl-C back over a short step that must be whole. Too slow for submits."""
 
 import signal
 import threading

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._driver.arguments import UINT64_MAX
 from .._driver.errors import DeadlockError
+from .._driver.interrupts import uninterrupted
 from .blocking import SLICE_NS
 
 if TYPE_CHECKING:
@@ -74,14 +75,18 @@ class Watcher:
         with self._lock:
             insort(self._entries, (*key, point, finish))
             if self._thread is None or not self._thread.is_alive():
-                name = f"timeline watcher of {timeline._label}"
-                self._thread = threading.Thread(None, self._run, name, [timeline], daemon=True)
-                _threads.add(self._thread)
-                self._thread.start()
+                self._start(timeline)
         # The thread may have seen the value go by just before the entry was there.
         if point._value <= timeline._seen and self.forget(key):
             finish(None)
         return key
+
+    @uninterrupted()  # Thread.start turns Ctrl-C at the wrong moment into a RuntimeError
+    def _start(self, timeline: TimelineSemaphore) -> None:
+        name = f"timeline watcher of {timeline._label}"
+        self._thread = threading.Thread(None, self._run, name, [timeline], daemon=True)
+        _threads.add(self._thread)
+        self._thread.start()
 
     def forget(self, key: Key) -> bool:
         with self._lock:
@@ -93,7 +98,7 @@ class Watcher:
 
     def _run(self, timeline: TimelineSemaphore) -> None:
         counter, me, sleep = timeline._counter, threading.current_thread(), SLICE_NS
-        while self._thread is me and not _exiting.is_set():  # Ctrl-C in `start` can make two
+        while self._thread is me and not _exiting.is_set():
             try:
                 # Sleep until the counter moves at all. A lower value that is asked for meanwhile
                 # then needs no wake-up call, which would take a wait-any: Mesa spins in those.
