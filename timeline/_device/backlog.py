@@ -43,11 +43,10 @@ class Backlog:
     def _wait_for(self, value: int) -> None:
         point = self._timeline._point(value)
         # Behind a gate this thread may be the opener, so wait only if the driver would anyway.
-        if order.held_back(self._timeline, value):
+        if missing := order.root(self._timeline, value):
             if not self._driver_blocks:
                 return
-            missing = order.root(self._timeline, value)
-            if missing and missing[0]._sole_signaller and threading.active_count() == 1:
+            if missing[0]._sole_signaller and threading.active_count() == 1:
                 raise DeadlockError(
                     "this driver takes only a few thousand submits behind a gate, and no other "
                     f"thread is there to open it: {point.explain()}"

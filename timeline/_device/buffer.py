@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from .._driver.arguments import integer
-from .._driver.binding import NULL, ffi, vk
+from .._driver.binding import NULL, address, ffi, vk
 from .._driver.errors import OutOfMemoryError, SetupError
 from .._sync.context import DeviceObject
 
@@ -133,7 +133,7 @@ class MappedBuffer(Buffer):
         mapped = table.get(
             "vkMapMemory", "void*", table.handle, self._memory, 0, self._allocated, 0
         )
-        self.address = int(ffi.cast("uintptr_t", mapped))
+        self.address = address(mapped)
 
     def flush(self, start: int, end: int) -> None:
         """Make what the host wrote available to the GPU. The bounds are multiples of ALIGNMENT."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._driver.binding import ffi, raw_handle
+from .._driver.binding import checked_handle, ffi, raw_handle
 from .._driver.errors import DestroyedObjectError, UsageError, UsageValueError, wrong_type
 from .._driver.lifetime import Object
 from .._sync.stages import check_stages
@@ -176,8 +176,7 @@ def _image(before: Use, after: Use, image: Any, subresources: Any) -> tuple[Any,
     """The image and its range, in a form that can key the cache of barriers."""
     if image is None:
         return None, ()
-    if not raw_handle(image, "VkImage"):
-        raise wrong_type("image", "a VkImage", image)
+    checked_handle("image", image, "VkImage")
     if before.layout is None or not after.layout:
         raise UsageValueError(f"an image cannot go from {before.name} to {after.name}")
     if subresources is None:

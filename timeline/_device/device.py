@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from .._driver import old_layer
 from .._driver.arguments import integer, strings
-from .._driver.binding import NULL, raw_handle, vk
+from .._driver.binding import NULL, checked_handle, vk
 from .._driver.errors import SetupError, UsageError, wrong_type
 from .._driver.lifetime import Object, checked_name, refuse_if_forked, refuse_live_children
 from .._sync.context import Context
@@ -19,7 +19,7 @@ from .._sync.point import NO_TIMELINE, TimelinePoint
 from .._sync.waiting import wait_all
 from . import closing
 from .gpu import SWAPCHAIN, Gpu, choose_gpu, create_device, split_features, with_defaults
-from .instance import Instance
+from .instance import Instance, check_instance
 from .queue import Queue
 
 RawQueue = tuple[Any, int]  # a VkQueue and its family's index
@@ -97,13 +97,17 @@ class Device(Object):
         checked_name(name)
         enabled = set(strings("extensions", extensions)), set(strings("features", features))
         if not isinstance(instance, Instance):
-            instance = Instance._borrow(_raw("instance", instance, "VkInstance"))
+            instance = Instance._borrow(checked_handle("instance", instance, "VkInstance"))
         instance._check_alive()
-        gpu = Gpu(instance._table, _raw("physical_device", physical_device, "VkPhysicalDevice"))
+        gpu = Gpu(
+            instance._table, checked_handle("physical_device", physical_device, "VkPhysicalDevice")
+        )
         queues = [_raw_queue(gpu, q) for q in (graphics, compute or graphics, transfer or graphics)]
         self = cls.__new__(cls)
         self._owns_instance, self._owned = not instance._owned, False
-        self._start(instance, gpu, _raw("device", device, "VkDevice"), queues, *enabled, name)
+        self._start(
+            instance, gpu, checked_handle("device", device, "VkDevice"), queues, *enabled, name
+        )
         return self
 
     def _start(
@@ -228,22 +232,14 @@ def _given_instance(
             raise UsageError(f"{surface} belongs to another instance")
         instance = surface.instance
     if instance is not None:
-        if not isinstance(instance, Instance):
-            raise wrong_type("instance", "an Instance", instance)
-        instance._check_alive()
+        check_instance(instance)
         if validation and not instance.validation:
             raise UsageError("validation is an instance's to turn on: Instance(validation=True)")
     return instance
-
-
-def _raw(what: str, handle: Any, kind: str) -> Any:
-    if not raw_handle(handle, kind):
-        raise wrong_type(what, f"a {kind}", handle)
-    return handle
 
 
 def _raw_queue(gpu: Gpu, queue: RawQueue) -> RawQueue:
     if not isinstance(queue, tuple) or len(queue) != 2:
         raise wrong_type("a queue", "a pair of a VkQueue and its family's index", queue)
     family = integer("a queue's family", queue[1], high=len(gpu.families) - 1)
-    return _raw("a queue", queue[0], "VkQueue"), family
+    return checked_handle("a queue", queue[0], "VkQueue"), family

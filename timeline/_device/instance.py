@@ -9,7 +9,7 @@ from typing import Any
 
 from .._driver.arguments import strings
 from .._driver.binding import API_VERSION, NULL, address, ffi, text, vk
-from .._driver.errors import ResultError, SetupError
+from .._driver.errors import ResultError, SetupError, wrong_type
 from .._driver.lifetime import Object, Owner, checked_name, refuse_if_forked, refuse_live_children
 from .._driver.table import INSTANCE_CALLS, Table
 
@@ -116,6 +116,12 @@ class Instance(Object):
         if self._owned:
             self._table.vkDestroyInstance(self._handle, NULL)
         self._owner.closed = True
+
+
+def check_instance(instance: object) -> None:
+    if not isinstance(instance, Instance):
+        raise wrong_type("instance", "an Instance", instance)
+    instance._check_alive()
 
 
 def _offered(layer: str | None) -> set[str]:

@@ -101,17 +101,12 @@ class CommandPool:
             idle = {*self.free.copy(), *self.busy.copy(), *self._spare}
             held = [(r, slot.value) for r in self._handles if (slot := r()) and slot not in idle]
 
-        def submitted(slot: Slot, before: int) -> bool:
-            return (
-                before < slot.value <= self._timeline._last
-            )  # a submit that failed does not count
+        def any_still_recording() -> bool:
+            last = self._timeline._last  # a submit that failed does not count
+            slots = ((reference(), before) for reference, before in held)
+            return any(slot and not before < slot.value <= last for slot, before in slots)
 
-        return lambda: (
-            bool(self._pools)
-            and any(
-                (slot := reference()) and not submitted(slot, value) for reference, value in held
-            )
-        )
+        return lambda: bool(self._pools) and any_still_recording()
 
     def destroy(self) -> None:
         with self.lock:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .errors import SetupError
+from .errors import SetupError, wrong_type
 
 __all__ = ["API_VERSION", "NULL", "ffi", "vk"]
 
@@ -32,6 +32,12 @@ API_VERSION = 1 << 22 | 3 << 12  # the binding has no VK_API_VERSION_1_3
 def raw_handle(value: Any, kind: str) -> bool:
     """Whether `value` is a non-null handle of the C type `kind`."""
     return isinstance(value, ffi.CData) and ffi.typeof(value) is ffi.typeof(kind) and bool(value)
+
+
+def checked_handle(what: str, value: Any, kind: str) -> Any:
+    if not raw_handle(value, kind):
+        raise wrong_type(what, f"a {kind}", value)
+    return value
 
 
 def address(handle: Any) -> int:

@@ -123,7 +123,7 @@ class Frame:
         self.commands.destroy()
         point = self.point
         if point is None:  # earlier frames may still use what the callbacks free
-            point = self.device_frame.completion_point = self._queue.last_point
+            point = self._queue.last_point
         for callback in self._callbacks:
             self._queue._deferred.add([point], callback)
 

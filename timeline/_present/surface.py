@@ -1,4 +1,4 @@
-"""Surfaces, and what a GPU can do with one."""
+"""Surfaces, from a glfw window or a raw handle."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from .._device.instance import Instance
-from .._driver.binding import NULL, address, ffi, raw_handle
+from .._device.instance import Instance, check_instance
+from .._driver.binding import NULL, address, checked_handle, ffi
 from .._driver.errors import SetupError, wrong_type
 from .._driver.lifetime import Object, checked_name, refuse_live_children
 from .._driver.table import result_error
@@ -26,9 +26,8 @@ class Surface(Object):
     def __init__(
         self, instance: Instance, handle: Any, size: Callable[[], Size], *, name: str | None = None
     ) -> None:
-        _check_instance(instance)
-        if not raw_handle(handle, "VkSurfaceKHR"):
-            raise wrong_type("handle", "a VkSurfaceKHR", handle)
+        check_instance(instance)
+        checked_handle("handle", handle, "VkSurfaceKHR")
         if not callable(size):
             raise wrong_type("size", "a function that returns (width, height)", size)
         self.instance = instance
@@ -43,7 +42,7 @@ class Surface(Object):
 
         import glfw
 
-        _check_instance(instance)
+        check_instance(instance)
         checked_name(name)
         if not isinstance(window, ctypes._Pointer):
             raise wrong_type("window", "a glfw window", window)
@@ -86,9 +85,3 @@ class Surface(Object):
         self._swapchain = None
         if self._destroyed:
             self._free()
-
-
-def _check_instance(instance: Instance) -> None:
-    if not isinstance(instance, Instance):
-        raise wrong_type("instance", "an Instance", instance)
-    instance._check_alive()

@@ -66,15 +66,14 @@ class Swapchain(DeviceObject):
         self._block: Callable[[], object] = lambda: None  # a weak reference to that of `_frame`
         self._window: Size = (0, 0)  # the size that the images were made for
         self._stale = True
-        self._holding = False  # set from before an acquire until its present has gone through
+        self._holding = False  # set from an acquire until its present has gone through
         self._tolerant = False  # a rebuild did not cure "suboptimal", so another will not
         self._suboptimal = False  # what the last acquire said
         self._index = ffi.new("uint32_t*")
         self._present = vk.VkPresentInfoKHR(
             pWaitSemaphores=[NULL], pSwapchains=[NULL], pImageIndices=self._index
         )
-        self._register(self._context, NULL, None)
-        self._name = name
+        self._register(self._context, NULL, name)
         surface._swapchain = self
         with ExitStack() as on_failure:
             on_failure.callback(self.destroy)

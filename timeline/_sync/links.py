@@ -58,9 +58,8 @@ class Links:
     ) -> None:
         self.queue = queue
         self.fence = fence
-        self.waits: list[
-            tuple[int, int, int]
-        ] = []  # as the driver takes them: handle, value, stages
+        # As the driver takes them: handle, value, and for a wait its stages.
+        self.waits: list[tuple[int, int, int]] = []
         self.signals: list[tuple[int, int]] = []
         self.points: list[order.Moment] = []  # the timeline waits
         self.signalled: dict[TimelineSemaphore, int] = {}
