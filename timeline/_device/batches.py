@@ -23,16 +23,18 @@ class Batches:
     batch, and its point covers them all.
     """
 
-    def __init__(self, timeline: Any) -> None:
+    def __init__(self, queue: Any, timeline: Any) -> None:
+        self._queue = queue
         self._template = vk.VkSemaphoreSubmitInfo(semaphore=timeline, stageMask=ALL_COMMANDS)
         self._own = _array(self._template, 1)
         # A view of the value field: writing to it costs half of what the field does.
         self.value = memoryview(ffi.buffer(ffi.addressof(self._own[0], "value"))).cast("Q")
         self._infos = _array(vk.VkSubmitInfo2(), 4)
-        plain, self._waiting, self._signalling, self.bare = (self._infos + i for i in range(4))
-        for info in (plain, self._waiting, self.bare):
+        self._plain, self._waiting, self._signalling, bare = (self._infos + i for i in range(4))
+        for info in (self._plain, self._waiting, bare):
             info.signalSemaphoreInfoCount, info.pSignalSemaphoreInfos = 1, self._own
-        self.plain = (1, plain, NULL)  # the last three arguments of the call
+        # Whole tuples of arguments, which cffi takes as they are. `bare` has no command buffers.
+        self.plain, self.bare = (queue, 1, self._plain, NULL), (queue, 1, bare, NULL)
         self.commands: list[Any] = []  # as objects, since indexing a C array makes a new one
         self._stride = ffi.sizeof(self._template)
         self._make_room(4)
@@ -44,7 +46,7 @@ class Batches:
         if count > len(self.commands):
             array = _array(vk.VkCommandBufferSubmitInfo(), 2 * count)
             self._commands, self.commands = array, list(array)
-        for info in (self.plain[1], self._waiting, self._signalling):
+        for info in (self._plain, self._waiting, self._signalling):
             info.commandBufferInfoCount, info.pCommandBufferInfos = count, self._commands
         self.count = count
 
@@ -58,8 +60,8 @@ class Batches:
         self._signalling.pSignalSemaphoreInfos = self._links + size
         self._room = size
 
-    def link(self, links: Links) -> tuple[int, Any, Any]:
-        """Write the waits and signals. Returns the last three arguments of the call."""
+    def link(self, links: Links) -> tuple[Any, int, Any, Any]:
+        """Write the waits and signals. Returns the arguments of the call."""
         waits, signals = links.waits, links.signals
         if len(waits) > self._room or len(signals) > self._room:
             self._make_room(2 * (len(waits) + len(signals)) + 4)
@@ -70,10 +72,10 @@ class Batches:
             offset += stride
         if not signals:
             self._waiting.waitSemaphoreInfoCount = len(waits)
-            return 1, self._waiting, fence
+            return self._queue, 1, self._waiting, fence
         info, offset = self._signalling, self._room * stride
         for handle, value in signals:
             _pack(memory, offset, handle, value, ALL_COMMANDS)
             offset += stride
         info.waitSemaphoreInfoCount, info.signalSemaphoreInfoCount = len(waits), len(signals)
-        return 2, info, fence
+        return self._queue, 2, info, fence

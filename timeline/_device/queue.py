@@ -6,7 +6,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .._driver.binding import NULL, ffi, raw_handle, vk
+from .._driver.binding import ffi, raw_handle, vk
 from .._driver.errors import UsageError, wrong_type
 from .._sync.context import DeviceObject
 from .._sync.draining import PATIENCE
@@ -18,6 +18,7 @@ from .backlog import Backlog
 from .batches import Batches
 from .commands import CommandBuffer
 from .pool import CommandPool
+from .turns import Turns
 
 if TYPE_CHECKING:
     from .device import Device
@@ -49,10 +50,11 @@ class Queue(DeviceObject):
         self._timeline = QueueTimeline(device, name)
         self._deferred = self._context.deferred
         self._lock = threading.RLock()  # reentrant only so that re-entry can raise, and not hang
+        self._turns = Turns(self._lock, self._timeline)
         self._pool = CommandPool(self._timeline, family)
         self._free_slots = self._pool.free
         self._busy_slots = self._pool.busy
-        self._batches = Batches(self._timeline._handle)
+        self._batches = Batches(handle, self._timeline._handle)
         self._once = vk.VkCommandBufferBeginInfo(
             flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
         )
@@ -105,25 +107,27 @@ class Queue(DeviceObject):
         links = None
         if wait is not _NOTHING or signal is not _NOTHING or fence is not None:
             links = Links(timeline, self._flags, wait, signal, fence)
-        value, in_driver = 0, False
+        value, in_driver, last = 0, False, timeline._last
         try:
             self._lock.acquire()  # `with` takes three times as long
-            if timeline._claimed != timeline._last or timeline._seen < 0:
-                self._refuse()
+            if timeline._claimed != last or timeline._seen < 0:
+                self._look_again()
             timeline._claimed = value = timeline._last + 1
             hook, batches = self._hook, self._batches
             if hook is not None:
                 command_buffers = hook.before(command_buffers, label)
-            if not len(command_buffers) == batches.count == 1 or (
+            index = len(command_buffers)
+            if (index != 1 or batches.count != 1) or (
                 type(one := command_buffers[0]) is CommandBuffer and one._fresh_for is not self
             ):
                 links = self._check_commands(command_buffers, links)
-            count, infos, fence_handle = batches.plain
+            arguments = batches.plain
             if links is not None:
                 links.claim(value)
-                count, infos, fence_handle = batches.link(links)
-            index = 0
-            for commands in command_buffers:
+                arguments = batches.link(links)
+            while index:  # enumerate would cost a tenth of the whole call
+                index -= 1
+                commands = command_buffers[index]
                 if type(commands) is CommandBuffer:
                     slot = commands._slot
                     if not commands._ended:
@@ -141,10 +145,9 @@ class Queue(DeviceObject):
                         batches.commands[index].commandBuffer = commands or None
                     except (TypeError, ValueError):
                         raise _no_command_buffer(commands) from None
-                index += 1  # noqa: SIM113 - enumerate would cost a tenth of the whole call
             batches.value[0], submit = value, self._table.vkQueueSubmit2
             in_driver = True  # Python looks for Ctrl-C when a call returns, so the call is made
-            if result := submit(self._handle, count, infos, fence_handle):
+            if result := submit(*arguments):
                 in_driver = False
                 raise self._table.submit_error(result, "vkQueueSubmit2")
             timeline._last = value
@@ -190,9 +193,13 @@ class Queue(DeviceObject):
             earlier.add(commands)
         return links
 
-    def _refuse(self) -> None:
+    def _look_again(self) -> None:
+        """With the lock just taken: another submit came between, or this one must be refused."""
         self._context.check()
-        raise UsageError(f"cannot submit to {self} from inside its submit (in a signal handler?)")
+        if self._timeline._claimed != self._timeline._last:
+            raise UsageError(f"cannot submit to {self} inside its submit (in a signal handler?)")
+        self._turns.collided()
+        self._context.check()
 
     def _recover(self, in_driver: bool, together: Sequence[Any], links: Links | None) -> None:
         """A submit has raised. Undo it, unless the driver may have taken it."""
@@ -204,7 +211,7 @@ class Queue(DeviceObject):
             return
         timeline._claimed = timeline._last
         with self._pool.lock:
-            for commands in reversed(together):
+            for commands in together:  # `submit` went through them backwards
                 ours = type(commands) is CommandBuffer and commands._queue is self
                 if ours and commands._value == value:
                     commands._slot = self._busy_slots.pop()
@@ -217,7 +224,7 @@ class Queue(DeviceObject):
         signal the next value, so that `last_point` is certain to be reached."""
         timeline = self._timeline
         timeline._claimed = timeline._last = self._batches.value[0] = timeline._last + 1
-        if result := self._table.vkQueueSubmit2(self._handle, 1, self._batches.bare, NULL):
+        if result := self._table.vkQueueSubmit2(*self._batches.bare):
             self._table.lose("two submits in a row failed", result, "vkQueueSubmit2")
 
     def _tend(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from contextlib import suppress
-from time import perf_counter_ns
+from time import perf_counter, perf_counter_ns
 from typing import Any, NoReturn
 
 from .._driver.arguments import UINT64_MAX, integer
@@ -19,7 +19,7 @@ from .watcher import Watcher
 
 # A wait may succeed because the device was lost, which only the counter shows. It is read before
 # each wait, and again after one that took longer than this: losing a device takes far longer.
-_QUICK_NS = 200_000
+_QUICK = 200e-6
 
 
 class Probe:
@@ -205,13 +205,13 @@ class TimelineSemaphore(DeviceObject):
                 counter = probe.value[0]
                 if not nanoseconds or counter > self._claimed:
                     break
-                probe.value[0], quick = wanted, perf_counter_ns() + _QUICK_NS
+                probe.value[0], quick = wanted, perf_counter() + _QUICK
                 result = table.vkWaitSemaphores(context.handle, probe.info, nanoseconds)
-                if result < 0:
-                    raise table.error(result, "vkWaitSemaphores")
-                if result == 0 and perf_counter_ns() < quick:
+                if not result and perf_counter() < quick:
                     counter = counter if counter > wanted else wanted
                     break
+                if result < 0:
+                    raise table.error(result, "vkWaitSemaphores")
                 nanoseconds = 0
         finally:
             self._inside.discard(probe)
