@@ -188,6 +188,12 @@ def test_destroying_the_device_releases_the_streams(device, queue, gate, buffer,
     eventually(stream.query)
 
 
+@pytest.mark.isolated
+def test_the_clean_up_thread_does_not_hide_a_deadlock(device, buffer):
+    with pytest.raises(timeline.DeadlockError, match="not been given to a submit"):
+        timeline.Fence(device).wait()
+
+
 def test_the_sample(torch):
     done = python(ROOT / "samples/torch_interop.py", "--rounds", 20, "--mib", 4, "--validate")
     assert "both results are exact" in done.stdout and "timeline.validation" not in done.stderr

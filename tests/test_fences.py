@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 
 import pytest
 import vulkan as vk
@@ -9,6 +10,7 @@ from helpers import in_thread
 
 import timeline
 from timeline import BinarySemaphore, DeadlockError, Fence, UsageError, wait_all, wait_any
+from timeline._sync.blocking import Janitor
 
 
 def test_a_fence_through_its_life(device, queue):
@@ -60,6 +62,7 @@ def test_a_wait_may_come_before_the_submit(device, queue):
 
 @pytest.mark.isolated
 def test_an_endless_wait_that_nobody_could_end(device):
+    Janitor(target=threading.Event().wait, daemon=True).start()
     with pytest.raises(DeadlockError, match=r"'idle'.*not been given to a submit"):
         Fence(device, name="idle").wait()
 

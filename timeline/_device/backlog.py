@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 
 from .._driver.errors import DeadlockError
 from .._sync import order
+from .._sync.blocking import alone
 from .._sync.semaphore import QueueTimeline
 
 # The backlog is looked at once per stretch of this many semaphore operations, and is held to a
@@ -46,7 +46,7 @@ class Backlog:
         if missing := order.root(self._timeline, value):
             if not self._driver_blocks:
                 return
-            if missing[0]._sole_signaller and threading.active_count() == 1:
+            if missing[0]._sole_signaller and alone():
                 raise DeadlockError(
                     "this driver takes only a few thousand submits behind a gate, and no other "
                     f"thread is there to open it: {point.explain()}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import logging
 import numbers
+import threading
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Protocol
 
@@ -33,6 +34,16 @@ class Waitable(Protocol):
         """The point behind it, for a trace."""
 
     def explain(self) -> str: ...
+
+
+class Janitor(threading.Thread):
+    """A thread of ours that never submits, signals or runs the user's code."""
+
+
+def alone() -> bool:
+    """Whether there is no other thread that could end a wait of this one."""
+    me = threading.current_thread()
+    return all(thread is me or isinstance(thread, Janitor) for thread in threading.enumerate())
 
 
 def time_limit(timeout: float | None, timeout_ns: int | None) -> int | None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from typing import TYPE_CHECKING, Any
 
 from .._driver.binding import NULL, ffi, vk
 from .._driver.errors import UsageError
-from .blocking import SLICE_NS, block, time_limit
+from .blocking import SLICE_NS, alone, block, time_limit
 from .context import DeviceObject, HasContext
 
 if TYPE_CHECKING:
@@ -148,7 +147,7 @@ class FenceWait:
         point = self.fence._point
         if point is not None:
             return point._hopeless()
-        return not (self.fence._raw or threading.active_count() > 1 or self._done())
+        return not self.fence._raw and alone() and not self._done()
 
     def _released_by(self) -> TimelinePoint | None:
         return self.fence._point

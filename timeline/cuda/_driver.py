@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import queue
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from .._driver.arguments import integer
 from .._driver.errors import OutOfMemoryError, ResultError, SetupError, wrong_type
+from .._sync.blocking import Janitor
 
 Stream = Any  # PyTorch's, CuPy's, cuda-bindings', or a raw handle
 _OUT_OF_MEMORY = 2
@@ -62,7 +62,7 @@ class Cuda:
                 "choose another with Device(gpu=...), or check CUDA_VISIBLE_DEVICES"
             )
         self._garbage: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        threading.Thread(target=self._sweep, name="timeline CUDA clean-up", daemon=True).start()
+        Janitor(target=self._sweep, name="timeline CUDA clean-up", daemon=True).start()
 
     def call(self, name: str, *arguments: Any) -> Any:
         result, *out = getattr(self.driver, name)(*arguments)
