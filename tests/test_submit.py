@@ -168,3 +168,14 @@ def test_structs_survive_garbage_collection(new_device):
             buffer = Buffer(device, 64)
             fill(queue, buffer, 9, wait=[gate.at(0)] * 9, signal=gate.at(4))
             assert words(buffer) == {9} and gate.value == 4
+
+
+def test_a_submit_from_inside_a_submit_is_refused(device, queue):
+    def as_a_signal_handler_would(real, *arguments):
+        with pytest.raises(UsageError, match="inside its submit"):
+            queue.submit()
+        return real(*arguments)
+
+    with intercepted(device, "vkQueueSubmit2", as_a_signal_handler_would):
+        point = queue.submit(queue.begin())
+    assert point.value == 1 and point.wait(10)

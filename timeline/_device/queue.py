@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
+from threading import RLock, get_ident
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .._driver.binding import ffi, raw_handle, vk
@@ -49,8 +49,8 @@ class Queue(DeviceObject):
         self._flags: int = device._gpu.families[family].queueFlags
         self._timeline = QueueTimeline(device, name)
         self._deferred = self._context.deferred
-        self._lock = threading.RLock()  # reentrant only so that re-entry can raise, and not hang
-        self._turns = Turns(self._lock, self._timeline)
+        self._lock = RLock()  # reentrant only so that re-entry can raise, and not hang
+        self._turns = Turns(self._timeline)
         self._pool = CommandPool(self._timeline, family)
         self._free_slots = self._pool.free
         self._busy_slots = self._pool.busy
@@ -107,11 +107,11 @@ class Queue(DeviceObject):
         links = None
         if wait is not _NOTHING or signal is not _NOTHING or fence is not None:
             links = Links(timeline, self._flags, wait, signal, fence)
-        value, in_driver, last = 0, False, timeline._last
+        value, in_driver = 0, False
         try:
             self._lock.acquire()  # `with` takes three times as long
-            if timeline._claimed != last or timeline._seen < 0:
-                self._look_again()
+            if timeline._claimed != timeline._last or timeline._seen < 0:
+                self._refuse()
             timeline._claimed = value = timeline._last + 1
             hook, batches = self._hook, self._batches
             if hook is not None:
@@ -162,6 +162,8 @@ class Queue(DeviceObject):
                 self._lock.release()
             except RuntimeError:  # Ctrl-C came while we waited for it
                 pass
+        if self._turns.thread != get_ident():
+            self._turns.cut_in(value)
         point = _new(TimelinePoint)
         point._semaphore = timeline
         point._value = value
@@ -193,13 +195,9 @@ class Queue(DeviceObject):
             earlier.add(commands)
         return links
 
-    def _look_again(self) -> None:
-        """With the lock just taken: another submit came between, or this one must be refused."""
+    def _refuse(self) -> None:
         self._context.check()
-        if self._timeline._claimed != self._timeline._last:
-            raise UsageError(f"cannot submit to {self} inside its submit (in a signal handler?)")
-        self._turns.collided()
-        self._context.check()
+        raise UsageError(f"cannot submit to {self} from inside its submit (in a signal handler?)")
 
     def _recover(self, in_driver: bool, together: Sequence[Any], links: Links | None) -> None:
         """A submit has raised. Undo it, unless the driver may have taken it."""

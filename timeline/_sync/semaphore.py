@@ -71,6 +71,7 @@ class TimelineSemaphore(DeviceObject):
         self._sole_signaller = not exportable  # if so, the counter cannot be above `_highest`
         self._address = address(handle)
         self._awaited = 0  # the highest value that a submit has waited for
+        self._waited_for = 0  # the value of the host's latest wait
         self._pending: list[Signal] = []  # submitted signals not known to have happened, ascending
         self._span: rules.Span | None = None
         self._exportable = exportable
@@ -205,7 +206,8 @@ class TimelineSemaphore(DeviceObject):
                 counter = probe.value[0]
                 if not nanoseconds or counter > self._claimed:
                     break
-                probe.value[0], quick = wanted, perf_counter() + _QUICK
+                probe.value[0] = self._waited_for = wanted
+                quick = perf_counter() + _QUICK
                 result = table.vkWaitSemaphores(context.handle, probe.info, nanoseconds)
                 if not result and perf_counter() < quick:
                     counter = counter if counter > wanted else wanted
