@@ -1,5 +1,7 @@
 """The same work through this library, slangpy and wgpu-py, each in its own idiom."""
 
+import hashlib
+
 import timeline
 
 
@@ -13,6 +15,13 @@ class Timeline:
     def begin(self, count):
         queue = self.queue
         for _ in range(count):
+            queue.submit(queue.begin())
+
+    def hash(self, count):
+        """Work that releases the GIL, which threads should still overlap."""
+        queue, data = self.queue, bytes(100_000)
+        for _ in range(count):
+            hashlib.md5(data)
             queue.submit(queue.begin())
 
     def recorded(self, count):
@@ -46,19 +55,22 @@ class Slangpy:
         kind = slangpy.DeviceType.vulkan
         self.device = slangpy.Device(kind, enable_rhi_validation=False, enable_hot_reload=False)
         assert self.device.info.adapter_name == gpu_name, "slangpy took another GPU"
-        self.settle = self.device.wait
-        self.finished = self.device.submit_command_buffer(
-            self.device.create_command_encoder().finish()
-        )
-        self.device.wait_for_submit(self.finished)
+        self.begin(1)
+        self.settle()
+
+    def settle(self):
+        """Unlike `device.wait`, this recycles nothing. So, as for all the others, each turn pays
+        for resetting as many command buffers as it submits."""
+        self.device.wait_for_submit(self.last)
 
     def begin(self, count):
         device = self.device
         for _ in range(count):
-            device.submit_command_buffer(device.create_command_encoder().finish())
+            last = device.submit_command_buffer(device.create_command_encoder().finish())
+        self.last = last
 
     def poll(self, count):
-        device, submit = self.device, self.finished
+        device, submit = self.device, self.last
         for _ in range(count):
             done = device.is_submit_finished(submit)
         return done

@@ -27,6 +27,11 @@ WORK = {
 }
 
 
+def until_done(work, settle):
+    """With the wait timed too, nobody gains by leaving work for later."""
+    return Case(lambda count: (work(count), settle()), bool)
+
+
 def contests(device, stack):
     """Yields a title, the cases with the one to compare first, the count, and the clock."""
     raw = Raw(device, stack)
@@ -43,20 +48,18 @@ def contests(device, stack):
     wall = time.perf_counter
     for work, (title, count) in WORK.items():
         able = {name: peer for name, peer in peers.items() if hasattr(peer, work)}
-        yield title, {n: Case(getattr(p, work), p.settle) for n, p in able.items()}, count, wall
-    libraries = {
-        n: Case(peers[n].begin, peers[n].settle) for n in ("timeline", "slangpy", "wgpu-py")
-    }
-    yield "begin, end and submit, 2000 at a stretch", libraries, 2000, wall
+        cases = {name: Case(getattr(peer, work), peer.settle) for name, peer in able.items()}
+        if work == "begin":  # its device.wait resets what is still in flight, outside the timing
+            cases["slangpy, unpaid"] = Case(peers["slangpy"].begin, peers["slangpy"].device.wait)
+        yield title, cases, count, wall
+    finishing = {n: until_done(p.begin, p.settle) for n, p in peers.items()}
+    yield "begin, end and submit, until the GPU is done", finishing, RING, wall
     if "VK_EXT_headless_surface" in device.instance.extensions:
         yield "a frame, in CPU time", frame_cases(device, raw, stack), 100, time.thread_time
-    yield "begin and submit from threads", threads(ours.begin, ours.settle), 4000, wall
-    yield (
-        "bare cffi under a lock, from threads",
-        threads(peers["bare cffi"].locked, raw.settle),
-        4000,
-        wall,
-    )
+    yield "begin and submit from threads", threads(ours.begin, ours.settle), 16_000, wall
+    bare = threads(peers["bare cffi"].locked, raw.settle)
+    yield "bare cffi under a lock, from threads", bare, 2000, wall
+    yield "other work and a submit, from threads", threads(ours.hash, ours.settle), 400, wall
     yield "submit behind others", scaling.depth_cases(ours, device, stack), RING, wall
     yield "16 MiB to the GPU", scaling.upload_cases(device, stack), 16, wall
 
@@ -65,7 +68,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=41)
     parser.add_argument("--only", default="", help="part of a title")
-    parser.add_argument("--json", type=Path, help="save the figures, for chart.py")
+    parser.add_argument("--json", type=Path, help="save the figures, for charts.py")
     options = parser.parse_args()
     results = {}
     with timeline.Device() as device, ExitStack() as stack:
