@@ -8,6 +8,7 @@ import pytest
 
 import timeline
 from timeline._device import turns
+from timeline._device.backlog import STRETCH
 from timeline._device.turns import SUSTAINED, TRIAL, TURN
 from timeline._sync import draining
 
@@ -19,7 +20,7 @@ class Stage:
     def __init__(self, queue):
         self.queue = queue
         self.threads = [ThreadPoolExecutor(1) for _ in range(3)]
-        self.now, self.naps = 1.0, []
+        self.now, self.cores, self.naps = 1.0, 1, []
         self.during_nap = lambda seconds: None
 
     def sleep(self, seconds):
@@ -61,8 +62,9 @@ class Stage:
 
 
 @pytest.fixture
-def stage(queue, monkeypatch):
+def calm_stage(queue, monkeypatch):
     stage = Stage(queue)
+    monkeypatch.setattr(turns, "process_time", lambda: stage.now * stage.cores)
     monkeypatch.setattr(turns, "perf_counter", lambda: stage.now)
     monkeypatch.setattr(turns, "sleep", stage.sleep)
     yield stage
@@ -70,9 +72,36 @@ def stage(queue, monkeypatch):
         thread.shutdown()
 
 
+@pytest.fixture
+def stage(calm_stage, queue, monkeypatch):
+    """Flooded from the start, and for good."""
+    queue._turns.flooded = True
+    monkeypatch.setattr(queue._turns, "survey", lambda: None)
+    return calm_stage
+
+
 def finish_unnoticed(queue):
     """Let the GPU catch up, without the library learning of it."""
     assert draining._ask(queue._timeline, queue.last_point.value, 10**10) == 0
+
+
+@pytest.mark.parametrize(
+    ("threads", "pace", "cores", "waits", "flooded"),
+    [
+        (3, 20e-6, 1, False, True),
+        (1, 20e-6, 1, False, False),
+        (3, 80e-6, 1, False, False),
+        (3, 20e-6, 4, False, False),
+        (3, 20e-6, 1, True, False),
+    ],
+)
+def test_what_is_a_flood(calm_stage, queue, threads, pace, cores, waits, flooded):
+    calm_stage.now, calm_stage.cores = 0.0, cores
+    queue._turns._surveyed = (0.0, 0.0, 0, calm_stage.threads[0].submit(get_ident).result())
+    work = (lambda: queue.submit().wait()) if waits else queue.submit
+    for number in range(STRETCH + 2):
+        calm_stage.play(number % threads, work, pace)
+    assert queue._turns.flooded is flooded
 
 
 def test_two_busy_threads_take_turns(stage):

@@ -48,10 +48,7 @@ def contests(device, stack):
     wall = time.perf_counter
     for work, (title, count) in WORK.items():
         able = {name: peer for name, peer in peers.items() if hasattr(peer, work)}
-        cases = {name: Case(getattr(peer, work), peer.settle) for name, peer in able.items()}
-        if work == "begin":  # its device.wait resets what is still in flight, outside the timing
-            cases["slangpy, unpaid"] = Case(peers["slangpy"].begin, peers["slangpy"].device.wait)
-        yield title, cases, count, wall
+        yield title, {n: Case(getattr(p, work), p.settle) for n, p in able.items()}, count, wall
     finishing = {n: until_done(p.begin, p.settle) for n, p in peers.items()}
     yield "begin, end and submit, until the GPU is done", finishing, RING, wall
     if "VK_EXT_headless_surface" in device.instance.extensions:
@@ -59,7 +56,7 @@ def contests(device, stack):
     yield "begin and submit from threads", threads(ours.begin, ours.settle), 16_000, wall
     bare = threads(peers["bare cffi"].locked, raw.settle)
     yield "bare cffi under a lock, from threads", bare, 2000, wall
-    yield "other work and a submit, from threads", threads(ours.hash, ours.settle), 400, wall
+    yield "other work and a submit, from threads", threads(ours.hash, ours.settle), 1600, wall
     yield "submit behind others", scaling.depth_cases(ours, device, stack), RING, wall
     yield "16 MiB to the GPU", scaling.upload_cases(device, stack), 16, wall
 

@@ -162,7 +162,7 @@ class Queue(DeviceObject):
                 self._lock.release()
             except RuntimeError:  # Ctrl-C came while we waited for it
                 pass
-        if self._turns.thread != get_ident():
+        if self._turns.flooded and self._turns.thread != get_ident():
             self._turns.cut_in(value)
         point = _new(TimelinePoint)
         point._semaphore = timeline
@@ -229,8 +229,8 @@ class Queue(DeviceObject):
         """The slow path of `begin` and `submit`. No lock is held."""
         self._context.check()
         timeline = self._timeline
-        if timeline._last >= timeline._tend_at:
-            self._backlog.limit()
+        if timeline._last >= timeline._tend_at and self._backlog.limit():
+            self._turns.survey()
         if self._deferred.pending:
             self._deferred.run()
 

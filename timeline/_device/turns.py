@@ -4,17 +4,25 @@ Left alone they form a convoy: each submit passes the queue's lock and the GIL o
 thread, which costs several times as much as the submit. So when two such threads meet, one takes a
 short nap, and if the queue does as well without it, sleeps on until its turn. A thread that
 pauses, or waits for its work, never naps and is never napped for.
+
+Following each thread has a price too, so it is only done while the queue is flooded.
 """
 
-import threading
-from time import perf_counter, sleep
+from threading import get_ident, local
+from time import perf_counter, process_time, sleep
 
 from .._sync.semaphore import QueueTimeline
 
 # Times are in seconds.
+FLOOD_PACE = 60e-6  # a queue is flooded if it gets a submit this often,
+SHARED_FOR = 0.05  # from more than one thread within this time,
+UNAWAITED = 64  # if the host has waited for none of the last so many,
+FEW_CORES = 2.5  # and if the process is not using more cores, as threads with real work would
+
 BACK_WITHIN = 0.004  # a thread is in a convoy if it is back this soon whenever it loses the queue,
 SUSTAINED = 0.005  # has kept that up for longer than a nap would cost it,
 BUSY = 0.0004  # and has itself submitted this often on average
+
 FULL_PACE = 20e-6  # with a submit this often, the GIL is the limit and more threads cannot help
 TRIAL = 0.0005  # the short nap
 TURN = 0.002  # long against a hand-over, and short against Python's own 5 ms
@@ -52,7 +60,7 @@ class Submitter:
         self.not_before = now + self._retry
 
 
-class _Mine(threading.local):
+class _Mine(local):
     def __init__(self) -> None:
         self.submitter = Submitter()
 
@@ -61,16 +69,33 @@ class Turns:
     """Takes no lock: a race can only add or leave out a nap."""
 
     def __init__(self, timeline: QueueTimeline) -> None:
+        self.flooded = False
         self.thread = 0  # the one whose turn it is
         self._submitter = Submitter()  # its record
         self._since = 0  # the value of its first submit in this turn
         self._mine = _Mine()
         self._timeline = timeline
         self._last_turn = 0.0  # when the last one that is booked begins
+        self._surveyed = (0.0, 0.0, 0, 0)  # the time, CPU time, value and thread of the last survey
+        self._shared_until = 0.0
+
+    def survey(self) -> None:
+        """Call it every few hundred submits, from the thread that happens to make that one."""
+        timeline, (then, cpu_then, value_then, thread_then) = self._timeline, self._surveyed
+        now, cpu, value, thread = perf_counter(), process_time(), timeline._last, get_ident()
+        self._surveyed = now, cpu, value, thread
+        if thread != thread_then:
+            self._shared_until = now + SHARED_FOR
+        self.flooded = (
+            now - then <= (value - value_then) * FLOOD_PACE
+            and now < self._shared_until
+            and value - timeline._waited_for > UNAWAITED
+            and cpu - cpu_then <= (now - then) * FEW_CORES
+        )
 
     def cut_in(self, value: int) -> None:
         """The submit `value` was made in another thread's turn. Take that over, or stand back."""
-        timeline, now, thread = self._timeline, perf_counter(), threading.get_ident()
+        timeline, now, thread = self._timeline, perf_counter(), get_ident()
         me, other = self._mine.submitter, self._submitter
         me.come_back(now, value, timeline._waited_for)
         if me.pace and other.pace and not me.rested and self._may_nap(me, now):
@@ -83,7 +108,7 @@ class Turns:
 
     def _may_nap(self, me: Submitter, now: float) -> bool:
         # In a callback, an upload or a hand-off to CUDA, others may need a lock that it holds.
-        inside_library = threading.get_ident() in self._timeline._context.deferred.runners
+        inside_library = get_ident() in self._timeline._context.deferred.runners
         return now >= me.not_before and not inside_library
 
     def _stand_back(self, pace: float) -> bool:
