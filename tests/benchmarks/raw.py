@@ -138,14 +138,13 @@ class Prebuilt:
 class Bare(Prebuilt):
     """cffi calls with no lock, no guard and no check of results."""
 
+    def __init__(self, raw):
+        super().__init__(raw)
+        # Unpacked before each loop, so that no attribute lookup is timed.
+        self.plain_locals = self.vk_submit, raw.queue, self.plain, self.own, ffi.NULL
+
     def begin(self, count):
-        submit, queue, info, own, null = (
-            self.vk_submit,
-            self.raw.queue,
-            self.plain,
-            self.own,
-            ffi.NULL,
-        )
+        submit, queue, info, own, null = self.plain_locals
         begin, end, begin_info, slot = self.vk_begin, self.vk_end, self.begin_info, self.commands
         for value, commands in zip(self.claim(count), self.raw.ring, strict=False):
             begin(commands, begin_info)
@@ -154,13 +153,7 @@ class Bare(Prebuilt):
             submit(queue, 1, info, null)
 
     def recorded(self, count):
-        submit, queue, info, own, null = (
-            self.vk_submit,
-            self.raw.queue,
-            self.plain,
-            self.own,
-            ffi.NULL,
-        )
+        submit, queue, info, own, null = self.plain_locals
         for value in self.claim(count):
             own.value = value
             submit(queue, 1, info, null)
@@ -182,13 +175,7 @@ class Bare(Prebuilt):
             submit(queue, 1, info, null)
 
     def round_trip(self, count):
-        submit, queue, info, own, null = (
-            self.vk_submit,
-            self.raw.queue,
-            self.plain,
-            self.own,
-            ffi.NULL,
-        )
+        submit, queue, info, own, null = self.plain_locals
         wait, device, wait_info = self.vk_wait, self.raw.device, self.wait_info
         for value in self.claim(count):
             own.value = value
