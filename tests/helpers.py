@@ -1,5 +1,6 @@
 """Fault injection, counting, and child processes."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -34,6 +35,11 @@ def intercepted(owner, name, replacement):
         yield
     finally:
         setattr(table, name, real)
+
+
+def pointer_to(kind, prepared):
+    """An argument of one of the prepared calls, as cffi would have it."""
+    return vk.ffi.cast(f"{kind}*", ctypes.cast(prepared, ctypes.c_void_p).value)
 
 
 def failing(owner, name, *results):

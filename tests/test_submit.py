@@ -12,6 +12,7 @@ from helpers import (
     fill,
     in_thread,
     intercepted,
+    pointer_to,
     words,
 )
 
@@ -55,7 +56,8 @@ def test_a_wait_can_be_narrowed(device, queue, gate):
     masks = []
 
     def spy(real, handle, count, infos, fence):
-        masks.extend(infos.pWaitSemaphoreInfos[i].stageMask for i in range(2))
+        waits = pointer_to("VkSubmitInfo2", infos).pWaitSemaphoreInfos
+        masks.extend(waits[i].stageMask for i in range(2))
         return real(handle, count, infos, fence)
 
     compute = vk.VK_PIPELINE_STAGE_2_COMPUTE_SHADER_BIT
@@ -139,7 +141,7 @@ def test_eight_threads_submit_while_another_waits(device, queue, gate):
     values = []
 
     def spy(real, handle, count, infos, fence):
-        values.append(infos[count - 1].pSignalSemaphoreInfos.value)
+        values.append(pointer_to("VkSubmitInfo2", infos)[count - 1].pSignalSemaphoreInfos.value)
         return real(handle, count, infos, fence)
 
     with intercepted(device, "vkQueueSubmit2", spy):

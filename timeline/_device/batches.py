@@ -5,7 +5,8 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from .._driver.binding import NULL, ffi, vk
+from .._driver.binding import ffi, vk
+from .._driver.prepared import pointer
 from .._sync.links import Links
 from .._sync.stages import ALL_COMMANDS
 
@@ -16,6 +17,13 @@ def _array(template: Any, size: int) -> Any:
     return ffi.new(f"{ffi.typeof(template).cname}[]", [template] * size)
 
 
+def _column(array: Any, field: str) -> memoryview:
+    """One 64-bit field of every struct. Writing to it here costs half of what cffi asks."""
+    kind = ffi.typeof(array).item
+    words = memoryview(ffi.buffer(array)).cast("Q")
+    return words[ffi.offsetof(kind, field) // 8 :: ffi.sizeof(kind) // 8]
+
+
 class Batches:
     """Three forms: no links; waits; and waits with signals.
 
@@ -24,17 +32,18 @@ class Batches:
     """
 
     def __init__(self, queue: Any, timeline: Any) -> None:
-        self._queue = queue
         self._template = vk.VkSemaphoreSubmitInfo(semaphore=timeline, stageMask=ALL_COMMANDS)
         self._own = _array(self._template, 1)
-        # A view of the value field: writing to it costs half of what the field does.
-        self.value = memoryview(ffi.buffer(ffi.addressof(self._own[0], "value"))).cast("Q")
+        self.value = _column(self._own, "value")
         self._infos = _array(vk.VkSubmitInfo2(), 4)
         self._plain, self._waiting, self._signalling, bare = (self._infos + i for i in range(4))
         for info in (self._plain, self._waiting, bare):
             info.signalSemaphoreInfoCount, info.pSignalSemaphoreInfos = 1, self._own
-        # Whole tuples of arguments, which cffi takes as they are. `bare` has no command buffers.
-        self.plain, self.bare = (queue, 1, self._plain, NULL), (queue, 1, bare, NULL)
+        # The arguments of each form, with no fence. `bare` has no command buffers either.
+        self.plain = pointer(queue), 1, pointer(self._plain), None
+        self._with_waits = pointer(queue), 1, pointer(self._waiting), None
+        self._with_signals = pointer(queue), 2, pointer(self._signalling), None
+        self.bare = pointer(queue), 1, pointer(bare), None
         self.commands: list[Any] = []  # as objects, since indexing a C array makes a new one
         self._stride = ffi.sizeof(self._template)
         self._make_room(4)
@@ -45,7 +54,8 @@ class Batches:
         self.count = -1  # so that an interrupted resize is made again
         if count > len(self.commands):
             array = _array(vk.VkCommandBufferSubmitInfo(), 2 * count)
-            self._commands, self.commands = array, list(array)
+            addresses = _column(array, "commandBuffer")
+            self._commands, self.addresses, self.commands = array, addresses, list(array)
         for info in (self._plain, self._waiting, self._signalling):
             info.commandBufferInfoCount, info.pCommandBufferInfos = count, self._commands
         self.count = count
@@ -65,17 +75,17 @@ class Batches:
         waits, signals = links.waits, links.signals
         if len(waits) > self._room or len(signals) > self._room:
             self._make_room(2 * (len(waits) + len(signals)) + 4)
-        fence = NULL if links.fence is None else links.fence._handle
         memory, stride, offset = self._bytes, self._stride, 0
         for handle, value, stages in waits:
             _pack(memory, offset, handle, value, stages)
             offset += stride
-        if not signals:
-            self._waiting.waitSemaphoreInfoCount = len(waits)
-            return self._queue, 1, self._waiting, fence
-        info, offset = self._signalling, self._room * stride
-        for handle, value in signals:
-            _pack(memory, offset, handle, value, ALL_COMMANDS)
-            offset += stride
-        info.waitSemaphoreInfoCount, info.signalSemaphoreInfoCount = len(waits), len(signals)
-        return self._queue, 2, info, fence
+        if signals:
+            info, arguments, offset = self._signalling, self._with_signals, self._room * stride
+            for handle, value in signals:
+                _pack(memory, offset, handle, value, ALL_COMMANDS)
+                offset += stride
+            info.signalSemaphoreInfoCount = len(signals)
+        else:
+            info, arguments = self._waiting, self._with_waits
+        info.waitSemaphoreInfoCount = len(waits)
+        return arguments if links.fence is None else (*arguments[:3], links.fence._prepared)

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from .._driver.binding import NULL, ffi, vk
+from .._driver.binding import NULL, address, ffi, vk
+from .._driver.prepared import pointer
 from .._sync import order
 from .._sync.semaphore import QueueTimeline
 
@@ -28,10 +29,12 @@ class Slot:
     so is the slot, which leaves its handles to be picked up.
     """
 
-    __slots__ = ("__weakref__", "handle", "value")
+    __slots__ = ("__weakref__", "address", "handle", "to_begin", "to_end", "value")
 
-    def __init__(self, handle: Any) -> None:
-        self.handle = handle
+    def __init__(self, handle: Any, begin_info: Any) -> None:
+        self.handle, self.address = handle, address(handle)
+        self.to_begin = pointer(handle), pointer(begin_info)
+        self.to_end = (pointer(handle),)
         self.value = 0  # of its last submit
 
 
@@ -50,6 +53,9 @@ class CommandPool:
             flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, queueFamilyIndex=family
         )
         self._one_buffer = vk.VkCommandBufferAllocateInfo(commandBufferCount=1)
+        self._once = vk.VkCommandBufferBeginInfo(
+            flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
+        )
         self._pools: list[Any] = []
         self._handles: dict[weakref.ref[Slot], tuple[Any, Any]] = {}  # of its pool, and its own
         self._dropped: list[weakref.ref[Slot]] = []
@@ -90,7 +96,7 @@ class CommandPool:
             table.call("vkCreateCommandPool", table.handle, info, NULL, out)
             one.commandPool = pool = out[0]
             handle = table.get("vkAllocateCommandBuffers", "VkCommandBuffer", table.handle, one)
-        slot = Slot(handle)
+        slot = Slot(handle, ffi.addressof(self._once))
         # The callback is no Python function, since Ctrl-C inside one would be swallowed.
         self._handles[weakref.ref(slot, self._dropped.append)] = pool, handle
         return slot

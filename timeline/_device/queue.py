@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from threading import RLock, get_ident
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .._driver.binding import ffi, raw_handle, vk
+from .._driver.binding import raw_handle
 from .._driver.errors import UsageError, wrong_type
 from .._sync.context import DeviceObject
 from .._sync.draining import PATIENCE
@@ -55,10 +55,6 @@ class Queue(DeviceObject):
         self._free_slots = self._pool.free
         self._busy_slots = self._pool.busy
         self._batches = Batches(handle, self._timeline._handle)
-        self._once = vk.VkCommandBufferBeginInfo(
-            flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
-        )
-        self._begin_info = ffi.addressof(self._once)
         self._backlog = Backlog(self._timeline, device._gpu.properties.vendorID)
         self._hook: SubmitHook | None = None
         self._register(self._context, handle, name)
@@ -78,7 +74,7 @@ class Queue(DeviceObject):
         except IndexError:
             slot = self._pool.take()
         begin = self._table.vkBeginCommandBuffer  # Python is slow to call an attribute in place
-        if result := begin(slot.handle, self._begin_info):  # it resets the buffer, too
+        if result := begin(*slot.to_begin):  # it resets the buffer, too
             raise self._table.error(result, "vkBeginCommandBuffer")
         commands = CommandBuffer()  # filled in here, as a call of __init__ would show in the time
         commands._queue = commands._fresh_for = self
@@ -133,13 +129,13 @@ class Queue(DeviceObject):
                     if not commands._ended:
                         commands._ended, commands._fresh_for = True, None
                         end = self._table.vkEndCommandBuffer
-                        if result := end(slot.handle):
+                        if result := end(*slot.to_end):
                             commands.destroy()
                             raise self._table.error(result, "vkEndCommandBuffer")
                     commands._slot = None
                     commands._value = slot.value = value
                     self._busy_slots.append(slot)
-                    batches.commands[index].commandBuffer = slot.handle
+                    batches.addresses[index] = slot.address
                 else:
                     try:  # cffi checks the type, and null is refused as None is
                         batches.commands[index].commandBuffer = commands or None

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._driver.binding import NULL, ffi, vk
+from .._driver.prepared import pointer
 from .._driver.table import DeviceTable
 
 
@@ -27,9 +28,9 @@ class Recorder:
             "vkAllocateCommandBuffers", "VkCommandBuffer", table.handle, ffi.addressof(one)
         )
         info = vk.VkCommandBufferBeginInfo(flags=vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
-        table.call("vkBeginCommandBuffer", handle, ffi.addressof(info))
+        table.call("vkBeginCommandBuffer", pointer(handle), pointer(ffi.addressof(info)))
         yield handle
-        table.call("vkEndCommandBuffer", handle)
+        table.call("vkEndCommandBuffer", pointer(handle))
 
     def free(self) -> None:
         self._table.vkDestroyCommandPool(self._table.handle, self._pool, NULL)

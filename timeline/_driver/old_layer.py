@@ -28,10 +28,10 @@ def keep_waits_and_signals_apart(table: Table) -> None:
 
     def polling(call: Callable[..., int]) -> Callable[..., int]:
         def wrapper(*arguments: Any) -> int:
-            deadline = time.monotonic_ns() + arguments[-1]
-            while (
-                result := call(*arguments[:-1], 0)
-            ) == TIMEOUT and time.monotonic_ns() < deadline:
+            *rest, timeout = arguments  # an int, or a prepared Timeout
+            deadline = time.monotonic_ns() + getattr(timeout, "value", timeout)
+            zero = type(timeout)(0)
+            while (result := call(*rest, zero)) == TIMEOUT and time.monotonic_ns() < deadline:
                 time.sleep(_POLL)
             return result
 

@@ -7,6 +7,7 @@ exception, so calls go through bare function pointers and results are checked he
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from . import prepared
 from .binding import NULL, ffi, vk
 from .errors import DeviceLostError, OutOfMemoryError, ResultError
 
@@ -94,6 +95,8 @@ class DeviceTable(Table):
 
     def __init__(self, handle: Any, on_loss: Callable[[], None]) -> None:
         super().__init__(handle, vk.lib.vkGetDeviceProcAddr, DEVICE_CALLS)
+        for name in prepared.CALLS.split():
+            setattr(self, name, prepared.function(getattr(self, name)))
         self.loss: tuple[str, int, str] | None = None
         self._on_loss = on_loss
 

@@ -74,7 +74,7 @@ def waited(timeline: TimelineSemaphore, value: int) -> bool:
 
 
 def _ask(timeline: TimelineSemaphore, value: int, nanoseconds: int) -> int:
-    probe = Probe(timeline._handle)
-    probe.value[0] = value
     context = timeline._context
-    return int(context.table.vkWaitSemaphores(context.handle, probe.info, nanoseconds))
+    probe = Probe(context.handle, timeline._handle)
+    probe.value[0], probe.timeout.value = value, nanoseconds
+    return int(context.table.vkWaitSemaphores(*probe.to_wait))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._driver.binding import NULL, ffi, vk
 from .._driver.errors import UsageError
+from .._driver.prepared import pointer
 from .blocking import SLICE_NS, alone, block, time_limit
 from .context import DeviceObject, HasContext
 
@@ -32,6 +33,7 @@ class Fence(DeviceObject):
         info = vk.VkFenceCreateInfo(flags=vk.VK_FENCE_CREATE_SIGNALED_BIT if signaled else 0)
         handle = table.create("vkCreateFence", "VkFence", info)
         self._array = ffi.new("VkFence[1]", [handle])
+        self._prepared = pointer(handle)
         self._lock = self._context.lock
         self._point: TimelinePoint | None = None  # of its submit, until it is reset
         self._resets = 0  # times it was reset while signalled: a waiter must not miss those

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from .._driver.arguments import UINT64_MAX, integer
 from .._driver.binding import NULL, address, ffi, vk
 from .._driver.errors import ResultError, UsageError, UsageValueError
+from .._driver.prepared import Timeout, pointer
 from .._driver.table import DEVICE_LOST
 from . import rules, sharing
 from .context import DeviceObject, HasContext
@@ -25,12 +26,13 @@ _QUICK = 200e-6
 class Probe:
     """Prebuilt arguments for reading and waiting. Each serves one thread at a time."""
 
-    __slots__ = ("_keep", "info", "value")
+    __slots__ = ("_info", "timeout", "to_read", "to_wait", "value")
 
-    def __init__(self, handle: Any) -> None:
-        self.value = ffi.new("uint64_t*")
-        self._keep = vk.VkSemaphoreWaitInfo(pSemaphores=[handle], pValues=self.value)
-        self.info = ffi.addressof(self._keep)
+    def __init__(self, device: Any, handle: Any) -> None:
+        self.value, self.timeout = ffi.new("uint64_t*"), Timeout()
+        self._info = vk.VkSemaphoreWaitInfo(pSemaphores=[handle], pValues=self.value)
+        self.to_read = pointer(device), pointer(handle), pointer(self.value)
+        self.to_wait = pointer(device), pointer(ffi.addressof(self._info)), self.timeout
 
 
 class TimelineSemaphore(DeviceObject):
@@ -195,20 +197,20 @@ class TimelineSemaphore(DeviceObject):
         try:
             probe = self._probes.pop()
         except IndexError:
-            probe = Probe(self._handle)
+            probe = Probe(context.handle, self._handle)
         counter = self._counter
         try:
             self._inside.add(probe)
             while not (self._freed or context.broken):
-                result = table.vkGetSemaphoreCounterValue(context.handle, self._handle, probe.value)
-                if result:
+                if result := table.vkGetSemaphoreCounterValue(*probe.to_read):
                     raise table.error(result, "vkGetSemaphoreCounterValue")
                 counter = probe.value[0]
                 if not nanoseconds or counter > self._claimed:
                     break
                 probe.value[0] = self._waited_for = wanted
+                probe.timeout.value = nanoseconds
                 quick = perf_counter() + _QUICK
-                result = table.vkWaitSemaphores(context.handle, probe.info, nanoseconds)
+                result = table.vkWaitSemaphores(*probe.to_wait)
                 if not result and perf_counter() < quick:
                     counter = counter if counter > wanted else wanted
                     break
