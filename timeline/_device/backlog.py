@@ -24,8 +24,8 @@ class Backlog:
         self._stretches: deque[int] = deque()  # the value that each unfinished one ends on
         self._driver_blocks = vendor == _NVIDIA
 
-    def limit(self) -> bool:
-        """Call it at the end of a stretch, with no lock held. True for one caller each time."""
+    def limit(self) -> None:
+        """Call it at the end of a stretch, with no lock held."""
         timeline, stretches = self._timeline, self._stretches
         context, counter = timeline._context, timeline._read()
         with context.lock:
@@ -36,11 +36,9 @@ class Backlog:
         if oldest:
             self._wait_for(oldest)
         with context.lock:
-            if timeline._last < timeline._tend_at or context.broken:
-                return False
-            stretches.append(timeline._last)
-            timeline._tend_at = timeline._last + STRETCH
-            return True
+            if timeline._last >= timeline._tend_at and not context.broken:
+                stretches.append(timeline._last)
+                timeline._tend_at = timeline._last + STRETCH
 
     def _wait_for(self, value: int) -> None:
         point = self._timeline._point(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from threading import RLock, get_ident
+from threading import RLock
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .._driver.binding import raw_handle
@@ -98,8 +98,10 @@ class Queue(DeviceObject):
         """
         # Long for a reason: each helper call here would add a twentieth to the cost of a submit.
         timeline = self._timeline
-        if self._deferred.pending or timeline._last >= timeline._tend_at:
+        last = timeline._last
+        if self._deferred.pending or last >= timeline._tend_at:
             self._tend()
+            last = timeline._last
         links = None
         if wait is not _NOTHING or signal is not _NOTHING or fence is not None:
             links = Links(timeline, self._flags, wait, signal, fence)
@@ -158,8 +160,8 @@ class Queue(DeviceObject):
                 self._lock.release()
             except RuntimeError:  # Ctrl-C came while we waited for it
                 pass
-        if self._turns.flooded and self._turns.thread != get_ident():
-            self._turns.cut_in(value)
+        if value - last > 1:  # another thread got in first
+            self._turns.collided(value)
         point = _new(TimelinePoint)
         point._semaphore = timeline
         point._value = value
@@ -225,8 +227,8 @@ class Queue(DeviceObject):
         """The slow path of `begin` and `submit`. No lock is held."""
         self._context.check()
         timeline = self._timeline
-        if timeline._last >= timeline._tend_at and self._backlog.limit():
-            self._turns.survey()
+        if timeline._last >= timeline._tend_at:
+            self._backlog.limit()
         if self._deferred.pending:
             self._deferred.run()
 
