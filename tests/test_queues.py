@@ -2,7 +2,7 @@
 
 import pytest
 import vulkan as vk
-from helpers import fill, intercepted, words
+from helpers import NO_HOST_MEMORY, fill, in_thread, intercepted, words
 
 import timeline
 from timeline import Buffer, UsageError, Use
@@ -72,6 +72,27 @@ def test_signals_from_two_queues_rise_in_order(two_queues, device, gate):
     assert not point.wait(0.05)
     gate.signal(1)
     assert point.wait(10) and shared.value == 2
+
+
+def test_a_signal_that_is_ordered_after_a_failed_submit_still_happens(two_queues, device):
+    first, second = two_queues
+    shared, calls = timeline.TimelineSemaphore(device), []
+
+    def fail_once_followed(real, *arguments):
+        calls.append(arguments)
+        if len(calls) > 1:
+            return real(*arguments)
+        in_thread(lambda: second.submit(signal=shared.at(2))).result(10)
+        return NO_HOST_MEMORY
+
+    with (
+        intercepted(device, "vkQueueSubmit2", fail_once_followed),
+        pytest.raises(timeline.OutOfMemoryError),
+    ):
+        first.submit(signal=shared.at(1))
+    reached = shared.at(2).wait(2)
+    first.submit()  # or a failure of this test would leave the second queue waiting
+    assert reached
 
 
 def test_the_wrong_family(two_queues):

@@ -203,7 +203,7 @@ class Queue(DeviceObject):
         value = timeline._claimed
         if in_driver:
             timeline._last = value
-            self._vouch()
+            self._vouch()  # an interrupt took the result with it, which may have been a failure
             return
         timeline._claimed = timeline._last
         with self._pool.lock:
@@ -214,10 +214,11 @@ class Queue(DeviceObject):
                     commands._value = commands._slot.value = 0
         if links is not None:
             links.undo(value)
+        if timeline._awaited >= value:  # meanwhile, another queue's signal was ordered after ours
+            self._vouch()
 
     def _vouch(self) -> None:
-        """An interrupt took the result of the last submit with it. In case that was a failure,
-        signal the next value, so that `last_point` is certain to be reached."""
+        """Signal the next value with an empty submit, so that it is certain to be reached."""
         timeline = self._timeline
         timeline._claimed = timeline._last = self._batches.value[0] = timeline._last + 1
         if result := self._table.vkQueueSubmit2(*self._batches.bare):
