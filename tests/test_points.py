@@ -124,6 +124,12 @@ def test_a_hundred_timelines_at_random_values(device, queue, by_queue):
     assert wait_all(points, 0)
 
 
+def test_a_wait_sleeps_in_the_driver(device, gate):
+    calls = count_calls(device)
+    assert not gate.at(1).wait(0.2)
+    assert 0 < calls["vkWaitSemaphores"] < 20
+
+
 def test_twelve_submits_wait_for_the_host(queue, gate):
     points = [queue.submit(wait=gate.at(n), signal=gate.at(n + 1)) for n in range(1, 13)]
     assert wait_any(points, 0.1) is None and gate.value == 0

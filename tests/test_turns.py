@@ -151,6 +151,12 @@ def test_threads_that_never_collide_are_in_no_convoy(stage):
     assert stage.alternate(3 * ENOUGH, collide=False) == ([], [])
 
 
+def test_a_callback_that_submits_is_no_collision(device, queue):
+    device.defer([], queue.submit)
+    assert queue.submit().value == 2
+    assert queue._turns._collisions == 0
+
+
 def test_a_thread_that_waits_for_its_work_is_in_no_convoy(stage, queue, monkeypatch):
     def submit_and_wait():
         point = queue.submit()
