@@ -275,6 +275,19 @@ def test_deferring_on_the_coming_submit(screen, surface):
     assert seen == [True]
 
 
+def test_a_frame_that_is_handed_a_resource_keeps_both_guards(screen, surface):
+    queue, uses = screen.graphics, (timeline.Use.TRANSFER_WRITE, timeline.Use.TRANSFER_READ)
+    raw, writing = timeline.Buffer(screen, 4).handle, queue.begin()
+    with Swapchain(screen, surface).frame() as frame:
+        writing.hand_over(frame.commands, *uses, buffer=raw)
+        with pytest.raises(UsageError, match=r"frame\.submit"):
+            queue.submit(writing, frame.commands)
+        with pytest.raises(UsageError, match="must be submitted first"):
+            frame.submit()
+        frame.submit(writing)
+    assert frame.point.wait(10)
+
+
 def test_misuse(screen, surface):
     swapchain = Swapchain(screen, surface)
     with swapchain.frame() as frame:

@@ -16,7 +16,13 @@ if TYPE_CHECKING:
     from .queue import Queue
 
 _COLOR, _DEPTH, _REMAINING = 1, 2, 2**32 - 1
-ITS_FRAME = object()  # as `_fresh_for`: only the frame that it draws may submit it
+
+# The state of a command buffer is its queue while that may take it with no further check, and the
+# value of its submit once it has one. Or else it is one of these:
+RECEIVING = "receiving"  # recording, with resources that others hand over to it
+ITS_FRAME = "its frame's"  # recording, and only the frame that it draws may submit it
+ENDED = "ended"  # by a submit that is being made, or has failed
+DESTROYED = "destroyed"
 
 
 class CommandBuffer(Object):
@@ -26,31 +32,29 @@ class CommandBuffer(Object):
     is recycled and this object is not, so a stale reference raises and cannot touch newer work.
     """
 
-    __slots__ = (
-        "_destroyed",
-        "_ended",
-        "_fresh_for",
-        "_name",
-        "_queue",
-        "_releases",
-        "_slot",
-        "_value",
-    )
+    __slots__ = ("_name", "_queue", "_releases", "_slot", "_state")
     _kind = "COMMAND_BUFFER"
     _queue: Queue
-    _fresh_for: object  # the queue that may take it with no further check
+    _state: Queue | int | str
     _slot: Any  # a Slot, or None once it is submitted or destroyed
-    _ended: bool  # by a submit, even if that failed
-    _value: int  # of its submit, or 0
     _releases: tuple[CommandBuffer, ...]  # those that hand resources over to this one
 
     @property
     def _owner(self) -> Any:  # type: ignore[override]
         return self._queue._context
 
+    @property
+    def _destroyed(self) -> bool:  # type: ignore[override]
+        return self._state is DESTROYED
+
+    @property
+    def _value(self) -> int:
+        """That of its submit, or 0."""
+        return self._state if isinstance(self._state, int) else 0
+
     def _check_alive(self) -> None:
         context = self._queue._context
-        if self._slot is None or self._ended or context.broken:
+        if self._slot is None or self._state is ENDED or context.broken:
             self._check_submittable(self._queue)
             context.check()
             raise UsageError(f"{self} was ended by a submit that failed: submit it again")
@@ -75,7 +79,7 @@ class CommandBuffer(Object):
     def _check_submit(self, queue: Queue, earlier: set[CommandBuffer]) -> list[TimelinePoint]:
         """Returns what it has to wait for, when submitted together with the `earlier` ones."""
         self._check_submittable(queue)
-        if self._fresh_for is ITS_FRAME:
+        if self._state is ITS_FRAME:
             raise UsageError("a frame's commands have to wait for its image: use frame.submit()")
         if self in earlier:
             raise UsageError(f"{self} is in this submit twice")
@@ -144,7 +148,8 @@ class CommandBuffer(Object):
             self._record(barriers.build(*what, families, "release"))
             to._record(barriers.build(*what, families, "acquire"))
         if to is not self:  # a barrier alone would not do if `to` came first, or on another queue
-            to._fresh_for = None
+            if to._state is not ITS_FRAME:
+                to._state = RECEIVING
             to._releases += (self,)
 
     def _check_uses(self, *uses: Use) -> None:
@@ -160,8 +165,7 @@ class CommandBuffer(Object):
     def destroy(self) -> None:
         """Throw the recording away. After a submit there is nothing to do."""
         if self._slot is not None:
-            self._destroyed = True
-            self._fresh_for = self._slot = None  # the slot finds its own way back
+            self._state, self._slot = DESTROYED, None  # the slot finds its own way back
 
     def __str__(self) -> str:
         if self._name is None:

@@ -33,8 +33,8 @@ class Slot:
 
     def __init__(self, handle: Any, begin_info: Any) -> None:
         self.handle, self.address = handle, address(handle)
-        self.to_begin = pointer(handle), pointer(begin_info)
         self.to_end = (pointer(handle),)
+        self.to_begin = (*self.to_end, begin_info)
         self.value = 0  # of its last submit
 
 
@@ -56,6 +56,7 @@ class CommandPool:
         self._once = vk.VkCommandBufferBeginInfo(
             flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
         )
+        self._begin_info = pointer(ffi.addressof(self._once))
         self._pools: list[Any] = []
         self._handles: dict[weakref.ref[Slot], tuple[Any, Any]] = {}  # of its pool, and its own
         self._dropped: list[weakref.ref[Slot]] = []
@@ -96,7 +97,7 @@ class CommandPool:
             table.call("vkCreateCommandPool", table.handle, info, NULL, out)
             one.commandPool = pool = out[0]
             handle = table.get("vkAllocateCommandBuffers", "VkCommandBuffer", table.handle, one)
-        slot = Slot(handle, ffi.addressof(self._once))
+        slot = Slot(handle, self._begin_info)
         # The callback is no Python function, since Ctrl-C inside one would be swallowed.
         self._handles[weakref.ref(slot, self._dropped.append)] = pool, handle
         return slot

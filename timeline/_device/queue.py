@@ -16,7 +16,7 @@ from .._sync.point import TimelinePoint
 from .._sync.semaphore import QueueTimeline
 from .backlog import Backlog
 from .batches import Batches
-from .commands import CommandBuffer
+from .commands import ENDED, CommandBuffer
 from .pool import CommandPool
 from .turns import Turns
 
@@ -77,10 +77,10 @@ class Queue(DeviceObject):
         if result := begin(*slot.to_begin):  # it resets the buffer, too
             raise self._table.error(result, "vkBeginCommandBuffer")
         commands = CommandBuffer()  # filled in here, as a call of __init__ would show in the time
-        commands._queue = commands._fresh_for = self
+        commands._queue = commands._state = self
         commands._slot = slot
-        commands._ended = commands._destroyed = False
-        commands._value, commands._releases, commands._name = 0, (), None
+        commands._releases = ()
+        commands._name = None
         return commands
 
     def submit(
@@ -116,7 +116,7 @@ class Queue(DeviceObject):
                 command_buffers = hook.before(command_buffers, label)
             index = len(command_buffers)
             if (index != 1 or batches.count != 1) or (
-                type(one := command_buffers[0]) is CommandBuffer and one._fresh_for is not self
+                type(one := command_buffers[0]) is CommandBuffer and one._state is not self
             ):
                 links = self._check_commands(command_buffers, links)
             arguments = batches.plain
@@ -128,14 +128,14 @@ class Queue(DeviceObject):
                 commands = command_buffers[index]
                 if type(commands) is CommandBuffer:
                     slot = commands._slot
-                    if not commands._ended:
-                        commands._ended, commands._fresh_for = True, None
+                    if commands._state is not ENDED:
+                        commands._state = ENDED
                         end = self._table.vkEndCommandBuffer
                         if result := end(*slot.to_end):
                             commands.destroy()
                             raise self._table.error(result, "vkEndCommandBuffer")
                     commands._slot = None
-                    commands._value = slot.value = value
+                    commands._state = slot.value = value
                     self._busy_slots.append(slot)
                     batches.addresses[index] = slot.address
                 else:
@@ -211,7 +211,7 @@ class Queue(DeviceObject):
                 ours = type(commands) is CommandBuffer and commands._queue is self
                 if ours and commands._value == value:
                     commands._slot = self._busy_slots.pop()
-                    commands._value = commands._slot.value = 0
+                    commands._state, commands._slot.value = ENDED, 0
         if links is not None:
             links.undo(value)
         if timeline._awaited >= value:  # meanwhile, another queue's signal was ordered after ours

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._device import barriers
 from .._device.barriers import Use
-from .._device.commands import ITS_FRAME, CommandBuffer
+from .._device.commands import ITS_FRAME, RECEIVING, CommandBuffer
 from .._device.queue import Queue
 from .._driver.errors import UsageError, UsageValueError, wrong_type
 from .._sync.binary import BinarySemaphore
@@ -51,7 +51,7 @@ class Frame:
         self.swapchain_frame = swapchain_frame
         self.extent = images.extent
         self.commands: CommandBuffer = queue.begin()
-        self.commands._fresh_for = ITS_FRAME
+        self.commands._state = ITS_FRAME
         self._usage = images.usage
         self.point: TimelinePoint | None = None  # of its submit
         self._queue = queue
@@ -105,8 +105,8 @@ class Frame:
         if self._use is not Use.PRESENT:
             self._move_to(Use.PRESENT)
         commands = self.commands
-        if commands._fresh_for is ITS_FRAME:
-            commands._fresh_for = self._queue
+        if commands._state is ITS_FRAME:
+            commands._state = RECEIVING if commands._releases else self._queue
         self.point = self.device_frame.completion_point = self._queue.submit(
             *earlier,
             commands,
