@@ -16,7 +16,7 @@ from .._sync.semaphore import QueueTimeline
 
 # Slots are freed this many at a time: enough to share one read of the counter, and few enough
 # that the same ones come round again while they are still in the CPU's cache.
-BATCH = 24
+BATCH = 32
 MAX_IN_FLIGHT = 256  # NVIDIA's driver spends 150 KiB on each
 WAIT_FOR = MAX_IN_FLIGHT // 4  # so that one sleep pays for many submits
 _value = attrgetter("value")

@@ -67,6 +67,7 @@ class Queue(DeviceObject):
 
     def begin(self) -> CommandBuffer:
         """A command buffer that is recording. It is recycled once its submit's point is reached."""
+        on_streak = self._turns.timing and self._turns.enter()
         if self._deferred.pending or self._context.broken:
             self._tend()
         try:
@@ -81,6 +82,8 @@ class Queue(DeviceObject):
         commands._slot = slot
         commands._releases = ()
         commands._name = None
+        if on_streak:
+            self._turns.leave()
         return commands
 
     def submit(
@@ -97,6 +100,7 @@ class Queue(DeviceObject):
         `label` names the submit in a trace.
         """
         # Long for a reason: each helper call here would add a twentieth to the cost of a submit.
+        on_streak = self._turns.timing and self._turns.enter()
         timeline = self._timeline
         last = timeline._last
         if self._deferred.pending or last >= timeline._tend_at:
@@ -160,8 +164,8 @@ class Queue(DeviceObject):
                 self._lock.release()
             except RuntimeError:  # Ctrl-C came while we waited for it
                 pass
-        if value - last > 1:  # another thread got in first
-            self._turns.collided(value)
+        if on_streak or value - last > 1:  # or another thread got in first
+            self._turns.submitted(on_streak)
         point = _new(TimelinePoint)
         point._semaphore = timeline
         point._value = value
