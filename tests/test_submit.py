@@ -101,6 +101,10 @@ def test_a_command_buffer_serves_one_submit(device, queue):
     with pytest.raises(UsageError, match="used up"):
         vk.vkCmdSetLineWidth(commands, 1.0)
     assert queue.submit(newer).wait(10)
+    with queue.begin() as discarded:
+        pass
+    with pytest.raises(timeline.DestroyedObjectError, match="destroyed"):
+        queue.submit(discarded)
 
 
 @pytest.mark.parametrize("result", [NO_HOST_MEMORY, NO_DEVICE_MEMORY])
@@ -119,6 +123,8 @@ def test_a_submit_without_memory_changes_nothing(device, queue, gate, result):
     assert (caught.value.result, caught.value.call) == (result, "vkQueueSubmit2")
     assert queue.last_point == last and device.wait_idle(10)
     assert "no signal submitted" in done.at(1).explain() and done.last_point.reached
+    with pytest.raises(UsageError, match="submit it again"):
+        vk.vkCmdFillBuffer(commands, buffer, 0, 64, 6)
     queue.submit(commands, **links)
     gate.signal(1)
     assert fence.wait(10) and words(buffer, wait=after) == {5}

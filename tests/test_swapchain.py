@@ -281,7 +281,7 @@ def test_a_frame_that_is_handed_a_resource_keeps_both_guards(screen, surface):
     with Swapchain(screen, surface).frame() as frame:
         writing.hand_over(frame.commands, *uses, buffer=raw)
         with pytest.raises(UsageError, match=r"frame\.submit"):
-            queue.submit(writing, frame.commands)
+            queue.submit(frame.commands)
         with pytest.raises(UsageError, match="must be submitted first"):
             frame.submit()
         frame.submit(writing)

@@ -98,7 +98,7 @@ def test_two_busy_threads_take_turns_that_grow(stage):
 
 
 def test_a_turn_ends_when_the_queue_has_room(stage):
-    stage.during_nap = lambda seconds: (stage.flood if len(stage.naps) < 2 else bool)(seconds)
+    stage.during_nap = lambda seconds: stage.flood(4 * seconds if len(stage.naps) < 2 else 0)
     assert len(stage.play(1)) == 2
     assert stage.play(0, STREAK - 1) == [], "it had stopped flooding"
 
