@@ -288,6 +288,21 @@ def test_a_frame_that_is_handed_a_resource_keeps_both_guards(screen, surface):
     assert frame.point.wait(10)
 
 
+def test_a_frame_keeps_its_commands_when_its_submit_fails(screen, surface):
+    with Swapchain(screen, surface).frame() as frame:
+        for wait in ("no semaphore", (), ()):
+            with (
+                failing(screen, "vkQueueSubmit2", NO_HOST_MEMORY),
+                pytest.raises(UsageError if wait else timeline.OutOfMemoryError),
+            ):
+                frame.submit(wait=wait)
+            with pytest.raises(UsageError, match=r"frame\.submit"):
+                screen.graphics.submit(frame.commands)
+        with pytest.raises(UsageError, match="submit it again"):
+            frame.transition(timeline.Use.ANY)
+    assert frame.point.wait(10)
+
+
 def test_misuse(screen, surface):
     swapchain = Swapchain(screen, surface)
     with swapchain.frame() as frame:

@@ -22,7 +22,9 @@ _COLOR, _DEPTH, _REMAINING = 1, 2, 2**32 - 1
 RECEIVING = "receiving"  # recording, with resources that others hand over to it
 ITS_FRAME = "its frame's"  # recording, and only the frame that it draws may submit it
 ENDED = "ended"  # by a submit that is being made, or has failed
+ENDED_FOR_FRAME = "ended, and its frame's"
 DESTROYED = "destroyed"
+_ENDED = (ENDED, ENDED_FOR_FRAME)
 
 
 class CommandBuffer(Object):
@@ -54,7 +56,7 @@ class CommandBuffer(Object):
 
     def _check_alive(self) -> None:
         context = self._queue._context
-        if self._slot is None or self._state is ENDED or context.broken:
+        if self._slot is None or self._state in _ENDED or context.broken:
             self._check_submittable(self._queue)
             context.check()
             raise UsageError(f"{self} was ended by a submit that failed: submit it again")
@@ -79,7 +81,7 @@ class CommandBuffer(Object):
     def _check_submit(self, queue: Queue, earlier: set[CommandBuffer]) -> list[TimelinePoint]:
         """Returns what it has to wait for, when submitted together with the `earlier` ones."""
         self._check_submittable(queue)
-        if self._state is ITS_FRAME:
+        if self._state in (ITS_FRAME, ENDED_FOR_FRAME):
             raise UsageError("a frame's commands have to wait for its image: use frame.submit()")
         if self in earlier:
             raise UsageError(f"{self} is in this submit twice")
@@ -91,6 +93,16 @@ class CommandBuffer(Object):
                     "first (VUID-vkQueueSubmit2-commandBuffer-03879)"
                 )
         return [release._point() for release in releases]
+
+    def _keep_for_frame(self) -> None:
+        if self._slot is not None:
+            self._state = ENDED_FOR_FRAME if self._state in _ENDED else ITS_FRAME
+
+    def _let_frame_submit(self) -> None:
+        if self._state is ITS_FRAME:
+            self._state = RECEIVING if self._releases else self._queue
+        elif self._state is ENDED_FOR_FRAME:
+            self._state = ENDED
 
     def _point(self) -> TimelinePoint:
         return self._queue._timeline._point(self._value)

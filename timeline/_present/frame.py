@@ -8,7 +8,7 @@ from typing import Any
 
 from .._device import barriers
 from .._device.barriers import Use
-from .._device.commands import ITS_FRAME, RECEIVING, CommandBuffer
+from .._device.commands import CommandBuffer
 from .._device.queue import Queue
 from .._driver.errors import UsageError, UsageValueError, wrong_type
 from .._sync.binary import BinarySemaphore
@@ -51,7 +51,7 @@ class Frame:
         self.swapchain_frame = swapchain_frame
         self.extent = images.extent
         self.commands: CommandBuffer = queue.begin()
-        self.commands._state = ITS_FRAME
+        self.commands._keep_for_frame()
         self._usage = images.usage
         self.point: TimelinePoint | None = None  # of its submit
         self._queue = queue
@@ -104,17 +104,15 @@ class Frame:
                 require_backed(point._semaphore, point._value)
         if self._use is not Use.PRESENT:
             self._move_to(Use.PRESENT)
-        commands = self.commands
-        if commands._state is ITS_FRAME:
-            commands._state = RECEIVING if commands._releases else self._queue
-        self.point = self.device_frame.completion_point = self._queue.submit(
-            *earlier,
-            commands,
-            wait=waits,
-            signal=[self.swapchain_frame.render_finished, *as_items(signal)],
-            fence=fence,
-            label=label,
-        )
+        signals = [self.swapchain_frame.render_finished, *as_items(signal)]
+        try:
+            self.commands._let_frame_submit()
+            self.point = self.device_frame.completion_point = self._queue.submit(
+                *earlier, self.commands, wait=waits, signal=signals, fence=fence, label=label
+            )
+        except BaseException:
+            self.commands._keep_for_frame()
+            raise
         return self.point
 
     def _end(self) -> None:
