@@ -89,7 +89,7 @@ def test_two_busy_threads_take_turns_that_grow(stage):
     assert (STREAK - 1) * PACE <= sum(stage.play(1)) < STREAK * PACE + LONGEST_NAP
     lengths = []
     for number in range(8):
-        naps = stage.play(number % 2, 1)
+        naps = stage.play(number % 2, 2)
         assert naps[:4] == [FIRST_NAP, 2 * FIRST_NAP, LONGEST_NAP, LONGEST_NAP]
         assert stage.play(number % 2, 2 * STREAK, pace=0) == [], "it is its own turn"
         lengths.append(sum(naps))
@@ -140,7 +140,7 @@ def test_a_backlog_that_keeps_the_gpu_busy_is_a_reason_to_sleep_on(stage, queue,
     with monkeypatch.context() as patch:
         patch.setattr(queue._timeline, "_glance", lambda: -turns.DEEP_BACKLOG)
         assert len(stage.play(1)) > 1
-        assert stage.play(0, 1) == [], "it was blamed for the backlog"
+        assert stage.play(0, 2) == [], "it was blamed for the backlog"
 
 
 def test_a_thread_that_never_collides_is_not_timed(stage, queue):
@@ -170,6 +170,29 @@ def test_a_thread_with_other_work_is_not_flooding(stage, queue, recording):
 def test_a_thread_that_lets_another_in_is_not_flooding(stage, queue, collide):
     for _ in range(3 * STREAK):
         assert stage.play(1, 1, pace=0) == stage.play(2, 1, pace=0, collide=collide) == []
+
+
+def test_a_thread_that_waits_for_its_work_is_not_flooding(stage, queue, monkeypatch):
+    def submit_and_wait():
+        point = queue.submit()
+        monkeypatch.setattr(queue._timeline, "_seen", 0)  # or there may be nothing to wait for
+        point.wait()
+
+    assert stage.play(1, 3 * STREAK, submit_and_wait) == []
+
+
+@pytest.mark.parametrize("in_begin", [False, True])
+def test_a_thread_that_runs_callbacks_is_not_flooding(stage, device, queue, in_begin):
+    def work():
+        device.defer([], bool)
+        queue.submit(*[queue.begin() for _ in range(in_begin)])
+
+    assert stage.play(1, 3 * STREAK, work) == []
+
+
+def test_a_thread_that_has_slowed_down_since_its_turn_is_not_flooding(stage):
+    stage.play(1)
+    assert stage.play(0, 1) == stage.play(0, 1, pace=2 * BRIEF) == []
 
 
 def test_a_pause_ends_a_flood(stage):

@@ -69,7 +69,7 @@ class Queue(DeviceObject):
         """A command buffer that is recording. It is recycled once its submit's point is reached."""
         on_streak = self._turns.timing and self._turns.enter()
         if self._deferred.pending or self._context.broken:
-            self._tend()
+            on_streak &= not self._tend()
         try:
             slot = self._free_slots.pop()
         except IndexError:
@@ -104,7 +104,7 @@ class Queue(DeviceObject):
         timeline = self._timeline
         last = timeline._last
         if self._deferred.pending or last >= timeline._tend_at:
-            self._tend()
+            on_streak &= not self._tend()
             last = timeline._last
         links = None
         if wait is not _NOTHING or signal is not _NOTHING or fence is not None:
@@ -228,14 +228,13 @@ class Queue(DeviceObject):
         if result := self._table.vkQueueSubmit2(*self._batches.bare):
             self._table.lose("two submits in a row failed", result, "vkQueueSubmit2")
 
-    def _tend(self) -> None:
-        """The slow path of `begin` and `submit`. No lock is held."""
+    def _tend(self) -> bool:
+        """The slow path of `begin` and `submit`, with no lock held. Says whether callbacks ran."""
         self._context.check()
         timeline = self._timeline
         if timeline._last >= timeline._tend_at:
             self._backlog.limit()
-        if self._deferred.pending:
-            self._deferred.run()
+        return self._deferred.pending and self._deferred.run()
 
     def _wait_out_submit(self) -> bool:
         """Let a thread that is inside a submit leave it. False if it is stuck there."""

@@ -12,8 +12,8 @@ from .._sync.semaphore import QueueTimeline
 
 # Times are in seconds.
 STREAK = 16  # A thread is flooding once it has made this many submits in a row,
-BRIEF = 50e-6  # was never away for longer than this, and let no other thread in while it was.
-RECENT = 0.01  # It is then taken to be flooding for this long.
+BRIEF = 50e-6  # and was never away for longer than this, or to wait, or while another came in.
+RECENT = 0.01  # For this long after its turn, two in a row are enough.
 
 DEEP_BACKLOG = 128  # with this many submits in flight, the GPU does not miss those in line
 FIRST_NAP, LONGEST_NAP = 150e-6, 600e-6  # each waking stalls the others, but a nap may leave a gap
@@ -40,7 +40,7 @@ class Turns:
 
     def __init__(self, timeline: QueueTimeline) -> None:
         self.timing = False  # from when a thread on a streak leaves until any thread enters
-        self._away, self._left_at = 0, 0.0
+        self._away, self._left_at = (0, 0), 0.0
         self._timeline = timeline
         self._mine = _Mine()
         self._holder = Submitter()  # the one whose turn it is
@@ -48,12 +48,14 @@ class Turns:
         self._crowded = False  # whether others are on their way into the line
 
     def leave(self) -> None:
-        self._away, self._left_at, self.timing = get_ident(), perf_counter(), True
+        self._away = get_ident(), self._timeline._waited_for
+        self._left_at, self.timing = perf_counter(), True
 
     def enter(self) -> bool:
         """Says whether this thread's streak goes on."""
         self.timing = False
-        return self._away == get_ident() and perf_counter() - self._left_at <= BRIEF
+        undisturbed = self._away == (get_ident(), self._timeline._waited_for)
+        return undisturbed and perf_counter() - self._left_at <= BRIEF
 
     def submitted(self, on_streak: bool) -> None:
         """After a submit that was on a streak or had to wait for another, with no lock held."""
@@ -61,11 +63,11 @@ class Turns:
         if me is self._holder:
             me.floods_until = now + RECENT
             return
-        if now < me.floods_until:
-            me.streak = STREAK
-        elif on_streak:
+        if on_streak:
             me.streak += 1
             self._crowded = True
+        elif now < me.floods_until:
+            me.streak = STREAK - 1
         else:
             me.streak, me.since = 1, now
         if me.streak < STREAK:
