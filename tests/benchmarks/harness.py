@@ -1,6 +1,5 @@
 """Runs contenders in turns, so that a noisy machine slows them all alike."""
 
-import math
 import os
 import statistics
 import time
@@ -22,35 +21,39 @@ def move_to_core(number):
     os.sched_setaffinity(0, cores)  # it stays there, but threads that it starts are free
 
 
+def turn(case, count, clock):
+    case.prepare()
+    start = clock()
+    case.run(count)
+    elapsed = clock() - start
+    case.settle()
+    return elapsed / count * 1e6
+
+
 def in_turns(cases, count, rounds, clock=time.perf_counter):
-    """Each case's microseconds for one piece of work, in every round."""
-    times = {name: [] for name in cases}
-    names = list(cases)
+    """Each case's microseconds for one piece of work, in every round. The quietest rounds come
+    first, going by their warm-up turns: by the timed ones, noise would pass for load."""
+    names, results = list(cases), []
     for number in range(-3, rounds):  # the first ones warm up
         move_to_core(number)
         shift = number % len(names)
+        load, times = 1.0, {}
         for name in names[shift:] + names[:shift]:
-            case = cases[name]
-            for timed in (False, True):  # the other cases have left the caches cold
-                case.prepare()
-                start = clock()
-                case.run(count)
-                elapsed = clock() - start
-                case.settle()
-                if timed and number >= 0:
-                    times[name].append(elapsed / count * 1e6)
-    return times
+            load *= turn(cases[name], count, clock)  # the other cases have left the caches cold
+            times[name] = turn(cases[name], count, clock)
+        if number >= 0:
+            results.append((load, times))
+    results.sort(key=lambda result: result[0])
+    return {name: [times[name] for _, times in results] for name in names}
 
 
 def summarise(times, ours):
     """Medians, half the interquartile ranges, and the median of ours over theirs in a round:
-    of all rounds, and of the thirds in which the contenders together were fastest and slowest."""
-    loads = [math.prod(turns) for turns in zip(*times.values(), strict=True)]
-    by_load = sorted(range(len(loads)), key=loads.__getitem__)
-    third, rows = len(loads) // 3 or 1, {}
+    of all rounds, of the quietest third, and of the most loaded."""
+    third, rows = len(times[ours]) // 3 or 1, {}
     for name, samples in times.items():
         low, median, high = statistics.quantiles(samples, n=4)
-        ratios = [times[ours][number] / samples[number] for number in by_load]
+        ratios = [a / b for a, b in zip(times[ours], samples, strict=True)]
         rows[name] = {
             "us": median,
             "spread": (high - low) / 2,

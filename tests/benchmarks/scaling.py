@@ -1,9 +1,10 @@
 """What has to stay flat as threads and submits in flight grow, and how fast an upload copies."""
 
 import ctypes
+import random
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import Case
+from harness import Case, move_to_core
 
 import timeline
 from timeline._device.buffer import MappedBuffer
@@ -14,7 +15,11 @@ UPLOAD_BYTES = 16 << 20
 def thread_cases(work, settle, stack):
     def case(threads):
         pool = stack.enter_context(ThreadPoolExecutor(threads))
-        return Case(lambda n: list(pool.map(work, [n // threads] * threads)), settle)
+
+        def scatter():
+            list(pool.map(move_to_core, random.sample(range(1000), threads)))
+
+        return Case(lambda n: list(pool.map(work, [n // threads] * threads)), settle, scatter)
 
     return {"1 thread": case(1), "2 threads": case(2), "8 threads": case(8)}
 
