@@ -17,6 +17,8 @@ timeline.Instance.__init__ = lambda self, **options: init(self, **options | {"va
 
 def examples():
     for page in PAGES:
+        if page.stem == "toolkits":  # these run until their window is closed: see test_toolkits.py
+            continue
         for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S)):
             marks = [pytest.mark.window] * ("glfw" in code)
             yield pytest.param(code, id=f"{page.stem}-{number}", marks=marks)
