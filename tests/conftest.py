@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import three_queues
 from helpers import ROOT
 
 import timeline
@@ -16,6 +17,14 @@ IN_CHILD = "TIMELINE_TEST_IN_CHILD"
 
 def pytest_addoption(parser):
     parser.addoption("--full-scale", action="store_true", help="a million submits, and so on")
+    parser.addoption(
+        "--queues", choices=["3"], help="run on lavapipe with three queue families (needs gcc)"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--queues"):
+        three_queues.install()
 
 
 @pytest.fixture
@@ -99,6 +108,7 @@ def gate(device):
 @pytest.fixture
 def two_queues(device):
     if len(device.queues) < 2:
+        assert not three_queues.in_use(), "the loader did not pick the driver with three queues"
         pytest.skip(f"{device.gpu_name} has one queue")
     return device.queues[0], device.queues[-1]
 
