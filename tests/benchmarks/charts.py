@@ -5,28 +5,42 @@ charts.py trace OUT.png TRACE.json        from `timeline-stream --trace`
 """
 
 import json
+import statistics
 import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-SHOWN = ["begin, end and submit", "submit a recorded buffer", "submit with two waits and a signal"]
+FASTER, SLOWER, MEAN = "#2a78d6", "#b5b5b5", "#16406f"
 COLOURS = {"upload": "#2a78d6", "compute": "#e08a1e", "download": "#2e9e6b", "wait": "#d5d5d5"}
 
 
 def speed(runs):
-    figure = Figure((12, 2.5 * len(runs)), layout="constrained")
-    for row, run in zip(figure.subfigures(len(runs), squeeze=False).flat, runs, strict=True):
-        row.suptitle(run["gpu"], fontweight="bold")
-        for axes, title in zip(row.subplots(1, len(SHOWN)), SHOWN, strict=True):
-            rows = sorted(run["results"][title].items(), key=lambda item: -item[1]["us"])
-            colours = ["#2a78d6" if name == "timeline" else "#b5b5b5" for name, _ in rows]
-            bars = axes.barh([name for name, _ in rows], [r["us"] for _, r in rows], color=colours)
-            axes.bar_label(bars, fmt="%.1f", padding=3)
-            axes.set_title(f"{title} (µs)", fontsize=9, loc="right")
-            axes.margins(x=0.15)
-            axes.spines[["top", "right"]].set_visible(False)
+    """A row for each job and a column for each run. Shorter bars are better."""
+    figure = Figure((9, 5.2), layout="constrained")
+    titles = {name: job["title"] for name, job in runs[0]["jobs"].items() if job["in_the_mean"]}
+    longest = max(1, *(run["jobs"][name]["ratio"] for run in runs for name in titles))
+    columns = figure.subplots(1, len(runs), sharey=True, squeeze=False)[0]
+    for axes, run in zip(columns, runs, strict=True):
+        draw_ratios(axes, [run["jobs"][name]["ratio"] for name in titles])
+        axes.set_xlim(0, longest * 1.25)
+        axes.set_title("lavapipe" if "llvmpipe" in run["gpu"] else run["gpu"], fontweight="bold")
+    columns[0].set_yticks(range(len(titles) + 1), [*titles.values(), "geometric mean"])
+    columns[0].get_yticklabels()[-1].set_fontweight("bold")
+    columns[0].invert_yaxis()
+    figure.supxlabel("Our time over that of slangpy or wgpu-py, whichever is faster", fontsize=11)
     return figure
+
+
+def draw_ratios(axes, ratios):
+    colours = [FASTER if ratio < 1 else SLOWER for ratio in ratios]
+    values = [*ratios, statistics.geometric_mean(ratios)]
+    bars = axes.barh(range(len(values)), values, 0.7, color=[*colours, MEAN])
+    axes.axvline(1, color="#555555", linestyle="--", linewidth=1, zorder=0)
+    axes.bar_label(bars, fmt="%.2f", padding=4, bbox={"color": "white", "pad": 1})
+    axes.set_xticks([1], ["1: as fast"])
+    axes.tick_params("y", length=0)
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def trace(files):

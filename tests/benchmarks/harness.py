@@ -1,4 +1,4 @@
-"""Runs contenders in turns, so that a noisy machine slows them all alike."""
+"""Times contenders in turns, so that a noisy machine slows them all alike."""
 
 import os
 import statistics
@@ -7,11 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 
+def nothing():
+    pass
+
+
 @dataclass
 class Case:
-    run: Callable[[int], object]  # does the work that many times
-    settle: Callable[[], object]  # waits for the GPU, outside the timing
-    prepare: Callable[[], object] = bool  # outside the timing too
+    work: Callable[[], object]  # one piece of work
+    count: int = 1  # pieces in a turn
+    settle: Callable[[], object] = nothing  # ends a turn, outside the timing
+    finish: Callable[[], object] = nothing  # ends a turn, inside the timing
+    clock: Callable[[], float] = time.perf_counter
 
 
 def move_to_core(number):
@@ -21,53 +27,38 @@ def move_to_core(number):
     os.sched_setaffinity(0, cores)  # it stays there, but threads that it starts are free
 
 
-def turn(case, count, clock):
-    case.prepare()
-    start = clock()
-    case.run(count)
-    elapsed = clock() - start
+def turn(case):
+    """The microseconds that one piece of work takes."""
+    work = case.work
+    start = case.clock()
+    for _ in range(case.count):
+        work()
+    case.finish()
+    elapsed = case.clock() - start
     case.settle()
-    return elapsed / count * 1e6
+    return elapsed / case.count * 1e6
 
 
-def in_turns(cases, count, rounds, clock=time.perf_counter):
-    """Each case's microseconds for one piece of work, in every round. The quietest rounds come
-    first, going by their warm-up turns: by the timed ones, noise would pass for load."""
-    names, results = list(cases), []
-    for number in range(-3, rounds):  # the first ones warm up
+def in_turns(cases, rounds):
+    """Each case's microseconds in every round."""
+    names = list(cases)
+    times = {name: [] for name in names}
+    for number in range(rounds):
         move_to_core(number)
-        shift = number % len(names)
-        load, times = 1.0, {}
-        for name in names[shift:] + names[:shift]:
-            load *= turn(cases[name], count, clock)  # the other cases have left the caches cold
-            times[name] = turn(cases[name], count, clock)
-        if number >= 0:
-            results.append((load, times))
-    results.sort(key=lambda result: result[0])
-    return {name: [times[name] for _, times in results] for name in names}
+        first = number % len(names)
+        for name in names[first:] + names[:first]:
+            turn(cases[name])  # the other cases have left the caches cold
+            times[name].append(turn(cases[name]))
+    return times
 
 
-def summarise(times, ours):
-    """Medians, half the interquartile ranges, and the median of ours over theirs in a round:
-    of all rounds, of the quietest third, and of the most loaded."""
-    third, rows = len(times[ours]) // 3 or 1, {}
-    for name, samples in times.items():
-        low, median, high = statistics.quantiles(samples, n=4)
-        ratios = [a / b for a, b in zip(times[ours], samples, strict=True)]
-        rows[name] = {
-            "us": median,
-            "spread": (high - low) / 2,
-            "ratio": statistics.median(ratios),
-            "quiet": statistics.median(ratios[:third]),
-            "loaded": statistics.median(ratios[-third:]),
-        }
-    return rows
+def medians(cases, rounds):
+    return {name: statistics.median(times) for name, times in in_turns(cases, rounds).items()}
 
 
-def show(title, rows, ours):
-    print(f"\n{title}")
-    for name, row in rows.items():
-        line = "  {name:16}{us:10.3f} us ± {spread:.3f}"
-        if name != ours:
-            line += "   {ours} takes {ratio:.2f} of it (quiet {quiet:.2f}, loaded {loaded:.2f})"
-        print(line.format(name=name, ours=ours, **row), flush=True)
+def spread(samples):
+    """Half the interquartile range, as a share of the median."""
+    if len(samples) < 2:
+        return 0.0
+    low, median, high = statistics.quantiles(samples, method="inclusive")
+    return (high - low) / 2 / median

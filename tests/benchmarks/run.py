@@ -1,85 +1,70 @@
-"""Times this library and its peers in turns, and prints medians, spreads and ratios."""
+"""Times whole jobs against slangpy and wgpu-py, then this library's other features and the stream.
+
+The tables are Markdown.
+"""
 
 import argparse
-import functools
 import json
 import platform
-import time
-from contextlib import ExitStack
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
-import awaiting
-import scaling
-from frames import frame_cases
-from harness import Case, in_turns, show, summarise
-from libraries import Slangpy, Timeline, Wgpu
-from raw import RING, Bare, C, Package, Raw
+import compare
+import streaming
+import wide
+from jobs import JOBS
 
 import timeline
 
-WORK = {
-    "begin": ("begin, end and submit", RING),
-    "recorded": ("submit a recorded buffer", RING),
-    "linked": ("submit with two waits and a signal", RING),
-    "round_trip": ("submit and wait", RING),
-    "poll": ("poll a finished submit", 5000),
-}
+WIDE = [*wide.FEATURES, "stream"]
 
 
-def until_done(work, settle):
-    """With the wait timed too, nobody gains by leaving work for later."""
-    return Case(lambda count: (work(count), settle()), bool)
+def parse_options():
+    names = f"jobs:\n  {' '.join(JOBS)}\nwide:\n  {' '.join(WIDE)}"
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=names, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="what to time; by default, everything")
+    add("--jobs", action="store_true", help="all the jobs")
+    add("--wide", action="store_true", help="all the other features, and the stream")
+    add("--rounds", type=int, default=21, help="of a job; the rest take 3 at most. Default: 21")
+    add("--json", type=Path, metavar="FILE", help="save the figures, for charts.py")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if unknown := [name for name in options.names if name not in [*JOBS, *WIDE]]:
+        parser.error(f"nothing is called {unknown[0]!r}. The names are:\n{names}")
+    return options
 
 
-def contests(device, stack):
-    """Yields a title, the cases with the one to compare first, the count, and the clock."""
-    raw = Raw(device, stack)
-    ours = Timeline(device, raw.recorded, stack)
-    peers = {
-        "timeline": ours,
-        "C": C(raw),
-        "bare cffi": Bare(raw),
-        "slangpy": Slangpy(device.gpu_name),
-        "wgpu-py": Wgpu(device.gpu_name),
-        "vulkan package": Package(raw),
-    }
-    threads = functools.partial(scaling.thread_cases, stack=stack)
-    wall = time.perf_counter
-    for work, (title, count) in WORK.items():
-        able = {name: peer for name, peer in peers.items() if hasattr(peer, work)}
-        yield title, {n: Case(getattr(p, work), p.settle) for n, p in able.items()}, count, wall
-    finishing = {n: until_done(p.begin, p.settle) for n, p in peers.items()}
-    yield "begin, end and submit, until the GPU is done", finishing, RING, wall
-    if "VK_EXT_headless_surface" in device.instance.extensions:
-        yield "a frame, in CPU time", frame_cases(device, raw, stack), 100, time.thread_time
-    yield "begin and submit from threads", threads(ours.begin, ours.settle), 16_000, wall
-    bare = threads(peers["bare cffi"].locked, raw.settle)
-    yield "bare cffi under a lock, from threads", bare, 2000, wall
-    yield "other work and a submit, from threads", threads(ours.hash, ours.settle), 1600, wall
-    yield "submit behind others", scaling.depth_cases(ours, device, stack), RING, wall
-    yield "16 MiB to the GPU", scaling.upload_cases(device, stack), 16, wall
+def chosen_names(options):
+    names = {*options.names, *(JOBS if options.jobs else ()), *(WIDE if options.wide else ())}
+    return names or {*JOBS, *WIDE}
+
+
+def measure(device, chosen, rounds):
+    """Yields each part's name and figures."""
+    if jobs := [name for name in JOBS if name in chosen]:
+        yield "jobs", compare.measure(device, jobs, rounds)
+    if features := [name for name in wide.FEATURES if name in chosen]:
+        yield "features", wide.measure(device, features, rounds)
+    if "stream" in chosen:
+        yield "stream", streaming.measure(device, rounds)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=41)
-    parser.add_argument("--only", default="", help="part of a title")
-    parser.add_argument("--json", type=Path, help="save the figures, for charts.py")
-    options = parser.parse_args()
-    results = {}
-    with timeline.Device() as device, ExitStack() as stack:
+    options = parse_options()
+    sys.stdout.reconfigure(line_buffering=True)
+    with timeline.Device() as device:
         versions = ", ".join(f"{name} {version(name)}" for name in ("vulkan", "slangpy", "wgpu"))
         print(f"{device.gpu_name}, Python {platform.python_version()}, {versions}")
-        if options.only in "await":  # before the peers start threads of their own
-            awaiting.report(device, stack)
-        for title, cases, count, clock in contests(device, stack):
-            if options.only in title:
-                first = next(iter(cases))
-                results[title] = summarise(in_turns(cases, count, options.rounds, clock), first)
-                show(title, results[title], first)
-        if options.json:
-            options.json.write_text(json.dumps({"gpu": device.gpu_name, "results": results}))
+        results = {"gpu": device.gpu_name}
+        for part, figures in measure(device, chosen_names(options), options.rounds):
+            results[part] = figures
+            if options.json:  # after each part, so that a later failure loses nothing
+                options.json.write_text(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":
