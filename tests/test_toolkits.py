@@ -4,6 +4,7 @@ import ctypes
 import importlib.util
 import os
 import re
+import signal
 import struct
 import subprocess
 import sys
@@ -13,7 +14,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import vulkan as vk
-from compositor import weston
+from compositor import wayland as wayland
+from compositor import xdotool
 from helpers import ROOT, child_environment, descriptors, eventually, intercepted, run_program
 from PIL import ImageGrab
 from test_docs import VALIDATED
@@ -46,7 +48,6 @@ def running(code, **environment):
     with subprocess.Popen(
         [sys.executable, "-c", VALIDATED + code],
         env=child_environment(**environment),
-        stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
@@ -69,11 +70,6 @@ def expect_blue(process, width, height):
         return box == (width, height) and blue.sum() == width * height
 
     eventually(shown, 40)
-
-
-def xdotool(*arguments):
-    command = ["xdotool", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, check=True, timeout=30).stdout
 
 
 def press_close_button(window):
@@ -104,70 +100,73 @@ def test_a_recipe_draws_follows_resizes_and_closes(display, toolkit):
 
 
 @pytest.mark.parametrize("toolkit", ["PySide6", "sdl2"])
-def test_a_recipe_on_wayland(display, toolkit):
-    code = recipe(toolkit)
-    with weston() as environment, running(code, **environment) as process:
+def test_a_recipe_on_wayland(wayland, toolkit):
+    with running(recipe(toolkit), **wayland.environment) as process:
         expect_blue(process, 320, 200)
 
 
 DRAW = re.search(r"def draw.*?\n\n", RECIPES[0], re.S)[0]
-GLFW_WINDOW = """
-import select, sys, glfw, pytest, timeline, vulkan as vk
-glfw.init()
-glfw.window_hint(glfw.CLIENT_API, glfw.NO_API)
-glfw.window_hint(glfw.DECORATED, False)
-window = glfw.create_window(320, 200, "", None, None)
+FROM_GLFW = "timeline.Surface.from_glfw(instance, window)"
+FROM_NATIVE = """timeline.Surface.from_native(
+    instance, "wayland", glfw.get_wayland_window(window),
+    lambda: glfw.get_framebuffer_size(window), display=glfw.get_wayland_display(),
+)"""
 
-def draw_until_told():
-    while not select.select([sys.stdin], [], [], 0)[0]:
-        glfw.poll_events()
-        draw(swapchain)
-    sys.stdin.readline()
-"""
-RESIZED = """
-display, native = glfw.get_wayland_display(), glfw.get_wayland_window(window)
-size = lambda: glfw.get_framebuffer_size(window)
-with timeline.Instance() as instance:
-    with timeline.Surface.from_glfw(instance, window) as surface:
-        assert surface.wayland and surface.refresh_rate == 60
-    with pytest.raises(timeline.UsageValueError, match="must be a wl_surface, not a wl_display"):
-        timeline.Surface.from_native(instance, "wayland", display, size, display=native)
-    with (
-        timeline.Surface.from_native(instance, "wayland", native, size, display=display) as s,
-        timeline.Device(surface=s) as device,
-        timeline.Swapchain(device, s, usage=vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT) as swapchain,
-    ):
-        assert s.wayland
-        draw_until_told()
-        glfw.set_window_size(window, 150, 90)
-        draw_until_told()
-"""
-HIDDEN = """
+
+def blue_window(surface, mode="fifo"):
+    return f"""{DRAW}
+options = dict(usage=vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT, present_mode={mode!r})
 with (
-    timeline.Instance() as instance,
-    timeline.Surface.from_glfw(instance, window) as s,
-    timeline.Device(surface=s) as device,
-    timeline.Swapchain(device, s, usage=vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT) as swapchain,
+    timeline.Instance(validation=True) as instance,
+    {surface} as surface,
+    timeline.Device(surface=surface) as device,
+    timeline.Swapchain(device, surface, **options) as swapchain,
 ):
-    for change in (glfw.hide_window, glfw.show_window):
-        draw_until_told()
-        change(window)
+    while handle_events():
         draw(swapchain)
-    draw_until_told()
 """
 
 
-@pytest.mark.parametrize(
-    ("code", "sizes"),
-    [(RESIZED, [(320, 200), (150, 90)]), (HIDDEN, [(320, 200), (0, 0), (320, 200)])],
-    ids=["from native handles and resized", "from glfw, hidden and shown"],
-)
-def test_a_wayland_window(display, code, sizes):
-    with weston() as environment, running(DRAW + GLFW_WINDOW + code, **environment) as process:
-        for size in sizes:
-            expect_blue(process, *size)
-            print(file=process.stdin, flush=True)
-        assert process.wait(30) == 0
+@pytest.mark.parametrize("surface", [FROM_GLFW, FROM_NATIVE], ids=["glfw", "native"])
+def test_a_wayland_window_is_resized(wayland, surface):
+    with wayland.run(blue_window(surface)) as program:
+        assert program.ask("surface.wayland, surface.refresh_rate") == (True, 60)
+        expect_blue(program.process, 320, 200)
+        program.ask("glfw.set_window_size(window, 150, 90)")
+        expect_blue(program.process, 150, 90)
+        assert program.close() == 0
+
+
+def test_a_wayland_window_is_hidden_and_shown(wayland):
+    with wayland.run(blue_window(FROM_GLFW)) as program:
+        expect_blue(program.process, 320, 200)
+        program.hide()
+        expect_blue(program.process, 0, 0)
+        program.show()
+        expect_blue(program.process, 320, 200)
+        assert program.close() == 0
+
+
+def test_a_wayland_window_is_minimised_and_restored(wayland):
+    with wayland.run(blue_window(FROM_GLFW, "mailbox")) as program:
+        expect_blue(program.process, 320, 200)
+        program.minimise()
+        expect_blue(program.process, 0, 0)
+        program.restore()
+        expect_blue(program.process, 320, 200)
+        assert program.interrupt() == -signal.SIGINT
+
+
+def test_swapped_wayland_handles(wayland):
+    code = """
+        import pytest
+        display, native = glfw.get_wayland_display(), glfw.get_wayland_window(window)
+        refused = pytest.raises(timeline.UsageValueError, match="a wl_surface, not a wl_display")
+        with timeline.Instance() as i, refused:
+            timeline.Surface.from_native(i, "wayland", display, lambda: (1, 1), display=native)
+    """
+    with wayland.run(code) as program:
+        assert program.close() == 0
 
 
 def test_pygames_capsule(display):
