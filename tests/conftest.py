@@ -8,7 +8,7 @@ import sys
 
 import pytest
 import three_queues
-from helpers import ROOT
+from helpers import ROOT, destroy_with_children
 
 import timeline
 
@@ -86,7 +86,7 @@ def new_device(instance, messages):
 
     yield make
     for device in devices:
-        device._destroy_with_children()
+        destroy_with_children(device)
 
 
 @pytest.fixture
@@ -115,7 +115,9 @@ def two_queues(device):
 
 @pytest.fixture
 def exporting_device(device):
-    if not device._context.identity:
+    try:
+        timeline.TimelineSemaphore(device, exportable=True).destroy()
+    except timeline.SetupError:
         pytest.skip(f"{device.gpu_name} cannot export timelines")
     return device
 
@@ -173,7 +175,7 @@ def window(glfw):
 def surface(instance, window, messages):
     surface = timeline.Surface.from_glfw(instance, window)
     yield surface
-    surface._destroy_with_children()
+    destroy_with_children(surface)
 
 
 @pytest.fixture

@@ -37,9 +37,11 @@ def intercepted(owner, name, replacement):
         setattr(table, name, real)
 
 
-def pointer_to(kind, prepared):
-    """An argument of one of the prepared calls, as cffi would have it."""
-    return vk.ffi.cast(f"{kind}*", ctypes.cast(prepared, ctypes.c_void_p).value)
+def pointer_to(kind, argument):
+    """An argument of an intercepted call as a cffi pointer, even if it came through ctypes."""
+    if not isinstance(argument, vk.ffi.CData):
+        argument = ctypes.cast(argument, ctypes.c_void_p).value
+    return vk.ffi.cast(f"{kind}*", argument)
 
 
 def failing(owner, name, *results):
@@ -78,6 +80,11 @@ def live_handles(calls):
             if name.startswith(verb) and "CommandBuffers" not in name:
                 live[name.removeprefix(verb)] += sign * count
     return {kind: count for kind, count in live.items() if count}
+
+
+def destroy_with_children(owner):
+    """As when an exception leaves its `with` block. Harmless if it is destroyed already."""
+    owner.__exit__(RuntimeError, RuntimeError("the test is over"), None)
 
 
 def in_thread(function, *arguments, after=0.0):
