@@ -1,5 +1,7 @@
 """Work across queues. What needs no second queue runs the same on one."""
 
+from contextlib import contextmanager
+
 import pytest
 import vulkan as vk
 from helpers import NO_HOST_MEMORY, fill, in_thread, intercepted, words
@@ -8,6 +10,7 @@ import timeline
 from timeline import Buffer, UsageError, Use
 
 COLOR = vk.VK_IMAGE_ASPECT_COLOR_BIT
+NO_FAMILY = 2**32 - 1  # VK_QUEUE_FAMILY_IGNORED
 
 
 def bound(device, kind, handle, done):
@@ -42,6 +45,14 @@ def raw_image(device, gate):
     return bound(device, "Image", vk.vkCreateImage(device, info, None), gate.at(99))
 
 
+def test_a_gate_holds_back_only_its_own_queue(two_queues, gate):
+    first, second = two_queues
+    held = first.submit(wait=gate.at(1))
+    assert second.submit(second.begin()).wait(10) and not held.reached
+    gate.signal(1)
+    assert held.wait(10)
+
+
 @pytest.mark.parametrize("link", ["point", "binary semaphore", "fence"])
 def test_write_on_one_queue_and_read_on_another(two_queues, device, link):
     writer, reader = two_queues
@@ -72,6 +83,17 @@ def test_signals_from_two_queues_rise_in_order(two_queues, device, gate):
     assert not point.wait(0.05)
     gate.signal(1)
     assert point.wait(10) and shared.value == 2
+
+
+def test_a_binary_semaphore_is_signalled_again_only_after_its_wait(two_queues, device, gate):
+    first, second = two_queues
+    binary = timeline.BinarySemaphore(device)
+    first.submit(signal=binary)
+    first.submit(wait=[gate.at(1), binary])
+    point = second.submit(signal=binary)
+    assert not point.wait(0.05)
+    gate.signal(1)
+    assert point.wait(10)
 
 
 def test_a_signal_that_is_ordered_after_a_failed_submit_still_happens(two_queues, device):
@@ -105,23 +127,31 @@ def test_the_wrong_family(two_queues):
     assert first.submit(commands).wait(10)
 
 
-def test_handing_a_raw_buffer_over(device, raw_buffer):
-    result, recorded = Buffer(device, 64), []
-    writing, reading = device.transfer.begin(), device.graphics.begin()
-    vk.vkCmdFillBuffer(writing, raw_buffer, 0, 64, 8)
+@contextmanager
+def expecting_hand_over(source, releasing, target, acquiring, kind):
+    """Checks the barriers themselves, since lavapipe gives the right data without them."""
+    recorded = []
 
     def spy(real, commands, info):
-        barrier = info.pBufferMemoryBarriers[0]
+        barrier = getattr(info, f"p{kind}MemoryBarriers")[0]
         recorded.append((commands, barrier.srcQueueFamilyIndex, barrier.dstQueueFamilyIndex))
         real(commands, info)
 
-    with intercepted(device, "vkCmdPipelineBarrier2", spy):
-        writing.hand_over(reading, Use.TRANSFER_WRITE, Use.TRANSFER_READ, buffer=raw_buffer)
-    families = (device.transfer.family, device.graphics.family)
-    if families[0] == families[1]:
-        assert recorded == [(reading.handle, 2**32 - 1, 2**32 - 1)]
+    with intercepted(source.device, "vkCmdPipelineBarrier2", spy):
+        yield
+    families = (source.family, target.family)
+    if source.family == target.family:
+        assert recorded == [(acquiring.handle, NO_FAMILY, NO_FAMILY)]
     else:
-        assert recorded == [(writing.handle, *families), (reading.handle, *families)]
+        assert recorded == [(releasing.handle, *families), (acquiring.handle, *families)]
+
+
+def test_handing_a_raw_buffer_over(device, raw_buffer):
+    result = Buffer(device, 64)
+    writing, reading = device.transfer.begin(), device.graphics.begin()
+    vk.vkCmdFillBuffer(writing, raw_buffer, 0, 64, 8)
+    with expecting_hand_over(device.transfer, writing, device.graphics, reading, "Buffer"):
+        writing.hand_over(reading, Use.TRANSFER_WRITE, Use.TRANSFER_READ, buffer=raw_buffer)
     vk.vkCmdCopyBuffer(reading, raw_buffer, result, 1, [vk.VkBufferCopy(0, 0, 64)])
     with pytest.raises(UsageError, match="must be submitted first"):
         device.graphics.submit(reading)
@@ -139,7 +169,8 @@ def test_handing_an_image_over(device, raw_image):
     )
     vk.vkCmdClearColorImage(writing, raw_image, Use.TRANSFER_WRITE.layout, colour, 1, [whole])
     uses = (Use.TRANSFER_WRITE, Use.TRANSFER_READ)
-    writing.hand_over(reading, *uses, image=raw_image, subresources=whole)
+    with expecting_hand_over(device.graphics, writing, device.transfer, reading, "Image"):
+        writing.hand_over(reading, *uses, image=raw_image, subresources=whole)
     region = vk.VkBufferImageCopy(
         imageSubresource=vk.VkImageSubresourceLayers(COLOR, 0, 0, 1),
         imageExtent=vk.VkExtent3D(4, 4, 1),
