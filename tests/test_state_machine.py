@@ -229,10 +229,14 @@ class Machine(RuleBasedStateMachine):
             self.device.defer(submit.point, lambda: self.callbacks_run.append(submit))
         assert submit.queue.last_point == (before if submit.point is None else submit.point)
 
-    # With everything drawn at once, most submits are refused. These two build longer chains.
+    # With everything drawn at once, most submits are refused. These three build longer chains.
     @rule(on=queues, waits=steps, signals=steps)
     def submit_with_timelines(self, on, waits, signals):
         self.submit(on, waits, signals)
+
+    @rule(on=queues, number=index, step=st.integers(0, 2))
+    def submit_a_link_of_a_chain(self, on, number, step):
+        self.submit(on, {number: step}, {number: step + 1})
 
     @rule(on=queues, waits=steps, number=index)
     def submit_with_a_binary(self, on, waits, number):
