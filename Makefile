@@ -6,11 +6,18 @@ ON_NEW_STACK := VK_DRIVER_FILES=$$(echo $(NEW)/share/vulkan/icd.d/lvp_icd.*.json
 	VK_LAYER_PATH=$(NEW)/share/vulkan/explicit_layer.d LD_LIBRARY_PATH=$(NEW)/lib
 NEEDS := sh .ci/system-packages
 DRIVER := libvulkan1 mesa-vulkan-drivers libx11-6
-TEST_TOOLS := vulkan-validationlayers xvfb xdotool git
+# The last three build the driver in tests/three_queues.
+TEST_TOOLS := vulkan-validationlayers xvfb xdotool weston git gcc libc6-dev libvulkan-dev
+QT_LIBRARIES := libdbus-1-3 libegl1 libfontconfig1 libgl1 libglib2.0-0 libxcb-cursor0 \
+	libxcb-icccm4 libxcb-keysyms1 libxcb-shape0 libxkbcommon-x11-0
+CONDA_CREATE = @command -v micromamba >/dev/null || \
+	{ echo "This needs micromamba on the PATH"; exit 1; }; \
+	echo "Making $(@D) from conda-forge"; \
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge
 # Mesa prints errors when this is not set, as in a container.
 export XDG_RUNTIME_DIR ?= /tmp
 
-.PHONY: run test test-new lint bench bench-new shaders
+.PHONY: run test test-new test-pythons lint bench bench-new shaders
 .PRECIOUS: .venv/with-%
 
 run: .venv/installed
@@ -24,23 +31,33 @@ else
 	$(BIN)/python samples/triangle.py $(ARGS)
 endif
 
-test: .venv/with-test
-	@$(NEEDS) $(DRIVER) $(TEST_TOOLS)
+# On the system's driver, and then on lavapipe with three queues, whose driver pytest builds.
+test: .venv/with-test .venv/with-toolkits
+	@$(NEEDS) $(DRIVER) $(TEST_TOOLS) $(QT_LIBRARIES)
 	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --queues=3 $(ARGS)
 
 # The same on a recent Mesa and validation layer, which checks more.
-test-new: .venv/with-test $(NEW)/installed
-	@$(NEEDS) $(DRIVER) $(TEST_TOOLS)
+test-new: .venv/with-test .venv/with-toolkits $(NEW)/installed
+	@$(NEEDS) $(DRIVER) $(TEST_TOOLS) $(QT_LIBRARIES)
 	$(ON_NEW_STACK) $(BIN)/python -m pytest $(ARGS)
+	$(ON_NEW_STACK) $(BIN)/python -m pytest --queues=3 $(ARGS)
+
+# On the oldest Python that the package supports, and on one without the GIL.
+test-pythons: build/py310/with-test build/py314t/with-test
+	@$(NEEDS) $(DRIVER) $(TEST_TOOLS)
+	build/py310/bin/python -m pytest --queues=3 $(ARGS)
+	PYTHON_GIL=0 build/py314t/bin/python -m pytest --queues=3 $(ARGS)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # On this machine's GPU. Without one, on the recent lavapipe, since slangpy cannot run on an old one.
 bench: .venv/with-bench
-	@$(NEEDS) $(DRIVER) gcc libc6-dev
+	@$(NEEDS) $(DRIVER)
 	@if $(BIN)/python -c 'import timeline; exit("llvmpipe" in timeline.Device().gpu_name)'; \
 	then $(BIN)/python tests/benchmarks/run.py $(ARGS); else $(MAKE) --no-print-directory bench-new; fi
 
@@ -64,7 +81,17 @@ shaders:
 	@touch $@
 
 $(NEW)/installed:
-	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH"; exit 1; }
-	micromamba create --yes --quiet --prefix $(NEW) --channel conda-forge \
-		'mesa-lavapipe>=26' 'vulkan-validation-layers>=1.4.341'
+	$(CONDA_CREATE) 'mesa-lavapipe>=26' 'vulkan-validation-layers>=1.4.341'
+	@touch $@
+
+build/py310/installed:
+	$(CONDA_CREATE) python=3.10 pip
+	@touch $@
+
+build/py314t/installed:
+	$(CONDA_CREATE) python-freethreading=3.14 pip
+	@touch $@
+
+build/%/with-test: build/%/installed pyproject.toml
+	$(@D)/bin/python -m pip install --quiet --editable '.[test]'
 	@touch $@
