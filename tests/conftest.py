@@ -3,6 +3,7 @@
 import faulthandler
 import logging
 import os
+import signal
 import subprocess
 import sys
 
@@ -67,6 +68,14 @@ def messages(request):
     faulthandler.cancel_dump_traceback_later()
     logger.removeHandler(handler)
     assert not seen, "\n".join(seen[:3])
+
+
+@pytest.fixture
+def ctrl_c():
+    """Presses it. A job that a script starts in the background inherits SIGINT as ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Fault injection, counting, and child processes."""
 
-import ctypes
 import os
 import subprocess
 import sys
@@ -22,7 +21,7 @@ TIMEOUT, SUBOPTIMAL, OUT_OF_DATE, SURFACE_LOST = 2, 1000001003, -1000001004, -10
 
 
 def table_of(owner):
-    return owner._context.table if isinstance(owner, timeline.Device) else owner._table
+    return owner._context.table if isinstance(owner, timeline.Device) else owner._inner.table
 
 
 @contextmanager
@@ -35,13 +34,6 @@ def intercepted(owner, name, replacement):
         yield
     finally:
         setattr(table, name, real)
-
-
-def pointer_to(kind, argument):
-    """An argument of an intercepted call as a cffi pointer, even if it came through ctypes."""
-    if not isinstance(argument, vk.ffi.CData):
-        argument = ctypes.cast(argument, ctypes.c_void_p).value
-    return vk.ffi.cast(f"{kind}*", argument)
 
 
 def failing(owner, name, *results):

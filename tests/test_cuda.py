@@ -5,7 +5,17 @@ import sys
 import time
 
 import pytest
-from helpers import ROOT, count_calls, descriptors, eventually, fill, in_thread, python, words
+from helpers import (
+    ROOT,
+    count_calls,
+    descriptors,
+    destroy_with_children,
+    eventually,
+    fill,
+    in_thread,
+    python,
+    words,
+)
 
 import timeline
 from timeline import SetupError, UsageError
@@ -48,7 +58,7 @@ def test_a_driver_that_cannot_export(device, queue):
 
 def test_without_cuda_bindings(device, monkeypatch):
     device._context.identity = b"as if it could export"
-    device._gpu.uuid = b"not met before"
+    device._context.gpu.uuid = b"not met before"
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(SetupError, match=r"vulkan-timeline\[cuda\]"):
         SharedBuffer(device, 4)
@@ -60,7 +70,7 @@ def test_what_is_no_stream(queue):
 
 
 def test_a_gpu_that_cuda_does_not_have(torch, device):
-    device._gpu.uuid = bytes(16)
+    device._context.gpu.uuid = bytes(16)
     with pytest.raises(SetupError, match="no CUDA device is"):
         SharedBuffer(device, 4)
 
@@ -70,7 +80,7 @@ def test_cuda_waits_for_vulkan(queue, gate, buffer, tensor, stream, monkeypatch,
     """Without the wait, the same check has to fail."""
     fill(queue, buffer, 1).wait()
     if not with_the_wait:
-        monkeypatch.setattr(timeline.cuda._points._Imported, "wait", lambda *_: None)
+        monkeypatch.setattr(timeline.cuda._bridge._Imported, "wait", lambda *_: None)
     fill(queue, buffer, 2, wait=gate.at(1))
     buffer.to_cuda(queue, stream)
     seen = tensor.clone()
@@ -85,7 +95,7 @@ def test_vulkan_waits_for_cuda(torch, queue, buffer, tensor, stream, monkeypatch
     fill(queue, buffer, 1)
     buffer.to_cuda(queue, stream)
     if not with_the_wait:
-        monkeypatch.setattr(timeline.cuda._points.Bridge, "signal", lambda *_: ())
+        monkeypatch.setattr(timeline.cuda._bridge.Bridge, "signal", lambda *_: ())
     torch.cuda._sleep(600_000_000)  # cycles
     tensor.add_(1)
     buffer.to_vulkan(stream, queue)
@@ -184,7 +194,7 @@ def test_destroying_the_device_releases_the_streams(device, queue, gate, buffer,
     stream_wait(stream, gate.at(1))
     buffer.to_cuda(queue, stream, wait=gate.at(2))
     buffer.to_vulkan(stream, queue)
-    device._destroy_with_children()
+    destroy_with_children(device)
     eventually(stream.query)
 
 

@@ -3,10 +3,12 @@
 import time
 
 import pytest
+import vulkan as vk
 from helpers import count_calls, eventually, in_thread
 
 import timeline
 from timeline import BinarySemaphore, DeadlockError, TimelineSemaphore
+from timeline._device.backlog import limits_of
 
 
 def test_a_signal_behind_the_wait_that_needs_it(device, queue, gate):
@@ -95,13 +97,18 @@ def test_an_endless_wait_logs_its_explanation_once(queue, gate, caplog, monkeypa
 
 
 @pytest.mark.isolated
-def test_more_submits_behind_a_gate_than_the_driver_takes(new_device):
+@pytest.mark.parametrize(
+    ("vendor", "driver", "words", "most"),
+    [(0x10DE, 0, "few thousand", 4500), (0, vk.VK_DRIVER_ID_MOLTENVK, "few dozen", 60)],
+)
+def test_more_submits_behind_a_gate_than_the_driver_takes(new_device, vendor, driver, words, most):
     device = new_device(validated=False)
     queue, gate = device.graphics, TimelineSemaphore(device, name="gate")
-    queue._backlog._driver_blocks = True  # as NVIDIA's does
+    queue._inner.pool.backlog.limits = limits_of(vendor, driver)
+    queue._inner._room = 0
     queue.submit(wait=gate.at(1))
-    with pytest.raises(DeadlockError, match=r"few thousand.*'gate' 1"):
-        for _ in range(4500):
+    with pytest.raises(DeadlockError, match=f"{words}.*'gate' 1"):
+        for _ in range(most):
             queue.submit()
     gate.signal(1)
     assert queue.submit().wait(30)

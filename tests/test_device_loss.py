@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from helpers import LOST, UNKNOWN, failing, in_thread, intercepted, pointer_to
+from helpers import LOST, UNKNOWN, failing, in_thread, intercepted
 
 import timeline
 from timeline import DeviceLostError
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.isolated
 
 
 def all_ones(real, device, semaphore, out):
-    pointer_to("uint64_t", out)[0] = 2**64 - 1
+    out[0] = 2**64 - 1
     return 0
 
 

@@ -10,7 +10,7 @@ from helpers import in_thread
 
 import timeline
 from timeline import BinarySemaphore, DeadlockError, Fence, UsageError, wait_all, wait_any
-from timeline._sync.blocking import Janitor
+from timeline._driver.workers import LibraryThread
 
 
 def test_a_fence_through_its_life(device, queue):
@@ -62,7 +62,7 @@ def test_a_wait_may_come_before_the_submit(device, queue):
 
 @pytest.mark.isolated
 def test_an_endless_wait_that_nobody_could_end(device):
-    Janitor(target=threading.Event().wait, daemon=True).start()
+    LibraryThread(target=threading.Event().wait, daemon=True).start()
     with pytest.raises(DeadlockError, match=r"'idle'.*not been given to a submit"):
         Fence(device, name="idle").wait()
 
@@ -80,7 +80,7 @@ def test_fence_calls_build_no_struct_and_keep_no_memory(device, queue, monkeypat
 
     before = frames(50)
     with monkeypatch.context() as patch:
-        for module in (timeline._sync.fence, timeline._sync.semaphore):
+        for module in (timeline._sync.fence, timeline._sync.counter):
             patch.setattr(module, "vk", None)
             patch.setattr(module, "ffi", None)
         assert frames(1000) - before < 100

@@ -36,11 +36,11 @@ def test_ctrl_c_ends_every_wait(device, queue, gate):
     fence, buffer = timeline.Fence(device), timeline.Buffer(device, 1024)
     staging = timeline.Staging(queue, 256)
     point = queue.submit(wait=gate.at(1), fence=fence)
+    in_thread(time.sleep, 60)  # it might open the gate, so the waits are not refused
     for wait in (
         *(point.wait, fence.wait, queue.wait_idle, device.wait_idle, lambda: point.wait(100)),
         lambda: timeline.wait_all([point, fence]),
         lambda: timeline.wait_any([point, gate.at(2)]),
-        lambda: staging.upload(buffer, bytes(1024)),
         staging.download(buffer).result,
     ):
         assert interrupted_within(0.2, wait)
@@ -48,6 +48,7 @@ def test_ctrl_c_ends_every_wait(device, queue, gate):
 
 def test_clean_up_after_ctrl_c_does_not_hang_on_the_same_gate(device, gate):
     def program():
+        in_thread(time.sleep, 60)
         with device:
             device.graphics.submit(wait=gate.at(1)).wait()
 

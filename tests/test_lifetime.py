@@ -79,13 +79,13 @@ def test_many_made_and_destroyed_leave_no_handle(device, queue, make):
         queue.submit()
         make(device).destroy()
     device.wait_idle()
-    assert live_handles(calls) == {} and not device._context.children
+    assert live_handles(calls) == {} and not device._context.children()
 
 
 @pytest.mark.parametrize("call", ["vkAllocateMemory", "vkBindBufferMemory", "vkMapMemory"])
 def test_a_failed_constructor_leaves_nothing(device, call):
-    with failing(device, call, NO_HOST_MEMORY), pytest.raises(timeline.OutOfMemoryError):
-        timeline.Staging(device.graphics, 64)
+    with failing(device, call, *[NO_HOST_MEMORY] * 2), pytest.raises(timeline.OutOfMemoryError):
+        Buffer(device, 64, mapped=True)
     device.destroy()  # the layer reports what is left
 
 

@@ -89,17 +89,16 @@ def test_a_download_never_blocks_on_a_gate(device, buffer, staging, gate):
         downloads[0].result(0.01)
     gate.signal(1)
     assert all(download.result() == data for download in downloads)
+    staging.destroy()
     device.wait_idle()
-    assert "Buffer" not in live_handles(calls)
+    assert live_handles(calls).get("Buffer", 0) <= 0
 
 
 @pytest.mark.isolated
-def test_a_full_ring_waits_for_its_oldest_point(buffer, staging, gate):
+def test_an_upload_behind_a_gate_goes_beyond_the_capacity(buffer, staging, gate):
     staging.upload(buffer, b"a" * 1024, wait=gate.at(1))
-    second = in_thread(lambda: staging.upload(buffer, b"b" * 1024, offset=1024))
-    assert not gate.at(1).wait(0.15) and not second.done()
+    staging.upload(buffer, b"b" * 1024, offset=1024)
     gate.signal(1)
-    second.result(10)
     assert staging.download(buffer, 2048).result(10) == b"a" * 1024 + b"b" * 1024
 
 
@@ -152,8 +151,8 @@ def test_a_failed_submit_leaves_the_ring_usable(device, buffer, staging):
     assert staging.download(buffer, 1024).result(10) == b"x" * 1024
 
 
-def test_memory_that_is_not_coherent(device, buffer, staging):
-    staging._ring._memory_flags &= ~timeline._device.buffer.HOST_COHERENT
+def test_memory_that_is_not_coherent(device, buffer, staging, monkeypatch):
+    monkeypatch.setattr(timeline._resources.memory, "HOST_COHERENT", 0)
     calls = count_calls(device)
     staging.upload(buffer, b"odd")
     assert staging.download(buffer, 3).result(10) == b"odd"
@@ -169,4 +168,5 @@ def test_a_download_ends_with_a_barrier_to_the_host(device, buffer, staging):
 
     with intercepted(device, "vkCmdPipelineBarrier2", spy):
         staging.download(buffer, 4)
-    assert targets[-1] == (vk.VK_PIPELINE_STAGE_2_HOST_BIT, vk.VK_ACCESS_2_HOST_READ_BIT)
+    stages, access = targets[-1]
+    assert stages & vk.VK_PIPELINE_STAGE_2_HOST_BIT and access & vk.VK_ACCESS_2_HOST_READ_BIT

@@ -16,8 +16,6 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 import timeline
 from timeline import DeadlockError, DestroyedObjectError, UsageError, UsageValueError
 
-# Whether a submit is refused if it would stand behind a gate whose semaphore has been destroyed.
-DEAD_GATES_REFUSE = False
 # An old layer takes a pending wait for a pending signal, and stalls once the host signals past it.
 OLD_LAYER = layer_version() < (1, 4, 0)
 
@@ -132,7 +130,7 @@ class Model:
         yield from self.against_binaries(submit)
         if any(fence.last_use for fence in submit.fences):
             yield "the fence is in use"
-        if DEAD_GATES_REFUSE and not self.could_ever_run(submit):
+        if not self.could_ever_run(submit):
             yield "the submit is behind a dead gate"
 
     def against_queue_signal(self, submit, semaphore, value):
@@ -328,4 +326,4 @@ def test_random_calls(instance, messages, scale):
         ),
     )
     untried = {"accepted", *REFUSALS} - set(outcomes)
-    assert untried == (set() if DEAD_GATES_REFUSE else {"the submit is behind a dead gate"})
+    assert not untried

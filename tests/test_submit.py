@@ -12,7 +12,6 @@ from helpers import (
     fill,
     in_thread,
     intercepted,
-    pointer_to,
     words,
 )
 
@@ -56,7 +55,7 @@ def test_a_wait_can_be_narrowed(device, queue, gate):
     masks = []
 
     def spy(real, handle, count, infos, fence):
-        waits = pointer_to("VkSubmitInfo2", infos).pWaitSemaphoreInfos
+        waits = infos.pWaitSemaphoreInfos
         masks.extend(waits[i].stageMask for i in range(2))
         return real(handle, count, infos, fence)
 
@@ -147,7 +146,7 @@ def test_eight_threads_submit_while_another_waits(device, queue, gate):
     values = []
 
     def spy(real, handle, count, infos, fence):
-        values.append(pointer_to("VkSubmitInfo2", infos)[count - 1].pSignalSemaphoreInfos.value)
+        values.append(infos[count - 1].pSignalSemaphoreInfos.value)
         return real(handle, count, infos, fence)
 
     with intercepted(device, "vkQueueSubmit2", spy):

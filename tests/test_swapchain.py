@@ -72,7 +72,7 @@ def test_the_loop_needs_no_fence_and_no_idle_wait(screen, surface, glfw, window,
     for size in [(64, 48), (90, 70), (33, 120), (200, 100)] * 3:
         glfw.set_window_size(window, *size)
         frames = draw(swapchain, 24)
-        assert frames[-1].extent == size and not swapchain._retired
+        assert frames[-1].extent == size and not swapchain._inner._retired
     assert [frame.device_frame.index for frame in frames] == [
         n % frames_in_flight for n in range(24)
     ]
@@ -184,10 +184,11 @@ def test_a_call_fails_in_the_middle_of_a_frame(screen, surface, call, result):
 
 
 @pytest.mark.parametrize("call", [ACQUIRE, PRESENT])
-def test_ctrl_c_as_the_driver_returns(screen, surface, call):
+def test_ctrl_c_as_the_driver_returns(screen, surface, call, ctrl_c):
     def interrupt(real, *arguments):
-        real(*arguments)
-        raise KeyboardInterrupt
+        result = real(*arguments)
+        ctrl_c()
+        return result
 
     swapchain = Swapchain(screen, surface)
     with intercepted(screen, call, interrupt), pytest.raises(KeyboardInterrupt):
@@ -209,7 +210,7 @@ def test_a_loss_in_the_middle_of_a_frame(screen, surface, call):
 @pytest.mark.parametrize("size", [(0, 0), (120, 0)])
 @pytest.mark.parametrize("from_the_start", [False, True])
 def test_a_surface_without_area(screen, surface, size, from_the_start):
-    real_size, surface._size_is_slow = surface.size, False
+    real_size = surface.size
     swapchain = None if from_the_start else Swapchain(screen, surface)
     calls = count_calls(screen)
     surface.size = lambda: size

@@ -75,7 +75,7 @@ def test_arrows_and_order(device, path, clock):
 @pytest.mark.parametrize("valid_bits", [None, "few"])
 def test_a_gate_held_for_50_ms(device, queue, gate, path, clock, valid_bits):
     if valid_bits:  # the counter wraps round twice a second
-        device._gpu.families[queue.family].timestampValidBits = 29
+        device._context.gpu.families[queue.family].timestampValidBits = 29
     with timeline.trace(device, path):
         for number in range(12 if valid_bits else 1):
             point = queue.submit(wait=gate.reserve(), label=f"gated {number}")
@@ -127,7 +127,7 @@ def test_the_file_is_whole_after_an_exception(device, queue, path, error):
 
 
 def test_a_queue_without_timestamps(device, queue, path):
-    device._gpu.families[queue.family].timestampValidBits = 0
+    device._context.gpu.families[queue.family].timestampValidBits = 0
     with timeline.trace(device, path) as trace:
         queue.submit().wait()
     assert File(path).one("submit") and "writes no timestamps" in trace.summary()
@@ -135,7 +135,7 @@ def test_a_queue_without_timestamps(device, queue, path):
 
 def test_a_queue_that_cannot_reset_queries(device, path):
     queue = device.transfer
-    queue._flags = timeline._sync.stages.TRANSFER
+    queue._inner.pool.flags = timeline._sync.stages.TRANSFER
     calls = count_calls(device)
     with timeline.trace(device, path):
         for _ in range(3):

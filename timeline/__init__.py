@@ -1,11 +1,11 @@
 """Synchronisation for Vulkan: a submit returns a point, and all else is a use of that point."""
 
-from ._device.barriers import Use
-from ._device.buffer import Buffer
 from ._device.commands import CommandBuffer
 from ._device.device import Device
+from ._device.download import Download
 from ._device.instance import Instance
 from ._device.queue import Queue
+from ._device.uses import Use
 from ._driver.errors import (
     DeadlockError,
     DestroyedObjectError,
@@ -19,17 +19,19 @@ from ._driver.errors import (
     UsageTypeError,
     UsageValueError,
 )
-from ._present.frame import DeviceFrame, Frame
+from ._present.frame import Frame
 from ._present.images import SwapchainFrame
+from ._present.presenter import DeviceFrame
 from ._present.surface import Surface
 from ._present.swapchain import Swapchain
-from ._staging import Download, Staging
+from ._resources.buffer import Buffer
+from ._resources.image import Image
+from ._resources.staging import Staging
 from ._sync.binary import BinarySemaphore
 from ._sync.blocking import FOREVER
 from ._sync.fence import Fence
 from ._sync.links import Wait
-from ._sync.point import TimelinePoint
-from ._sync.semaphore import TimelineSemaphore
+from ._sync.semaphore import TimelinePoint, TimelineSemaphore
 from ._sync.sharing import ExportedTimeline
 from ._sync.waiting import wait_all, wait_any
 from ._trace.trace import Trace, trace
@@ -37,8 +39,12 @@ from ._trace.trace import Trace, trace
 __all__ = [
     "FOREVER", "BinarySemaphore", "Buffer", "CommandBuffer", "DeadlockError",
     "DestroyedObjectError", "Device", "DeviceFrame", "DeviceLostError", "Download",
-    "ExportedTimeline", "Fence", "Frame", "Instance", "LiveChildrenError", "OutOfMemoryError",
-    "Queue", "ResultError", "SetupError", "Staging", "Surface", "Swapchain", "SwapchainFrame",
-    "TimelineError", "TimelinePoint", "TimelineSemaphore", "Trace", "UsageError", "UsageTypeError",
-    "UsageValueError", "Use", "Wait", "trace", "wait_all", "wait_any",
+    "ExportedTimeline", "Fence", "Frame", "Image", "Instance", "LiveChildrenError",
+    "OutOfMemoryError", "Queue", "ResultError", "SetupError", "Staging", "Surface", "Swapchain",
+    "SwapchainFrame", "TimelineError", "TimelinePoint", "TimelineSemaphore", "Trace", "UsageError",
+    "UsageTypeError", "UsageValueError", "Use", "Wait", "trace", "wait_all", "wait_any",
 ]  # fmt: skip
+
+for _name in __all__:  # so that tracebacks and help() show the public name
+    if callable(globals()[_name]):
+        globals()[_name].__module__ = __name__

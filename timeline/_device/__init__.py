@@ -1,1 +1,1 @@
-"""Instances, devices, queues, command buffers and buffers. Knows nothing of windows."""
+"""Instances, devices, queues and command buffers. Resources are seen through `plan.Resource`."""

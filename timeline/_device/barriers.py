@@ -1,99 +1,109 @@
-"""Barriers in terms of what a resource is used for."""
+"""Recording one `vkCmdPipelineBarrier2`, given in terms of uses."""
 
 from __future__ import annotations
 
-import enum
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from .._driver.binding import ffi, vk
+from .._driver.binding import NULL, ffi, vk
+from .._driver.errors import wrong_type
+from .._driver.table import DeviceTable
+from .uses import Use, scope
 
 IGNORED = 2**32 - 1  # VK_QUEUE_FAMILY_IGNORED
 EXTERNAL = 2**32 - 2  # VK_QUEUE_FAMILY_EXTERNAL
+REMAINING = 2**32 - 1  # VK_REMAINING_MIP_LEVELS and VK_REMAINING_ARRAY_LAYERS
+WHOLE_SIZE = 2**64 - 1
+Range = tuple[int, int, int, int, int]  # the fields of a VkImageSubresourceRange
+# In one half of a queue family ownership transfer, the side that faces the other queue has all
+# stages, which join it to the semaphore, and no access. That is just what PRESENT has.
+OTHER_QUEUE = Use.PRESENT.value
 
 
-class Use(enum.Enum):
-    """A way of using memory, as its stages, its accesses and the image layout it needs."""
+class ImageBarrier(NamedTuple):
+    source: int
+    target: int
+    image: Any
+    subresources: Range
+    old_layout: int
+    new_layout: int
+    families: tuple[int, int] = (IGNORED, IGNORED)
 
-    # All commands, so that a first transition chains to the wait on an acquire.
-    DISCARD = "ALL_COMMANDS", "MEMORY_WRITE", "UNDEFINED"
-    ANY = "ALL_COMMANDS", "MEMORY_READ MEMORY_WRITE", "GENERAL"
-    TRANSFER_READ = "ALL_TRANSFER", "TRANSFER_READ", "TRANSFER_SRC_OPTIMAL"
-    TRANSFER_WRITE = "ALL_TRANSFER", "TRANSFER_WRITE", "TRANSFER_DST_OPTIMAL"
-    COMPUTE_READ = "COMPUTE_SHADER", "SHADER_READ UNIFORM_READ", "GENERAL"
-    COMPUTE_WRITE = "COMPUTE_SHADER", "SHADER_READ SHADER_WRITE", "GENERAL"
-    INDIRECT_READ = "DRAW_INDIRECT", "INDIRECT_COMMAND_READ", ""
-    VERTEX_READ = "VERTEX_INPUT", "VERTEX_ATTRIBUTE_READ INDEX_READ", ""
-    GRAPHICS_READ = "ALL_GRAPHICS", "SHADER_READ UNIFORM_READ", "SHADER_READ_ONLY_OPTIMAL"
-    COLOR_ATTACHMENT = (
-        "COLOR_ATTACHMENT_OUTPUT",
-        "COLOR_ATTACHMENT_READ COLOR_ATTACHMENT_WRITE",
-        "COLOR_ATTACHMENT_OPTIMAL",
+
+class BufferBarrier(NamedTuple):
+    source: int
+    target: int
+    buffer: Any
+    families: tuple[int, int] = (IGNORED, IGNORED)
+
+
+def record(
+    table: DeviceTable,
+    commands: Any,
+    source: int = 0,
+    target: int = 0,
+    images: Sequence[ImageBarrier] = (),
+    buffers: Sequence[BufferBarrier] = (),
+) -> None:
+    """Order the `source` uses of all memory, if there are any, before the `target` uses."""
+    if not (images or buffers):
+        info, _ = _memory_only(source, target)
+    else:
+        # These name a handle, so they are seldom the same twice, and a cache would only cost.
+        memory = _memory(source, target) if source else ()
+        by_buffer = _array("VkBufferMemoryBarrier2[]", list(map(_buffer_fields, buffers)))
+        by_image = _array("VkImageMemoryBarrier2[]", list(map(_image_fields, images)))
+        info = _dependency(memory, by_buffer, by_image)
+    table.vkCmdPipelineBarrier2(commands, info)
+
+
+@functools.cache
+def _memory(source: int, target: int) -> Any:
+    fields = (vk.VK_STRUCTURE_TYPE_MEMORY_BARRIER_2, NULL, *scope(source), *scope(target))
+    return ffi.new("VkMemoryBarrier2[]", [fields])
+
+
+@functools.cache
+def _memory_only(source: int, target: int) -> tuple[Any, Any]:
+    memory = _memory(source, target)
+    return _dependency(memory, (), ()), memory
+
+
+def _array(kind: str, items: list[Any]) -> Any:
+    return ffi.new(kind, items) if items else ()
+
+
+def _dependency(memory: Any, buffers: Any, images: Any) -> Any:
+    arrays = (
+        len(memory),
+        memory or NULL,
+        len(buffers),
+        buffers or NULL,
+        len(images),
+        images or NULL,
     )
-    DEPTH_ATTACHMENT = (
-        "EARLY_FRAGMENT_TESTS LATE_FRAGMENT_TESTS",
-        "DEPTH_STENCIL_ATTACHMENT_READ DEPTH_STENCIL_ATTACHMENT_WRITE",
-        "DEPTH_STENCIL_ATTACHMENT_OPTIMAL",
-    )
-    HOST_READ = "HOST", "HOST_READ", "GENERAL"
-    HOST_WRITE = "HOST", "HOST_WRITE", "GENERAL"
-    PRESENT = "ALL_COMMANDS", "", "PRESENT_SRC_KHR"
-
-    __hash__ = object.__hash__  # members are singletons, and Enum's own hash is slow
-
-    @functools.cached_property
-    def stages(self) -> int:
-        return sum(getattr(vk, f"VK_PIPELINE_STAGE_2_{s}_BIT") for s in self.value[0].split())
-
-    @functools.cached_property
-    def access(self) -> int:
-        return sum(getattr(vk, f"VK_ACCESS_2_{a}_BIT") for a in self.value[1].split())
-
-    @functools.cached_property
-    def layout(self) -> int | None:
-        """None for uses that only buffers have."""
-        return getattr(vk, f"VK_IMAGE_LAYOUT_{self.value[2]}") if self.value[2] else None
+    return ffi.new("VkDependencyInfo*", (vk.VK_STRUCTURE_TYPE_DEPENDENCY_INFO, NULL, 0, *arrays))
 
 
-class Barrier:
-    """A ready `VkDependencyInfo`. It is only read, so any thread may record it."""
-
-    def __init__(self, field: str, barrier: Any) -> None:
-        self._keep = vk.VkDependencyInfo(**{field: [barrier]})
-        self.pointer = ffi.addressof(self._keep)
+def _buffer_fields(barrier: BufferBarrier) -> tuple[Any, ...]:
+    source, target, buffer, families = barrier
+    kind = vk.VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER_2
+    return kind, NULL, *scope(source), *scope(target), *families, buffer, 0, WHOLE_SIZE
 
 
-@functools.lru_cache(maxsize=256)
-def build(
-    before: Use,
-    after: Use,
-    buffer: Any = None,
-    image: Any = None,
-    subresources: tuple[int, ...] = (),
-    families: tuple[int, int] = (IGNORED, IGNORED),
-    half: str = "",
-) -> Barrier:
-    """A barrier, or the "release" or "acquire" half of one between two families."""
-    # The side of a half that faces the other queue is joined to the semaphore by all commands.
-    source = (Use.ANY.stages, 0) if half == "acquire" else (before.stages, before.access)
-    target = (Use.ANY.stages, 0) if half == "release" else (after.stages, after.access)
-    fields = {
-        "srcStageMask": source[0],
-        "srcAccessMask": source[1],
-        "dstStageMask": target[0],
-        "dstAccessMask": target[1],
-    }
-    if buffer is None and image is None:
-        return Barrier("pMemoryBarriers", vk.VkMemoryBarrier2(**fields))
-    fields |= {"srcQueueFamilyIndex": families[0], "dstQueueFamilyIndex": families[1]}
-    if image is None:
-        whole = vk.VkBufferMemoryBarrier2(buffer=buffer, size=2**64 - 1, **fields)
-        return Barrier("pBufferMemoryBarriers", whole)
-    transition = vk.VkImageMemoryBarrier2(
-        image=image,
-        oldLayout=before.layout,
-        newLayout=after.layout,
-        subresourceRange=vk.VkImageSubresourceRange(*subresources),
-        **fields,
-    )
-    return Barrier("pImageMemoryBarriers", transition)
+def _image_fields(barrier: ImageBarrier) -> tuple[Any, ...]:
+    source, target, image, subresources, old, new, families = barrier
+    kind = vk.VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER_2
+    return kind, NULL, *scope(source), *scope(target), old, new, *families, image, subresources
+
+
+def range_of(subresources: Any) -> Range:
+    kind = ffi.typeof("VkImageSubresourceRange")
+    if not isinstance(subresources, ffi.CData) or ffi.typeof(subresources) is not kind:
+        raise wrong_type("subresources", "a VkImageSubresourceRange", subresources)
+    given = subresources
+    return (
+        given.aspectMask, given.baseMipLevel, given.levelCount, given.baseArrayLayer,
+        given.layerCount,
+    )  # fmt: skip

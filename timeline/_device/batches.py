@@ -5,16 +5,16 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from .._driver.binding import ffi, vk
-from .._driver.prepared import pointer
+from .._driver.binding import NULL, ffi, vk
 from .._sync.links import Links
 from .._sync.stages import ALL_COMMANDS
 
 _pack = struct.Struct("QQQ").pack_into  # semaphore, value and stageMask, faster than cffi sets one
+Arguments = tuple[Any, int, Any, Any]
 
 
-def _array(template: Any, size: int) -> Any:
-    return ffi.new(f"{ffi.typeof(template).cname}[]", [template] * size)
+def _array(name: str, size: int, *fields: Any) -> Any:
+    return ffi.new(f"{name}[]", [fields] * size)
 
 
 def _column(array: Any, field: str) -> memoryview:
@@ -32,60 +32,78 @@ class Batches:
     """
 
     def __init__(self, queue: Any, timeline: Any) -> None:
-        self._template = vk.VkSemaphoreSubmitInfo(semaphore=timeline, stageMask=ALL_COMMANDS)
-        self._own = _array(self._template, 1)
-        self.value = _column(self._own, "value")
-        self._infos = _array(vk.VkSubmitInfo2(), 4)
+        kind = vk.VK_STRUCTURE_TYPE_SEMAPHORE_SUBMIT_INFO
+        self._own = _array("VkSemaphoreSubmitInfo", 1, kind, NULL, timeline, 0, ALL_COMMANDS)
+        self._value = _column(self._own, "value")
+        self._infos = _array("VkSubmitInfo2", 4, vk.VK_STRUCTURE_TYPE_SUBMIT_INFO_2)
         self._plain, self._waiting, self._signalling, bare = (self._infos + i for i in range(4))
         for info in (self._plain, self._waiting, bare):
-            info.signalSemaphoreInfoCount, info.pSignalSemaphoreInfos = 1, self._own
-        # The arguments of each form, with no fence. `bare` has no command buffers either.
-        self.plain = pointer(queue), 1, pointer(self._plain), None
-        self._with_waits = pointer(queue), 1, pointer(self._waiting), None
-        self._with_signals = pointer(queue), 2, pointer(self._signalling), None
-        self.bare = pointer(queue), 1, pointer(bare), None
-        self.commands: list[Any] = []  # as objects, since indexing a C array makes a new one
-        self._stride = ffi.sizeof(self._template)
-        self._make_room(4)
-        self.resize(1)
+            info.signalSemaphoreInfoCount = 1
+            info.pSignalSemaphoreInfos = self._own
+        self._queue = queue
+        self._without_links: Arguments = queue, 1, self._plain, NULL
+        self._bare: Arguments = queue, 1, bare, NULL
+        self._stride = ffi.sizeof("VkSemaphoreSubmitInfo")
+        self._count = self._command_room = self._link_room = -1
 
-    def resize(self, count: int) -> None:
-        """Make room for `count` command buffers."""
-        self.count = -1  # so that an interrupted resize is made again
-        if count > len(self.commands):
-            array = _array(vk.VkCommandBufferSubmitInfo(), 2 * count)
-            addresses = _column(array, "commandBuffer")
-            self._commands, self.addresses, self.commands = array, addresses, list(array)
+    def fill(self, value: int, command_buffers: list[int], links: Links | None) -> Arguments:
+        if len(command_buffers) != self._count:
+            self._resize(len(command_buffers))
+        index = 0
+        for command_buffer in command_buffers:
+            self._addresses[index] = command_buffer
+            index += 1  # noqa: SIM113  # `enumerate` costs more than the rest of the loop
+        self._value[0] = value
+        return self._without_links if links is None else self._link(links)
+
+    def empty(self, value: int) -> Arguments:
+        """A submit that only signals the queue's timeline."""
+        self._value[0] = value
+        return self._bare
+
+    def _resize(self, count: int) -> None:
+        self._count = -1  # so that an interrupted resize is made again
+        if count > self._command_room:
+            self._make_command_room(2 * count + 4)
         for info in (self._plain, self._waiting, self._signalling):
-            info.commandBufferInfoCount, info.pCommandBufferInfos = count, self._commands
-        self.count = count
+            info.commandBufferInfoCount = count
+        self._count = count
 
-    def _make_room(self, size: int) -> None:
+    def _make_command_room(self, size: int) -> None:
+        self._command_room = -1
+        kind = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_SUBMIT_INFO
+        self._commands = _array("VkCommandBufferSubmitInfo", size, kind)
+        self._addresses = _column(self._commands, "commandBuffer")
+        for info in (self._plain, self._waiting, self._signalling):
+            info.pCommandBufferInfos = self._commands
+        self._command_room = size
+
+    def _make_link_room(self, size: int) -> None:
         """For `size` waits, followed by as many signals."""
-        self._room = -1
-        self._links = _array(self._template, 2 * size)
+        self._link_room = -1
+        kind = vk.VK_STRUCTURE_TYPE_SEMAPHORE_SUBMIT_INFO
+        self._links = _array("VkSemaphoreSubmitInfo", 2 * size, kind)
         first = ffi.offsetof("VkSemaphoreSubmitInfo", "semaphore")
         self._bytes = memoryview(ffi.buffer(self._links))[first:]
         self._waiting.pWaitSemaphoreInfos = self._signalling.pWaitSemaphoreInfos = self._links
         self._signalling.pSignalSemaphoreInfos = self._links + size
-        self._room = size
+        self._link_room = size
 
-    def link(self, links: Links) -> tuple[Any, int, Any, Any]:
-        """Write the waits and signals. Returns the arguments of the call."""
+    def _link(self, links: Links) -> Arguments:
         waits, signals = links.waits, links.signals
-        if len(waits) > self._room or len(signals) > self._room:
-            self._make_room(2 * (len(waits) + len(signals)) + 4)
+        if len(waits) > self._link_room or len(signals) > self._link_room:
+            self._make_link_room(2 * (len(waits) + len(signals)) + 4)
         memory, stride, offset = self._bytes, self._stride, 0
         for handle, value, stages in waits:
             _pack(memory, offset, handle, value, stages)
             offset += stride
+        info = self._signalling if signals else self._waiting
+        info.waitSemaphoreInfoCount = len(waits)
         if signals:
-            info, arguments, offset = self._signalling, self._with_signals, self._room * stride
+            offset = self._link_room * stride
             for handle, value in signals:
                 _pack(memory, offset, handle, value, ALL_COMMANDS)
                 offset += stride
             info.signalSemaphoreInfoCount = len(signals)
-        else:
-            info, arguments = self._waiting, self._with_waits
-        info.waitSemaphoreInfoCount = len(waits)
-        return arguments if links.fence is None else (*arguments[:3], links.fence._prepared)
+        fence = NULL if links.fence is None else links.fence.handle
+        return self._queue, 2 if signals else 1, info, fence

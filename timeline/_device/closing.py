@@ -1,87 +1,272 @@
-"""The steps that end a device. Nothing is freed while the GPU or a thread may still use it."""
+"""The steps that end a device. Nothing is freed while the GPU or a thread may still use it.
+
+1. Unless an exception is leaving, refuse while the program still holds objects of the device.
+2. Refuse other threads' new work, and let those that are in the library leave it.
+3. Destroy the objects, finish the work that no gate holds back, and run its callbacks.
+4. Wake all waiters. Open the remaining gates, since the work behind them cannot be cancelled.
+5. Run the remaining callbacks, and free everything.
+
+Each step can be taken again, so a `destroy()` that Ctrl-C has ended in a long wait can be finished.
+"""
 
 from __future__ import annotations
 
 import atexit
 import logging
-import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
 
-from .._driver.lifetime import live_owners
-from .._sync import draining
-from .._sync.context import Context
-
-if TYPE_CHECKING:
-    from .queue import Queue
+from .._driver.binding import NULL
+from .._driver.errors import UsageError
+from .._driver.health import State
+from .._driver.interrupts import postpone, uninterrupted
+from .._driver.lifetime import Child, live_owners, refuse_live_children
+from .._sync.blocking import Polled, block
+from .._sync.deferred import GivenUp
+from . import commands
+from .draining import PATIENCE, Drain
+from .logical import LogicalDevice
 
 log = logging.getLogger("timeline")
-abandoned: list[Context] = []  # of devices that were dropped without being destroyed
+_LEFT = "the device is still in use, so it is left allocated: %s"
+MAX_GENERATIONS = 1000  # a callback that always defers itself again must not hang a destroy
 
 
-def settle(context: Context) -> None:
-    """Finish what can be finished and run its callbacks, which often destroy the last children.
+class DeviceState(Child):
+    """The library's half of a `Device`, which is a child of its instance."""
 
-    The device stays usable.
-    """
-    draining.finish_what_can(context)
-    # A timeline that has been freed will not move again, and no work is waiting on it.
-    context.deferred.run_to_end(lambda timeline: timeline._freed)
-    if not (context.children and context.deferred.pending):
+    kind = "DEVICE"
+    freed_when_dropped = False
+
+    def __init__(self, context: LogicalDevice, owns_handle: bool, owns_instance: bool) -> None:
+        self.owner = context.instance.owner
+        self.handle = context.handle
+        self._context = context
+        self._drain = Drain(context)
+        self._owns_handle = owns_handle
+        self._owns_instance = owns_instance
+        self._closer: dict[str, int] = {}  # the thread that is closing it; a dict, for `setdefault`
+
+    def rename(self, name: str | None) -> None:
+        self.name = name
+        if name is not None:
+            self._context.set_name(self.kind, self.handle, name)
+
+    def drop_warning(self) -> str:
+        return f"{self} was never destroyed"
+
+    def details(self) -> str:
+        return f"{self._context.gpu.name}{', lost' if self._context.health.was_lost else ''}"
+
+    def destroy(self) -> None:
+        if not self.destroyed and self._inside_the_library():
+            raise UsageError(f"cannot destroy {self} from one of its deferred callbacks")
+        self._close(force=False)
+
+    def destroy_with_children(self) -> None:
+        if not self.destroyed and not self._inside_the_library():
+            self._close(force=True)
+
+    def _inside_the_library(self) -> bool:
+        return self._context.health.called_from_here() or self._context.holds_a_lock()
+
+    @uninterrupted
+    def _close(self, force: bool) -> None:
+        if self.destroyed or not self._become_closer():
+            return
+        try:
+            if not force and self._context.health.state is not State.CLOSING:
+                self._require_no_children()
+            self._stop_work()
+            self._end(self._free_objects())
+        finally:
+            self._closer.clear()
+
+    def _become_closer(self) -> bool:
+        """Wait for another thread that is closing it, unless that may be waiting for this one."""
+        me = threading.get_ident()
+
+        def decided() -> bool:
+            closer = self._closer.setdefault("thread", me)
+            return closer == me or self.destroyed or self._context.callbacks.running_on(closer)
+
+        if self._closer.get("thread") == me:  # a finaliser, in the middle of closing
+            return False
+        block(Polled(decided, f"another thread is destroying {self}"))
+        return self._closer.get("thread") == me and not self.destroyed
+
+    def _children(self) -> list[Child]:
+        """Newest first. Surfaces count if the instance goes with us."""
+        children = self._context.children()
+        if self._owns_instance:
+            children += [child for child in self._context.instance.children() if child is not self]
+        return children
+
+    def _held_children(self) -> list[Child]:
+        """Those that the program should have destroyed. A worker that is still running cannot have
+        known that it was time."""
+        running = {thread.ident for thread in threading.enumerate()}
+        workers = running - {threading.get_ident(), self.thread}
+        return [c for c in self._children() if c.reachable() and c.thread not in workers]
+
+    def _require_no_children(self) -> None:
+        """Callbacks often destroy the last ones, so they get their chance first."""
+        context = self._context
+        if self._held_children():
+            self._settle()
+        waiting = self._held_children() and context.callbacks.pending
+        # CUDA may be waiting in turn for a timeline that is alive, so its promise is no proof.
+        if waiting and self._drain.open_gates(trust_promises=False) is None:
+            self._drain.finish_all()
+            self._run_deferred(lambda progress: progress.stopped or context.health.was_lost)
+        refuse_live_children(self, self._held_children())
+
+    def _settle(self) -> None:
+        self._context.collect_dropped()
+        self._drain.finish_what_can()
+        # A timeline that has been freed will not move again, and no work is waiting on it.
+        self._run_deferred(lambda progress: progress.stopped)
+
+    def _run_deferred(self, given_up: GivenUp) -> None:
+        context = self._context
+        for _ in range(MAX_GENERATIONS):
+            try:
+                if not (context.frees.run(given_up) | context.callbacks.run(given_up)):
+                    return
+            except KeyboardInterrupt as interrupt:  # it has ended one callback, and not the closing
+                postpone(interrupt)
+
+    def _stop_work(self) -> None:
+        self._context.health.refuse_other_threads()
+        self._wait_for_threads()
+        self._settle()
+        self._wait_for_threads()  # callbacks may have made objects
+        self._context.health.refuse_all_threads()
+
+    def _wait_for_threads(self) -> None:
+        """Objects are destroyed meanwhile, since that is what ends a thread's wait for them."""
+
+        def quiet() -> bool:
+            busy = self._context.health.has_other_callers()
+            for child in self._children():
+                self._destroy_child(child)
+            return not (busy or self._context.health.has_other_callers())
+
+        block(Polled(quiet, f"other threads are still using {self}"))
+
+    def _destroy_child(self, child: Child) -> None:
+        try:
+            child.destroy_with_children()
+        except Exception:  # such as a trace's full disk, which must not mask an exception
+            log.exception("%s could not be destroyed cleanly", child)
+
+    def _free_objects(self) -> list[object] | None:
+        """Returns what still needs the device's memory, or None if freeing is not safe."""
+        context = self._context
+        if not all(queue.wait_out_submit(PATIENCE) for queue in context.queues):
+            log.warning(_LEFT, "another thread is blocked inside a submit or a present")
+            return None
+        _wait_for_recording_threads(context)
+        for queue in context.queues:
+            queue.timeline.invalidate()
+        if reason := self._drain.open_gates(trust_promises=True):
+            log.warning(_LEFT, reason)
+            return None
+        self._drain.finish_all()
+        if self._owns_handle:
+            context.table.vkDeviceWaitIdle(context.handle)  # for presents and raw submits
+        _wait_for_waiters(context)
+        for add_on in context.add_ons.values():
+            add_on.let_go()
+        for recording in context.open_recordings():
+            recording.destroy()
+        self._run_deferred(lambda _: True)
+        viewers = []
+        for add_on in reversed(context.add_ons.values()):
+            viewers += add_on.close()
+            self._run_deferred(lambda _: True)
+        while context.queues:
+            context.queues.pop().free()
+        return viewers
+
+    def _end(self, viewers: list[object] | None) -> None:
+        context, instance = self._context, self._context.instance
+        context.end(State.CLOSED)
+        instance.hold(self)  # it must outlive its devices
+        self.owner.remove(self)
+        self.invalidate()
+        if viewers is not None:
+            _once_gone(viewers if self._owns_handle else [], self._free_device)
+        if self._owns_instance:
+            instance.destroy()
+
+    def _free_device(self) -> None:
+        for add_on in self._context.add_ons.values():
+            add_on.free()
+        if self._owns_handle:
+            self._context.table.vkDestroyDevice(self.handle, NULL)
+        self._context.instance.let_go(self)
+
+
+def _once_gone(viewers: list[Any], free: Callable[[], None]) -> None:
+    """An array that still looks at mapped memory would crash the process if that were unmapped."""
+    if not viewers:
+        free()
         return
-    # CUDA may be waiting in turn for a timeline that is still alive, so its promise is no proof.
-    if draining.open_gates(context, trust_promises=False) is None:
-        _wait_for_queues(context)
-        context.deferred.run_to_end(lambda t: t._freed or (t._of_queue and context.broken))
+    others = [weakref.ref(viewer) for viewer in viewers[1:]]
+
+    def next_one() -> None:
+        _once_gone([viewer for other in others if (viewer := other()) is not None], free)
+
+    weakref.finalize(viewers[0], next_one).atexit = False
 
 
-def shut_down(context: Context, queues: Iterable[Queue], owned: bool) -> bool:
-    """Refuse new work, wake all waiters and free all that we made. False if that is not safe."""
-    context.mark_broken()
-    if not all(queue._wait_out_submit() for queue in queues):
-        return _give_up("another thread is blocked inside a submit or a present")
-    if reason := draining.open_gates(context, trust_promises=True):
-        return _give_up(reason)
-    _wait_for_queues(context)
-    if owned:
-        context.table.vkDeviceWaitIdle(context.handle)  # for presents and raw submits
-    for timeline in context.all_timelines():
-        while timeline._inside:  # a waiter leaves at the end of its slice
-            time.sleep(0.001)
-    while context.add_ons:
-        context.add_ons.popitem()[1].close()
-    for queue in queues:
-        queue._free()
-    context.deferred.run_to_end(lambda _: True)
-    return True
+def _wait_for_waiters(context: LogicalDevice) -> None:
+    """Each leaves the driver at the end of its slice."""
+    counters = context.schedule.counters()
+    for counter in counters:
+        counter.stop()
+    block(Polled(lambda: not any(c.callers for c in counters), "a thread is still in a wait"))
+
+
+def _wait_for_recording_threads(context: LogicalDevice) -> None:
+    """Wait for threads that are in the middle of one command. Their next is refused.
+
+    A command is too short to announce itself, and a raw one goes past the library. So the threads'
+    stacks are looked at instead.
+    """
+    if context.open_recordings():
+        busy = _command_frames()
+        block(Polled(lambda: not busy & _command_frames(), "a thread is still recording"))
+
+
+def _command_frames() -> set[FrameType]:
+    found = set()
+    for thread, top in sys._current_frames().items():  # noqa: SLF001
+        frame = None if thread == threading.get_ident() else top
+        while frame is not None:
+            if frame.f_code.co_name.startswith("vkCmd") or frame.f_globals is vars(commands):
+                found.add(frame)
+            frame = frame.f_back
+    return found
 
 
 @atexit.register
 def _open_gates_at_exit() -> None:
     """NVIDIA's driver waits for all work when it is unloaded, so a gate would hang the exit."""
-    for context in {*abandoned, *live_owners()}:
-        if isinstance(context, Context) and not context.forked:
-            for add_on in context.add_ons.values():
-                add_on.let_go()
-            if any(queue._gates for queue in context.queues):
-                _open_all_gates(context)
-
-
-def _open_all_gates(context: Context) -> None:
-    context.mark_broken()
-    for queue in context.queues:
-        for gate in list(queue._gates):
-            gate.timeline._destroyed = True
-    if reason := draining.open_gates(context, trust_promises=False):
-        log.warning("exiting while work is held back: %s", reason)
-
-
-def _wait_for_queues(context: Context) -> None:
-    for queue in context.queues:
-        while not draining.waited(queue, queue._last):
-            pass
-
-
-def _give_up(reason: str) -> bool:
-    log.warning("the device is still in use, so it is left allocated: %s", reason)
-    return False
+    for context in live_owners():
+        if not isinstance(context, LogicalDevice):
+            continue
+        for add_on in context.add_ons.values():
+            add_on.let_go()
+        gates = [gate for queue in context.queue_counters for gate in context.order.gates(queue)]
+        if gates:
+            context.health.move_to(State.CLOSING)
+            for counter in (*context.queue_counters, *(gate.counter for gate in gates)):
+                counter.invalidate()
+            if reason := Drain(context).open_gates(trust_promises=False):
+                log.warning("exiting while work is held back: %s", reason)

@@ -1,131 +1,181 @@
-"""A command buffer for one recording and one submit."""
+"""Command buffers, as the program sees them."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._driver.binding import checked_handle, ffi, raw_handle
-from .._driver.errors import DestroyedObjectError, UsageError, UsageValueError, wrong_type
-from .._driver.lifetime import Object
-from .._sync.stages import check_stages
-from . import barriers
-from .barriers import Use
+from .._driver.arguments import check_callable
+from .._driver.binding import checked_handle, raw_handle, vk
+from .._driver.errors import UsageError, UsageValueError, wrong_type
+from .._driver.lifetime import Object, inner_of
+from .._sync.semaphore import TimelineSemaphore
+from .barriers import OTHER_QUEUE, REMAINING, BufferBarrier, ImageBarrier, range_of
+from .download import Download
+from .methods import add_methods
+from .plan import Resource
+from .pool import CommandPool
+from .recording import Recording
+from .uses import ANY, DEPTH, HOST, Use, bits_of, layout_of, name_of
 
-if TYPE_CHECKING:
-    from .._sync.point import TimelinePoint
-    from .queue import Queue
-
-_COLOR, _DEPTH, _REMAINING = 1, 2, 2**32 - 1
-
-# The state of a command buffer is its queue while that may take it with no further check, and the
-# value of its submit once it has one. Or else it is one of these:
-RECEIVING = "receiving"  # recording, with resources that others hand over to it
-ITS_FRAME = "its frame's"  # recording, and only the frame that it draws may submit it
-ENDED = "ended"  # by a submit that is being made, or has failed
-ENDED_FOR_FRAME = "ended, and its frame's"
-DESTROYED = "destroyed"
-_ENDED = (ENDED, ENDED_FOR_FRAME)
+_A_RESOURCE = "a Buffer or an Image"
+Offset = int | tuple[int, ...]
 
 
-class CommandBuffer(Object):
-    """From `queue.begin()`. Submitting ends it and uses it up; do not end it yourself.
+class CommandBuffer(Object[Recording]):
+    """From `queue.begin()` or `queue.record()`. Submitting ends it; do not end it yourself.
+
+    Each `vkCmd*` of the `vulkan` package is a method, less its first argument.
 
     One thread at a time may use it, but any thread: each has a command pool to itself. The handle
     is recycled and this object is not, so a stale reference raises and cannot touch newer work.
     """
 
-    __slots__ = ("_name", "_queue", "_releases", "_slot", "_state")
-    _kind = "COMMAND_BUFFER"
-    _queue: Queue
-    _state: Queue | int | str
-    _slot: Any  # a Slot, or None once it is submitted or destroyed
-    _releases: tuple[CommandBuffer, ...]  # those that hand resources over to this one
+    __slots__ = ("_semaphore",)
 
-    @property
-    def _owner(self) -> Any:  # type: ignore[override]
-        return self._queue._context
+    def __init__(self, pool: CommandPool, semaphore: TimelineSemaphore, reusable: bool) -> None:
+        self._semaphore = semaphore  # the queue's, for the points of downloads
+        self._inner = Recording(pool, self, reusable)
 
-    @property
-    def _destroyed(self) -> bool:  # type: ignore[override]
-        return self._state is DESTROYED
+    if TYPE_CHECKING:
 
-    @property
-    def _value(self) -> int:
-        """That of its submit, or 0."""
-        return self._state if isinstance(self._state, int) else 0
-
-    def _check_alive(self) -> None:
-        context = self._queue._context
-        if self._slot is None or self._state in _ENDED or context.broken:
-            self._check_submittable(self._queue)
-            context.check()
-            raise UsageError(f"{self} was ended by a submit that failed: submit it again")
-
-    def _check_submittable(self, queue: Queue) -> None:
-        if self._destroyed:
-            raise DestroyedObjectError(f"{self} has been destroyed")
-        if self._slot is None:
-            raise DestroyedObjectError(
-                f"{self} was used up by the submit {self._point()}: call begin() for another "
-                "(VUID-vkQueueSubmit2-commandBuffer-03875)"
-            )
-        home = self._queue
-        if home._context is not queue._context:
-            raise UsageError(f"{self} belongs to another device")
-        if home is not queue:
-            raise UsageError(
-                f"{self} was begun on {home} of family {home.family}, not on {queue} of family "
-                f"{queue.family} (VUID-vkQueueSubmit2-commandBuffer-03878)"
-            )
-
-    def _check_submit(self, queue: Queue, earlier: set[CommandBuffer]) -> list[TimelinePoint]:
-        """Returns what it has to wait for, when submitted together with the `earlier` ones."""
-        self._check_submittable(queue)
-        if self._state in (ITS_FRAME, ENDED_FOR_FRAME):
-            raise UsageError("a frame's commands have to wait for its image: use frame.submit()")
-        if self in earlier:
-            raise UsageError(f"{self} is in this submit twice")
-        releases = [release for release in self._releases if release not in earlier]
-        for release in releases:
-            if not release._value:
-                raise UsageError(
-                    f"{self} takes over a resource from {release}, which must be submitted "
-                    "first (VUID-vkQueueSubmit2-commandBuffer-03879)"
-                )
-        return [release._point() for release in releases]
-
-    def _keep_for_frame(self) -> None:
-        if self._slot is not None:
-            self._state = ENDED_FOR_FRAME if self._state in _ENDED else ITS_FRAME
-
-    def _let_frame_submit(self) -> None:
-        if self._state is ITS_FRAME:
-            self._state = RECEIVING if self._releases else self._queue
-        elif self._state is ENDED_FOR_FRAME:
-            self._state = ENDED
-
-    def _point(self) -> TimelinePoint:
-        return self._queue._timeline._point(self._value)
+        def __getattr__(self, name: str) -> Callable[..., None]: ...
 
     @property
     def handle(self) -> Any:
         """The raw Vulkan handle. Keep this object for as long as you use it."""
-        self._check_alive()
-        return self._slot.handle
+        return self._inner.expose()
 
-    _handle = handle
+    def __int__(self) -> int:
+        recording = self._inner
+        if recording.stamp != recording.health.revision:
+            recording.touch()
+        return recording.address
+
+    def use(
+        self,
+        resource: Object[Any] | Iterable[Object[Any]] | Mapping[Any, Use],
+        use: Use | None = None,
+        *,
+        discard: bool = False,
+        subresources: Any = None,
+    ) -> None:
+        """Declare what the next commands do with a `Buffer` or an `Image`.
+
+        It records a barrier if one is needed, so call it outside render passes. The submit then
+        waits for conflicting work on any queue. A list of resources, or a dict from each resource
+        to its use, shares one barrier.
+
+        `discard` says that an image's contents are not needed. `subresources` is a
+        `VkImageSubresourceRange`; by default, all levels and layers. Raises `UsageValueError` for
+        a use that the queue or the resource cannot serve.
+        """
+        recording = self._inner
+        if recording.stamp != recording.health.revision:
+            recording.touch()
+        if not isinstance(resource, Object):
+            self._use_all(resource, use, discard, subresources)
+            return
+        inner = inner_of(resource, Resource, "resource", _A_RESOURCE)
+        recording.use(inner, bits_of(use), discard, subresources)  # type: ignore[arg-type]
+        if not inner.declared:
+            inner.declare()
+        if recording.reusable:
+            recording.keep(resource)
+
+    def _use_all(self, resources: Any, use: Any, discard: bool, subresources: Any) -> None:
+        if isinstance(resources, Mapping):
+            if use is not None:
+                raise UsageValueError("a dict gives each resource's use, so leave `use` out")
+            pairs = [(resource, bits_of(each)) for resource, each in resources.items()]
+        elif isinstance(resources, Iterable):
+            bits = bits_of(use)
+            pairs = [(resource, bits) for resource in dict.fromkeys(resources)]
+        else:
+            raise wrong_type("resource", f"{_A_RESOURCE} (adopt a raw handle first)", resources)
+        if subresources is not None:
+            raise UsageValueError("subresources are those of one image: declare it by itself")
+        uses = [(inner_of(each, Resource, "each resource", _A_RESOURCE), b) for each, b in pairs]
+        self._inner.use_all(uses, discard)
+        for inner, _ in uses:
+            if not inner.declared:
+                inner.declare()
+        if self._inner.reusable:
+            self._inner.keep(pairs)
+
+    def upload(
+        self,
+        target: Object[Any],
+        data: Any,
+        *,
+        offset: Offset = 0,
+        extent: tuple[int, ...] | None = None,
+        level: int = 0,
+        layer: int | None = None,
+        aspect: int | None = None,
+    ) -> None:
+        """Record a copy of `data`, in C order, to a `Buffer` or an `Image`. `data` is free at once.
+
+        `data` is anything with the buffer protocol. `offset` is in bytes for a buffer. For an
+        image, `offset` and `extent` are in texels, within one `level`; by default the copy covers
+        all of it, and every layer. `aspect` picks depth or stencil where the format has both.
+
+        Raises `UsageValueError`, and records nothing, if the size or the shape is wrong.
+        """
+        inner = inner_of(target, Resource, "target", _A_RESOURCE)
+        inner.upload(self._inner, data, (offset, extent, level, layer, aspect))
+        if self._inner.reusable:
+            self._inner.keep(target)
+
+    def download(
+        self,
+        source: Object[Any],
+        size: int | None = None,
+        *,
+        offset: Offset = 0,
+        extent: tuple[int, ...] | None = None,
+        level: int = 0,
+        layer: int | None = None,
+        aspect: int | None = None,
+        into: Any = None,
+    ) -> Download:
+        """Record a copy from a `Buffer` or an `Image` to the host. Collect it after the submit.
+
+        `size` defaults to that of `into`, or else to the rest of the buffer. `into` is a writable
+        array in C order, which `result()` fills. The rest is as for `upload`.
+        """
+        recording = self._inner
+        if recording.reusable:
+            raise UsageError("a Download has one result, so it needs a command buffer from begin()")
+        inner = inner_of(source, Resource, "source", _A_RESOURCE)
+        readback = inner.download(recording, size, into, (offset, extent, level, layer, aspect))
+        return Download(recording, self._semaphore, readback)
+
+    def defer(self, callback: Callable[[], object]) -> None:
+        """Run `callback` once the submit has finished, or this command buffer is discarded.
+
+        For one from `record()`, that is once it is destroyed and its last submit has finished.
+        """
+        check_callable("callback", callback)
+        recording = self._inner
+        recording.check_not_over()
+        recording.health.check_clean_up()
+        recording.pool.context.callbacks.add([(recording, 1)], callback, recording.last_submit)
 
     def barrier(
         self, before: Use, after: Use, *, image: Any = None, subresources: Any = None
     ) -> None:
-        """Order one use of memory before another. With an `image`, change its layout to suit.
+        """Order one use of all memory before another. With a raw `image`, change its layout too.
 
-        `subresources` is a `VkImageSubresourceRange`; by default, all levels and layers.
+        `subresources` is a `VkImageSubresourceRange`. By default it has all levels and layers, of
+        the depth aspect if either use is a depth use, and else of colour. That is wrong for other
+        depth and stencil images: give the range, or `Image.adopt` the image and call `use`.
         """
-        self._check_uses(before, after)
-        self._record(
-            barriers.build(before, after, None, *_image(before, after, image, subresources))
-        )
+        source, target = self._checked(before), self._checked(after)
+        if image is None:
+            self._inner.barrier(source, target)
+        else:
+            self._inner.barrier(0, 0, [_image_barrier(source, target, image, subresources)])
 
     def hand_over(
         self,
@@ -137,68 +187,75 @@ class CommandBuffer(Object):
         image: Any = None,
         subresources: Any = None,
     ) -> None:
-        """Pass a raw exclusive buffer or image on to the queue of `to`, recording both halves.
+        """Pass a raw exclusive `buffer` or `image` on to the queue of `to`, recording both halves.
 
         Submit this command buffer first; the submit of `to` then waits for it. Within one family
         there is no ownership to pass, and `to` gets one plain barrier.
         """
-        if not isinstance(to, CommandBuffer):
-            raise wrong_type("to", "a CommandBuffer", to)
-        if to._queue._context is not self._queue._context:
+        giver, taker = self._inner, inner_of(to, Recording, "to", "a CommandBuffer")
+        if taker.owner is not giver.owner:
             raise UsageError(f"{to} belongs to another device")
         if (buffer is None) == (image is None):
             raise UsageValueError("give either a buffer or an image")
         if image is None and not raw_handle(buffer, "VkBuffer"):
             raise wrong_type("buffer", "a raw VkBuffer (a Buffer needs no handing over)", buffer)
-        self._check_uses(before)
-        to._check_uses(after)
-        what = (before, after, buffer, *_image(before, after, image, subresources))
-        families = (self._queue.family, to._queue.family)
-        if families[0] == families[1]:
-            to._record(barriers.build(*what))
+        source, target = self._checked(before), to._checked(after)
+        whole: BufferBarrier | ImageBarrier = BufferBarrier(source, target, buffer)
+        if image is not None:
+            whole = _image_barrier(source, target, image, subresources)
+        if giver.pool.family == taker.pool.family:
+            _record(taker, whole)
         else:
-            self._record(barriers.build(*what, families, "release"))
-            to._record(barriers.build(*what, families, "acquire"))
-        if to is not self:  # a barrier alone would not do if `to` came first, or on another queue
-            if to._state is not ITS_FRAME:
-                to._state = RECEIVING
-            to._releases += (self,)
+            _transfer_ownership(giver, taker, whole)
+        if taker is not giver:  # a barrier alone would not do if `to` came first
+            taker.take_over_from(giver)
 
-    def _check_uses(self, *uses: Use) -> None:
-        self._check_alive()
-        for use in uses:
-            if type(use) is not Use:
-                raise wrong_type("a use", "a member of timeline.Use", use)
-            check_stages(use.stages, self._queue._flags)
-
-    def _record(self, barrier: barriers.Barrier) -> None:
-        self._queue._table.vkCmdPipelineBarrier2(self.handle, barrier.pointer)
+    def _checked(self, use: Use) -> int:
+        recording = self._inner
+        if recording.stamp != recording.health.revision:
+            recording.touch()
+        bits = bits_of(use)
+        recording.check_queue_serves(bits)
+        return bits
 
     def destroy(self) -> None:
-        """Throw the recording away. After a submit there is nothing to do."""
-        if self._slot is not None:
-            self._state, self._slot = DESTROYED, None  # the slot finds its own way back
-
-    def __str__(self) -> str:
-        if self._name is None:
-            return f"a CommandBuffer of the {self._queue._timeline._label} queue"
-        return super().__str__()
-
-    def _details(self) -> str:
-        return "recording" if self._slot else f"submitted as {self._point()}"
+        """Throw the recording away. After the one submit of a `begin()` there is nothing to do."""
+        self._inner.destroy()
 
 
-def _image(before: Use, after: Use, image: Any, subresources: Any) -> tuple[Any, tuple[int, ...]]:
-    """The image and its range, in a form that can key the cache of barriers."""
-    if image is None:
-        return None, ()
+add_methods(CommandBuffer)
+
+
+def _image_barrier(source: int, target: int, image: Any, subresources: Any) -> ImageBarrier:
     checked_handle("image", image, "VkImage")
-    if before.layout is None or not after.layout:
-        raise UsageValueError(f"an image cannot go from {before.name} to {after.name}")
-    if subresources is None:
-        aspect = _DEPTH if Use.DEPTH_ATTACHMENT in (before, after) else _COLOR
-        return image, (aspect, 0, _REMAINING, 0, _REMAINING)
-    kind = ffi.typeof("VkImageSubresourceRange")
-    if not isinstance(subresources, ffi.CData) or ffi.typeof(subresources) is not kind:
-        raise wrong_type("subresources", "a VkImageSubresourceRange", subresources)
-    return image, tuple(getattr(subresources, name) for name, _ in kind.fields)
+    old, new = layout_of(source), layout_of(target)
+    if old is None or not new:
+        raise UsageValueError(f"an image cannot go from {name_of(source)} to {name_of(target)}")
+    if subresources is not None:
+        return ImageBarrier(source, target, image, range_of(subresources), old, new)
+    depth = (source | target) & DEPTH
+    aspect = vk.VK_IMAGE_ASPECT_DEPTH_BIT if depth else vk.VK_IMAGE_ASPECT_COLOR_BIT
+    return ImageBarrier(source, target, image, (aspect, 0, REMAINING, 0, REMAINING), old, new)
+
+
+def _record(recording: Recording, barrier: BufferBarrier | ImageBarrier) -> None:
+    if isinstance(barrier, ImageBarrier):
+        recording.barrier(0, 0, [barrier])
+    else:
+        recording.barrier(0, 0, (), [barrier])
+
+
+def _transfer_ownership(
+    giver: Recording, taker: Recording, whole: BufferBarrier | ImageBarrier
+) -> None:
+    """Vulkan allows the host stage in neither half, so a host use gets a barrier of its own."""
+    source, target = whole.source, whole.target
+    families = giver.pool.family, taker.pool.family
+    if source & HOST:
+        giver.barrier(source, ANY)
+    release = ANY if source & HOST else source
+    _record(giver, whole._replace(source=release, target=OTHER_QUEUE, families=families))
+    acquire = ANY if target & HOST else target
+    _record(taker, whole._replace(source=OTHER_QUEUE, target=acquire, families=families))
+    if target & HOST:
+        taker.barrier(ANY, target)

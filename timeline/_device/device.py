@@ -1,51 +1,50 @@
-"""The device: its queues, deferred work, and an end that frees nothing in use."""
+"""The device, as the program sees it."""
 
 from __future__ import annotations
 
-import threading
-import warnings
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, Protocol
 
-from .._driver import old_layer
-from .._driver.arguments import integer, strings
-from .._driver.binding import NULL, checked_handle, vk
+from .._driver.arguments import check_callable, checked_name, integer, strings
+from .._driver.binding import checked_handle
 from .._driver.errors import SetupError, UsageError, wrong_type
-from .._driver.lifetime import Object, checked_name, refuse_if_forked, refuse_live_children
-from .._sync.context import Context
+from .._driver.interrupts import checkpoint, uninterrupted
+from .._driver.lifetime import Child, Object, inner_of, refuse_if_forked
+from .._sync.blocking import time_limit
 from .._sync.links import as_items
-from .._sync.point import NO_TIMELINE, TimelinePoint
-from .._sync.waiting import wait_all
-from . import closing
-from .gpu import SWAPCHAIN, Gpu, choose_gpu, create_device, split_features, with_defaults
-from .instance import Instance, check_instance
+from .._sync.semaphore import Point, moment_of
+from .closing import DeviceState
+from .gpu import SWAPCHAIN, Enabled, Gpu, choose_gpu, create_device, split_features, with_defaults
+from .instance import Instance, borrowed, instance_of
+from .logical import LogicalDevice
 from .queue import Queue
 
 RawQueue = tuple[Any, int]  # a VkQueue and its family's index
 
 
-class SurfaceLike(Protocol):
+class Surface(Protocol):
+    """`timeline.Surface`, which this layer cannot name."""
+
     instance: Instance
 
-    @property
-    def handle(self) -> Any: ...
 
+class Device(Object[DeviceState]):
+    """A GPU with its queues: `graphics`, `compute` and `transfer`, which may be one. Thread-safe.
 
-class Device(Object):
-    """A GPU with its queues. Alone, `Device()` makes its own instance and takes the best GPU.
+    Alone, `Device()` makes its own instance and takes the best GPU. With a `surface`, it takes one
+    that can present there. `gpu` is an index or part of a name. `features` are names of core
+    features, or feature structs. `validation` is as for `Instance`.
 
-    `features` are names of core features, or feature structs. Thread-safe.
+    Raises `SetupError` if there is no driver, or no GPU has all that is asked for.
     """
 
-    _kind = "DEVICE"
-    _warn_if_dropped = False
-
+    @uninterrupted
     def __init__(
         self,
         instance: Instance | None = None,
         *,
-        surface: SurfaceLike | None = None,
+        surface: Surface | None = None,
         gpu: str | int | None = None,
         extensions: Iterable[str] = (),
         features: Iterable[Any] = (),
@@ -55,26 +54,25 @@ class Device(Object):
         checked_name(name)
         wanted = strings("extensions", extensions)
         names, structs = split_features(features)
-        instance = _given_instance(instance, surface, validation)
-        self._owns_instance, self._owned = instance is None, True
+        given = _given_instance(instance, surface, validation)
+        target = None if surface is None else _surface_handle(surface)
         with ExitStack() as on_failure:
-            if instance is None:
-                instance = on_failure.enter_context(Instance(validation=validation))
-            target = None if surface is None else surface.handle
-            chosen = choose_gpu(
-                instance._table, gpu, wanted + [SWAPCHAIN] * bool(target), names, target
-            )
-            if "VK_KHR_surface" in instance.extensions or target:
+            self.instance = given or on_failure.enter_context(Instance(validation=validation))
+            table = instance_of(self.instance).table
+            chosen = choose_gpu(table, gpu, wanted + [SWAPCHAIN] * bool(target), names, target)
+            if "VK_KHR_surface" in self.instance.extensions or target:
                 wanted += chosen.extensions() & {SWAPCHAIN}
             enabled = with_defaults(chosen, wanted, names)
             families = chosen.choose_families(target)
             assert families is not None
-            handle = create_device(chosen, families, *enabled, structs)
-            queues = [(vk.vkGetDeviceQueue(handle, family, 0), family) for family in families]
-            self._start(instance, chosen, handle, queues, *enabled, name)
+            handle = create_device(chosen, families, enabled, structs)
+            self._start(chosen, handle, enabled, name, True, given is None)
+            on_failure.callback(self._inner.destroy_with_children)
+            self._add_queues([(self._first_queue(family), family) for family in families])
             on_failure.pop_all()
 
     @classmethod
+    @uninterrupted
     def adopt(
         cls,
         instance: Any,
@@ -90,140 +88,93 @@ class Device(Object):
     ) -> Device:
         """Work on handles made with raw calls. They stay the caller's, and are never destroyed.
 
-        The device needs Vulkan 1.3 with `timelineSemaphore` and `synchronization2` enabled.
-        Vulkan cannot say what else is, so list the `extensions` and `features` that are.
+        Each queue is a pair of a `VkQueue` and its family's index. The device needs Vulkan 1.3
+        with `timelineSemaphore` and `synchronization2` enabled. Vulkan cannot say what else is, so
+        list the `extensions` and `features` that are.
         """
         refuse_if_forked()
         checked_name(name)
-        enabled = set(strings("extensions", extensions)), set(strings("features", features))
-        if not isinstance(instance, Instance):
-            instance = Instance._borrow(checked_handle("instance", instance, "VkInstance"))
-        instance._check_alive()
-        gpu = Gpu(
-            instance._table, checked_handle("physical_device", physical_device, "VkPhysicalDevice")
+        checked_handle("physical_device", physical_device, "VkPhysicalDevice")
+        checked_handle("device", device, "VkDevice")
+        enabled = Enabled(
+            frozenset(strings("extensions", extensions)), frozenset(strings("features", features))
         )
-        queues = [_raw_queue(gpu, q) for q in (graphics, compute or graphics, transfer or graphics)]
         self = cls.__new__(cls)
-        self._owns_instance, self._owned = not instance._owned, False
-        self._start(
-            instance, gpu, checked_handle("device", device, "VkDevice"), queues, *enabled, name
-        )
+        with ExitStack() as on_failure:
+            raw = not isinstance(instance, Instance)
+            self.instance = on_failure.enter_context(borrowed(instance)) if raw else instance
+            gpu = Gpu(instance_of(self.instance).table, physical_device)
+            queues = [_raw_queue(gpu, q or graphics) for q in (graphics, compute, transfer)]
+            self._start(gpu, device, enabled, name, False, raw)
+            on_failure.callback(self._inner.destroy_with_children)
+            self._add_queues(queues)
+            on_failure.pop_all()
         return self
 
     def _start(
-        self,
-        instance: Instance,
-        gpu: Gpu,
-        handle: Any,
-        queues: list[RawQueue],
-        extensions: set[str],
-        features: set[str],
-        name: str | None,
+        self, gpu: Gpu, handle: Any, enabled: Enabled, name: str | None, *owns: bool
     ) -> None:
-        self.instance = instance
         self.physical_device = gpu.handle
         self.gpu_name = gpu.name
-        self.extensions, self.features = frozenset(extensions), frozenset(features)
-        self.queues: tuple[Queue, ...] = ()  # each one once
-        self._gpu = gpu
-        self._context = context = Context(self, handle, gpu.max_difference)
-        if 0 < instance._layer_version < old_layer.FIXED_BY:
-            old_layer.keep_waits_and_signals_apart(context.table)
-        self._closing = threading.RLock()
-        self._register(context, handle, name)
-        self._make_internal()
-        instance._owner.children[self] = None
-        with ExitStack() as on_failure:
-            on_failure.callback(self.destroy)
-            if not context.table.vkQueueSubmit2:
-                raise SetupError("the device lacks vkQueueSubmit2: create it for Vulkan 1.3")
-            if "VK_KHR_external_semaphore_fd" in extensions:
-                context.identity = gpu.timeline_identity()
-            by_handle: dict[Any, Queue] = {}
-            for (queue, family), role in zip(
-                queues, ("graphics", "compute", "transfer"), strict=True
-            ):
-                if queue not in by_handle:
-                    by_handle[queue] = Queue(self, queue, family, role)
-                    self.queues += (by_handle[queue],)
-            self.graphics, self.compute, self.transfer = (by_handle[queue] for queue, _ in queues)
-            on_failure.pop_all()
-        self._warn_if_dropped = True
+        self.extensions, self.features = enabled
+        self._context = LogicalDevice(instance_of(self.instance), gpu, handle, enabled)
+        self._create(self._context.instance.owner, name, DeviceState, self._context, *owns)
+
+    def _first_queue(self, family: int) -> Any:
+        table = self._context.table
+        return table.get("vkGetDeviceQueue", "VkQueue", table.handle, family, 0)
+
+    def _add_queues(self, queues: list[RawQueue]) -> None:
+        if not self._context.table.vkQueueSubmit2:
+            raise SetupError("the device lacks vkQueueSubmit2: create it for Vulkan 1.3")
+        by_handle: dict[Any, Queue] = {}
+        for (handle, family), role in zip(queues, ("graphics", "compute", "transfer"), strict=True):
+            if handle not in by_handle:
+                by_handle[handle] = Queue(self, self._context, handle, family, role)
+        self.queues = tuple(by_handle.values())
+        self.graphics, self.compute, self.transfer = (by_handle[handle] for handle, _ in queues)
+        checkpoint()  # now, while a failure still destroys the device
+        self._inner.warn_if_dropped()
 
     def wait_idle(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
-        """Wait for everything submitted so far, then run the deferred callbacks that are due."""
-        done = wait_all([q.last_point for q in self.queues], timeout, timeout_ns=timeout_ns)
-        self._context.deferred.run()
+        """Wait for everything submitted so far, or return False after `timeout` seconds.
+
+        Then run the deferred callbacks that are due, and give spare memory back.
+        """
+        self._inner.check()
+        context = self._context
+        done = context.wait_all(context.submitted(), time_limit(timeout, timeout_ns))
+        context.catch_up()
+        context.trim()
         return done
 
-    def defer(
-        self, points: TimelinePoint | Iterable[TimelinePoint], callback: Callable[[], object]
-    ) -> None:
+    def defer(self, points: Point | Iterable[Point], callback: Callable[[], object]) -> None:
         """Run `callback` once, on a later `submit`, `begin`, `wait_idle` or `destroy` that finds
-        all the points reached. If it raises, that is logged and the others still run."""
-        self._check_alive()
-        if not callable(callback):
-            raise wrong_type("callback", "callable", callback)
-        points = list(as_items(points))
-        for point in points:
-            if not isinstance(point, TimelinePoint):
-                raise wrong_type("what to defer on", "a TimelinePoint", point)
-            if point._semaphore is not NO_TIMELINE:
-                point._semaphore._check_for(self._context)
-        self._context.deferred.add(points, callback)
+        all the `points` reached. If it raises, that is logged and the others still run."""
+        check_callable("callback", callback)
+        context = self._context
+        moments = list(filter(None, [moment_of(p, "what to defer on") for p in as_items(points)]))
+        for timeline, _ in moments:
+            if timeline.owner is not context or not timeline.of_queue:
+                timeline.check_for(context)
+        context.health.keep_open(self._add_callback, moments, callback)
+
+    def _add_callback(self, moments: Any, callback: Callable[[], object]) -> None:
+        self._inner.check()
+        self._context.health.check_clean_up()
+        self._context.callbacks.add(moments, callback)
 
     def destroy(self) -> None:
         """Finish the submitted work, run the deferred callbacks, and destroy the device.
 
-        Raises `LiveChildrenError`, leaving the device usable, while objects made from it are alive.
+        Raises `LiveChildrenError`, leaving the device usable, while the program holds objects that
+        were made from it. Other threads that are using it get `DestroyedObjectError`.
         """
-        context = self._context
-        if context.forked:
-            return
-        if threading.get_ident() in context.deferred.runners:
-            raise UsageError(f"cannot destroy {self} from one of its deferred callbacks")
-        with self._closing:
-            if context.closed:
-                return
-            closing.settle(context)
-            refuse_live_children(self, self._children())
-            self._close()
-
-    def _children(self) -> list[Object]:
-        """Those to destroy first, newest first. Surfaces count if the instance goes with us."""
-        children = [*reversed(self._context.children)]
-        if self._owns_instance:
-            children += [child for child in self.instance._owner.children if child is not self]
-        return children
-
-    def _destroy_with_children(self) -> None:
-        for child in self._children():
-            child._destroy_with_children()
-        self.destroy()
-
-    def _close(self) -> None:
-        context = self._context
-        freed = closing.shut_down(context, self.queues, self._owned)
-        context.closed = True
-        del self.instance._owner.children[self]
-        if not freed:
-            self.instance._owned = False  # an instance must outlive its devices
-        elif self._owned:
-            context.table.vkDestroyDevice(self._handle, NULL)
-        if self._owns_instance:
-            self.instance.destroy()
-
-    def _details(self) -> str:
-        return f"{self.gpu_name}{', lost' if self._context.table.loss else ''}"
-
-    def __del__(self) -> None:
-        if self._warn_if_dropped and not (self._context.closed or self._context.forked):
-            closing.abandoned.append(self._context)
-            warnings.warn(f"{self} was never destroyed", ResourceWarning, stacklevel=1, source=self)
+        self._inner.destroy()
 
 
 def _given_instance(
-    instance: Instance | None, surface: SurfaceLike | None, validation: bool
+    instance: Instance | None, surface: Surface | None, validation: bool
 ) -> Instance | None:
     if surface is not None:
         if not isinstance(getattr(surface, "instance", None), Instance):
@@ -232,14 +183,21 @@ def _given_instance(
             raise UsageError(f"{surface} belongs to another instance")
         instance = surface.instance
     if instance is not None:
-        check_instance(instance)
+        instance_of(instance)
         if validation and not instance.validation:
             raise UsageError("validation is an instance's to turn on: Instance(validation=True)")
     return instance
 
 
+def _surface_handle(surface: Surface) -> Any:
+    inner = inner_of(surface, Child, "surface", "a Surface")
+    inner.check()
+    return checked_handle("surface", inner.handle, "VkSurfaceKHR")
+
+
 def _raw_queue(gpu: Gpu, queue: RawQueue) -> RawQueue:
     if not isinstance(queue, tuple) or len(queue) != 2:
         raise wrong_type("a queue", "a pair of a VkQueue and its family's index", queue)
-    family = integer("a queue's family", queue[1], high=len(gpu.families) - 1)
-    return checked_handle("a queue", queue[0], "VkQueue"), family
+    handle, family = queue
+    family = integer("a queue's family", family, high=len(gpu.families) - 1)
+    return checked_handle("a queue", handle, "VkQueue"), family

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._driver.binding import API_VERSION, NULL, ffi, text, vk
 from .._driver.errors import ResultError, SetupError, UsageValueError, wrong_type
@@ -11,6 +12,8 @@ from .._driver.table import Table
 from .._sync.sharing import OPAQUE_FD
 from .._sync.stages import COMPUTE, GRAPHICS, TRANSFER
 from .instance import NO_DRIVER
+
+log = logging.getLogger("timeline")
 
 _NEEDED = ("timelineSemaphore", "synchronization2")
 _FEATURES_WHEN_OFFERED = ("dynamicRendering", "hostQueryReset")
@@ -21,7 +24,22 @@ _EXTENSIONS_WHEN_OFFERED = (
     "VK_KHR_external_semaphore_fd",
 )
 SWAPCHAIN = "VK_KHR_swapchain"
-_RANK = {2: 0, 1: 1, 3: 2, 4: 4}  # by VkPhysicalDeviceType: discrete, integrated, virtual, CPU
+_TYPES = ("DISCRETE_GPU", "INTEGRATED_GPU", "VIRTUAL_GPU", "OTHER", "CPU")  # the best first
+# Where the struct of Vulkan 1.1 or 1.2 features is chained, these need their feature set in it.
+_PROMOTED = {
+    "VK_KHR_shader_draw_parameters": ("shaderDrawParameters",),
+    "VK_KHR_draw_indirect_count": ("drawIndirectCount",),
+    "VK_KHR_sampler_mirror_clamp_to_edge": ("samplerMirrorClampToEdge",),
+    "VK_EXT_descriptor_indexing": ("descriptorIndexing",),
+    "VK_EXT_sampler_filter_minmax": ("samplerFilterMinmax",),
+    "VK_EXT_shader_viewport_index_layer": ("shaderOutputViewportIndex", "shaderOutputLayer"),
+}
+_COPY_ENGINE_FLAGS = 0x1F  # graphics, compute, transfer, sparse binding and protected
+
+
+class Enabled(NamedTuple):
+    extensions: frozenset[str]
+    features: frozenset[str]
 
 
 class _Features:
@@ -44,12 +62,15 @@ class Gpu:
     def __init__(self, table: Table, handle: Any) -> None:
         self.table, self.handle = table, handle
         self._ids = vk.VkPhysicalDeviceIDProperties()
-        sizes = vk.VkPhysicalDeviceMaintenance3Properties(pNext=self._ids)
+        driver = vk.VkPhysicalDeviceDriverProperties(pNext=self._ids)
+        sizes = vk.VkPhysicalDeviceMaintenance3Properties(pNext=driver)
         timelines = vk.VkPhysicalDeviceTimelineSemaphoreProperties(pNext=sizes)
         self._properties = vk.VkPhysicalDeviceProperties2(pNext=timelines)
         table.vkGetPhysicalDeviceProperties2(handle, ffi.addressof(self._properties))
         self.properties = self._properties.properties
         self.name = text(self.properties.deviceName)
+        self.driver: int = driver.driverID
+        self.is_cpu: bool = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
         self.uuid = bytes(list(self._ids.deviceUUID))
         self.max_difference: int = timelines.maxTimelineSemaphoreValueDifference
         self.max_allocation: int = sizes.maxMemoryAllocationSize
@@ -70,6 +91,17 @@ class Gpu:
         features = _Features()
         self.table.vkGetPhysicalDeviceFeatures2(self.handle, ffi.addressof(features.head))
         return {name for name, struct in features.homes.items() if getattr(struct, name)}
+
+    def format_features(self, format: int) -> int:
+        """The `VK_FORMAT_FEATURE_*` bits of images with optimal tiling."""
+        call = "vkGetPhysicalDeviceFormatProperties"
+        return int(
+            self.table.get(call, "VkFormatProperties", self.handle, format).optimalTilingFeatures
+        )
+
+    def rank(self) -> int:
+        kinds = [getattr(vk, f"VK_PHYSICAL_DEVICE_TYPE_{name}") for name in _TYPES]
+        return kinds.index(self.properties.deviceType)
 
     def presents(self, family: int, surface: Any) -> bool:
         call = "vkGetPhysicalDeviceSurfaceSupportKHR"
@@ -106,19 +138,23 @@ class Gpu:
             return None
         compute = having(COMPUTE, without=GRAPHICS) or main
         # Video and optical flow families can transfer too, but are not the copy engine.
-        transfer = having(TRANSFER, without=GRAPHICS | COMPUTE | ~0x1F) or main
+        transfer = having(TRANSFER, without=GRAPHICS | COMPUTE | ~_COPY_ENGINE_FLAGS) or main
         return main[0], compute[0], transfer[0]
 
     def lacks(self, extensions: Iterable[str], features: Iterable[str], surface: Any) -> list[str]:
         if self.properties.apiVersion < API_VERSION:
             return ["Vulkan 1.3"]
-        missing = sorted({*_NEEDED, *features} - self.features())
+        missing = sorted({*_NEEDED, *features, *_implied(extensions)} - self.features())
         missing += sorted(set(extensions) - self.extensions())
         if self.choose_families(surface) is None:
             missing.append(
                 "a graphics queue that presents to the surface" if surface else "a queue"
             )
         return missing
+
+
+def _implied(extensions: Iterable[str]) -> list[str]:
+    return [feature for extension in extensions for feature in _PROMOTED.get(extension, ())]
 
 
 def split_features(wanted: Iterable[Any]) -> tuple[list[str], list[Any]]:
@@ -160,10 +196,13 @@ def choose_gpu(
     gpus = [Gpu(table, handle) for handle in handles]
     if not gpus:
         raise SetupError(NO_DRIVER)
-    reasons = []
-    for gpu in sorted(_matching(gpus, wanted), key=lambda g: _RANK.get(g.properties.deviceType, 3)):
+    reasons: list[str] = []
+    ranked = sorted(_matching(gpus, wanted), key=Gpu.rank)
+    for gpu in ranked:
         missing = gpu.lacks(extensions, features, surface)
         if not missing:
+            if gpu.is_cpu and not ranked[0].is_cpu:
+                log.warning("running on the CPU, with %s: %s", gpu.name, "; ".join(reasons))
             return gpu
         reasons.append(f"{gpu.name} lacks {', '.join(missing)}")
     raise SetupError(f"{'; '.join(reasons)}: update the driver or use another GPU")
@@ -184,20 +223,17 @@ def _matching(gpus: list[Gpu], wanted: str | int | None) -> list[Gpu]:
     return found
 
 
-def with_defaults(
-    gpu: Gpu, extensions: list[str], features: list[str]
-) -> tuple[set[str], set[str]]:
-    return (
-        {*extensions, *gpu.extensions().intersection(_EXTENSIONS_WHEN_OFFERED)},
-        {*features, *_NEEDED, *gpu.features().intersection(_FEATURES_WHEN_OFFERED)},
+def with_defaults(gpu: Gpu, extensions: list[str], features: list[str]) -> Enabled:
+    needed = [*features, *_NEEDED, *_implied(extensions)]
+    return Enabled(
+        frozenset(extensions) | gpu.extensions().intersection(_EXTENSIONS_WHEN_OFFERED),
+        frozenset(needed) | gpu.features().intersection(_FEATURES_WHEN_OFFERED),
     )
 
 
-def create_device(
-    gpu: Gpu, families: Iterable[int], extensions: set[str], names: set[str], structs: list[Any]
-) -> Any:
+def create_device(gpu: Gpu, families: Iterable[int], enabled: Enabled, structs: list[Any]) -> Any:
     features = _Features()
-    for name in names:
+    for name in enabled.features:
         setattr(features.homes[name], name, 1)
     copies = [ffi.new(f"{ffi.typeof(struct).cname}*", struct) for struct in structs]
     for earlier, later in zip([features.tail, *copies], [*copies, NULL], strict=True):
@@ -207,7 +243,9 @@ def create_device(
         for family in sorted(set(families))
     ]
     info = vk.VkDeviceCreateInfo(
-        pNext=features.head, pQueueCreateInfos=queues, ppEnabledExtensionNames=sorted(extensions)
+        pNext=features.head,
+        pQueueCreateInfos=queues,
+        ppEnabledExtensionNames=sorted(enabled.extensions),
     )
     try:
         return gpu.table.get("vkCreateDevice", "VkDevice", gpu.handle, ffi.addressof(info), NULL)

@@ -1,21 +1,27 @@
-"""The Vulkan instance, its validation messages, and debug names."""
+"""The Vulkan instance, and debug names."""
 
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Iterable
 from typing import Any
 
-from .._driver.arguments import strings
-from .._driver.binding import API_VERSION, NULL, address, ffi, text, vk
-from .._driver.errors import ResultError, SetupError, wrong_type
-from .._driver.lifetime import Object, Owner, checked_name, refuse_if_forked, refuse_live_children
+from .._driver.arguments import checked_name, strings
+from .._driver.binding import API_VERSION, NULL, address, checked_handle, ffi, text, vk
+from .._driver.errors import ResultError, SetupError
+from .._driver.health import State
+from .._driver.interrupts import checkpoint, uninterrupted
+from .._driver.lifetime import (
+    Child,
+    Object,
+    Owner,
+    inner_of,
+    refuse_if_forked,
+    refuse_live_children,
+)
 from .._driver.table import INSTANCE_CALLS, Table
+from . import validation as validation_layer
 
-log = logging.getLogger("timeline.validation")
-
-VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
 NO_DRIVER = (
     "no Vulkan driver was found: install your GPU's driver, "
     "or mesa-vulkan-drivers (Debian, Ubuntu) to run on the CPU"
@@ -24,7 +30,7 @@ _PORTABILITY = "VK_KHR_portability_enumeration"
 _WHEN_OFFERED = (
     _PORTABILITY, "VK_EXT_debug_utils", "VK_KHR_surface", "VK_KHR_xcb_surface",
     "VK_KHR_xlib_surface", "VK_KHR_wayland_surface", "VK_KHR_win32_surface",
-    "VK_EXT_metal_surface", "VK_EXT_headless_surface",
+    "VK_EXT_metal_surface", "VK_EXT_headless_surface", "VK_EXT_swapchain_colorspace",
 )  # fmt: skip
 _GLOBAL_CALLS = (
     "vkCreateInstance vkEnumerateInstanceExtensionProperties vkEnumerateInstanceLayerProperties"
@@ -36,92 +42,129 @@ def global_table() -> Table:
     return Table(NULL, vk.lib.vkGetInstanceProcAddr, _GLOBAL_CALLS)
 
 
-class Instance(Object):
+class InstanceState(Child):
+    """The library's half of an `Instance`. Devices and surfaces are children of its `owner`."""
+
+    freed_when_dropped = False
+
+    def __init__(self, owner: Owner, handle: Any, owned: bool, layer_version: int = 0) -> None:
+        self.owner = owner
+        self.handle = handle
+        self.table = Table(handle, vk.lib.vkGetInstanceProcAddr, INSTANCE_CALLS)
+        self.layer_version = layer_version
+        self._owned = owned
+        self._messenger = None
+        self._holders: set[object] = {self}  # the handle is freed when the last has let go
+        self._not_freed = [True]
+
+    def report_to_logging(self, info: Any) -> None:
+        call = "vkCreateDebugUtilsMessengerEXT"
+        self._messenger = self.table.create(call, "VkDebugUtilsMessengerEXT", info)
+
+    def set_name(self, device: Any, kind: str, handle: Any, name: str) -> None:
+        if self.table.vkSetDebugUtilsObjectNameEXT:
+            fields = getattr(vk, f"VK_OBJECT_TYPE_{kind}"), address(handle)
+            characters = ffi.new("char[]", name.encode())
+            header = vk.VK_STRUCTURE_TYPE_DEBUG_UTILS_OBJECT_NAME_INFO_EXT, NULL
+            info = ffi.new("VkDebugUtilsObjectNameInfoEXT*", (*header, *fields, characters))
+            self.table.vkSetDebugUtilsObjectNameEXT(device, info)
+
+    def children(self) -> list[Child]:
+        """Devices first, as their swapchains are on the surfaces."""
+        children = [child for child in self.owner.children() if child is not self]
+        return sorted(children, key=lambda child: child.kind != "DEVICE")
+
+    @uninterrupted
+    def destroy(self) -> None:
+        refuse_live_children(self, self.children())
+        self.destroy_with_children()
+
+    @uninterrupted
+    def destroy_with_children(self) -> None:
+        for child in self.children():
+            child.destroy_with_children()
+        if not self.children():  # a device cannot be closed from inside one of its callbacks
+            super().destroy()
+
+    def release(self) -> None:
+        self.owner.end(State.CLOSED)
+        self.let_go(self)
+
+    def hold(self, holder: object) -> None:
+        self._holders.add(holder)
+
+    def let_go(self, holder: object) -> None:
+        self._holders.discard(holder)
+        if not self._holders and self._not_freed and self._not_freed.pop():
+            if self._messenger:
+                self.table.vkDestroyDebugUtilsMessengerEXT(self.handle, self._messenger, NULL)
+            if self._owned:
+                self.table.vkDestroyInstance(self.handle, NULL)
+
+
+class Instance(Object[InstanceState]):
     """A Vulkan 1.3 instance, with the surface, debug and portability extensions that are offered.
 
-    With `validation`, the Khronos layer and its synchronisation checks report to the logger
-    `timeline.validation`. Thread-safe, except for `destroy`.
+    `extensions` names more. With `validation`, the Khronos layer and its synchronisation checks
+    report to the logger `timeline.validation`. Raises `SetupError` if the machine lacks any of
+    this. Thread-safe, except for `destroy`.
     """
 
+    @uninterrupted
     def __init__(
         self, *, extensions: Iterable[str] = (), validation: bool = False, name: str | None = None
     ) -> None:
         refuse_if_forked()
         checked_name(name)
-        self.validation = validation
-        self._layer_version = _layer_version() if validation else 0
-        layers = [VALIDATION_LAYER] if validation else []
-        self.extensions = _choose_extensions(strings("extensions", extensions), validation)
-        # Each struct has a name, since the binding does not keep a nested one alive.
-        reports = _messenger_info() if "VK_EXT_debug_utils" in self.extensions else None
-        checks = vk.VkValidationFeaturesEXT(
-            pNext=reports,
-            pEnabledValidationFeatures=[
-                vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT
-            ],
-        )
+        layer_version = _layer_version() if validation else 0
+        enabled = _choose_extensions(strings("extensions", extensions), validation)
+        reports = None
+        if "VK_EXT_debug_utils" in enabled:
+            reports = validation_layer.messenger_info(validation)
+        chain = validation_layer.chain(enabled, layer_version, reports) if validation else [reports]
         application = vk.VkApplicationInfo(pApplicationName=name, apiVersion=API_VERSION)
-        portable = _PORTABILITY in self.extensions
+        portable = _PORTABILITY in enabled
         info = vk.VkInstanceCreateInfo(
-            pNext=checks if validation else reports,
+            pNext=chain[0],
             flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portable else 0,
             pApplicationInfo=application,
-            ppEnabledLayerNames=layers,
-            ppEnabledExtensionNames=sorted(self.extensions),
+            ppEnabledLayerNames=[validation_layer.LAYER] if validation else [],
+            ppEnabledExtensionNames=sorted(enabled),
         )
-        self._wrap(_create(info), name, owned=True)
-        if reports:
-            self._messenger = self._table.create(
-                "vkCreateDebugUtilsMessengerEXT", "VkDebugUtilsMessengerEXT", reports
-            )
+        self._wrap(_create(info), True, enabled, layer_version, name)
+        try:
+            if reports:
+                self._inner.report_to_logging(reports)
+            checkpoint()  # now, while a failure still destroys the instance
+        except BaseException:
+            self.destroy()
+            raise
 
-    @classmethod
-    def _borrow(cls, handle: Any) -> Instance:
-        instance = cls.__new__(cls)
-        instance.extensions, instance.validation, instance._layer_version = frozenset(), False, 0
-        instance._wrap(handle, None, owned=False)
-        return instance
-
-    def _wrap(self, handle: Any, name: str | None, owned: bool) -> None:
-        self._table = Table(handle, vk.lib.vkGetInstanceProcAddr, INSTANCE_CALLS)
-        self._owned = owned
-        self._messenger = None
-        self._register(Owner(), handle, name)
-        self._make_internal()
-
-    def _set_name(self, device: Any, kind: str, handle: Any, name: str) -> None:
-        if self._table.vkSetDebugUtilsObjectNameEXT:
-            info = vk.VkDebugUtilsObjectNameInfoEXT(
-                objectType=getattr(vk, f"VK_OBJECT_TYPE_{kind}"),
-                objectHandle=address(handle),
-                pObjectName=name,
-            )
-            self._table.vkSetDebugUtilsObjectNameEXT(device, ffi.addressof(info))
+    def _wrap(
+        self, handle: Any, owned: bool, enabled: frozenset[str], layer: int, name: str | None
+    ) -> None:
+        self.extensions = enabled
+        self.validation = bool(layer)
+        owner = Owner()
+        self._create(owner, name, InstanceState, owner, handle, owned, layer)
 
     def destroy(self) -> None:
         """Raises `LiveChildrenError`, and does nothing, while it has devices or surfaces."""
-        if not self._owner.forked:
-            refuse_live_children(self, list(self._owner.children))
-        super().destroy()
-
-    def _destroy_with_children(self) -> None:
-        # Devices first, as their swapchains are on the surfaces.
-        for child in sorted(self._owner.children, key=lambda child: child._kind != "DEVICE"):
-            child._destroy_with_children()
-        self.destroy()
-
-    def _release(self) -> None:
-        if self._messenger:
-            self._table.vkDestroyDebugUtilsMessengerEXT(self._handle, self._messenger, NULL)
-        if self._owned:
-            self._table.vkDestroyInstance(self._handle, NULL)
-        self._owner.closed = True
+        self._inner.destroy()
 
 
-def check_instance(instance: object) -> None:
-    if not isinstance(instance, Instance):
-        raise wrong_type("instance", "an Instance", instance)
-    instance._check_alive()
+def borrowed(handle: Any) -> Instance:
+    """An `Instance` on a raw handle, which stays the caller's."""
+    instance = Instance.__new__(Instance)
+    checked_handle("instance", handle, "VkInstance")
+    instance._wrap(handle, False, frozenset(), 0, None)  # noqa: SLF001
+    return instance
+
+
+def instance_of(instance: Instance) -> InstanceState:
+    inner = inner_of(instance, InstanceState, "instance", "an Instance")
+    inner.check()
+    return inner
 
 
 def _offered(layer: str | None) -> set[str]:
@@ -136,7 +179,7 @@ def _offered(layer: str | None) -> set[str]:
 def _layer_version() -> int:
     layers = global_table().array("vkEnumerateInstanceLayerProperties", "VkLayerProperties")
     for layer in layers:
-        if text(layer.layerName) == VALIDATION_LAYER:
+        if text(layer.layerName) == validation_layer.LAYER:
             return int(layer.specVersion)
     raise SetupError(
         "the Vulkan validation layer was not found: install vulkan-validationlayers "
@@ -147,8 +190,8 @@ def _layer_version() -> int:
 def _choose_extensions(wanted: list[str], validation: bool) -> frozenset[str]:
     offered = _offered(None)
     if validation:
-        offered |= _offered(VALIDATION_LAYER)
-        wanted = [*wanted, *offered & {"VK_EXT_validation_features"}]
+        offered |= _offered(validation_layer.LAYER)
+        wanted = [*wanted, *offered & validation_layer.EXTENSIONS]
     if missing := set(wanted) - offered:
         raise SetupError(f"no Vulkan driver here offers {', '.join(sorted(missing))}")
     return frozenset(wanted) | offered.intersection(_WHEN_OFFERED)
@@ -161,35 +204,8 @@ def _create(info: Any) -> Any:
         if error.result == vk.VK_ERROR_INCOMPATIBLE_DRIVER:
             raise SetupError(NO_DRIVER) from None
         if error.result == vk.VK_ERROR_LAYER_NOT_PRESENT:
-            raise SetupError("a Vulkan layer is listed but does not load: reinstall it") from None
+            raise SetupError(
+                "a Vulkan layer is listed but does not load: reinstall it, "
+                "or run with VK_LOADER_DEBUG=error to see why"
+            ) from None
         raise
-
-
-def _messenger_info() -> Any:
-    info = vk.VkDebugUtilsMessengerCreateInfoEXT(
-        messageSeverity=vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT
-        | vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
-        messageType=vk.VK_DEBUG_UTILS_MESSAGE_TYPE_GENERAL_BIT_EXT
-        | vk.VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT
-        | vk.VK_DEBUG_UTILS_MESSAGE_TYPE_PERFORMANCE_BIT_EXT,
-    )
-    info.pfnUserCallback = _callback()  # the binding's own is one global, shared with the user
-    return info
-
-
-@functools.cache
-def _callback() -> Any:
-    return ffi.callback("PFN_vkDebugUtilsMessengerCallbackEXT", _report)
-
-
-def _report(severity: int, kind: int, data: Any, _: Any) -> int:
-    rule = text(data.pMessageIdName) if data.pMessageIdName else ""
-    level = logging.WARNING
-    # These are about the installation: the loader on drivers for GPUs that are not there, and the
-    # layer on how the loader or NVIDIA's own layers look functions up.
-    if kind == vk.VK_DEBUG_UTILS_MESSAGE_TYPE_GENERAL_BIT_EXT or "vkGetDeviceProcAddr" in rule:
-        level = logging.INFO
-    elif severity >= vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT:
-        level = logging.ERROR
-    log.log(level, "%s: %s", rule, text(data.pMessage))
-    return 0

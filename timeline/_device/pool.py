@@ -2,122 +2,130 @@
 
 from __future__ import annotations
 
-import threading
-import weakref
-from bisect import bisect_right
-from collections.abc import Callable
-from operator import attrgetter
-from typing import Any
+from collections import deque
+from typing import Any, NamedTuple
 
 from .._driver.binding import NULL, address, ffi, vk
-from .._driver.prepared import pointer
-from .._sync import order
-from .._sync.semaphore import QueueTimeline
+from .._driver.interrupts import locked, uninterrupted
+from .._sync.timelines import QueueTimeline
+from .backlog import Backlog
+from .uses import served_by
 
-# Slots are freed this many at a time: enough to share one read of the counter, and few enough
-# that the same ones come round again while they are still in the CPU's cache.
+# The counter is read once for this many submits: enough to share the cost, and few enough that the
+# same command buffers come round again while they are still in the CPU's cache.
 BATCH = 32
 MAX_IN_FLIGHT = 256  # NVIDIA's driver spends 150 KiB on each
 WAIT_FOR = MAX_IN_FLIGHT // 4  # so that one sleep pays for many submits
-_value = attrgetter("value")
 
 
-class Slot:
-    """A command buffer with a pool of its own, so that recording needs no lock.
+class Slot(NamedTuple):
+    """A command buffer with a `VkCommandPool` of its own, so that recording needs no lock."""
 
-    It is in one of its `CommandPool`'s lists, or held by one `CommandBuffer`. If that is dropped,
-    so is the slot, which leaves its handles to be picked up.
-    """
-
-    __slots__ = ("__weakref__", "address", "handle", "to_begin", "to_end", "value")
-
-    def __init__(self, handle: Any, begin_info: Any) -> None:
-        self.handle, self.address = handle, address(handle)
-        self.to_end = (pointer(handle),)
-        self.to_begin = (*self.to_end, begin_info)
-        self.value = 0  # of its last submit
+    handle: Any
+    address: int
+    pool: Any
 
 
 class CommandPool:
-    """Thread-safe. The queue pops `free`, and appends to `busy` in the order of its submits."""
+    """Thread-safe. A slot is free, in flight, discarded, or held by one open recording.
 
-    def __init__(self, timeline: QueueTimeline, family: int) -> None:
-        self.free: list[Slot] = []
-        self.busy: list[Slot] = []
-        self._spare: list[Slot] = []  # free too, the longest unused first
-        self.lock = threading.RLock()
-        self._timeline = timeline
-        self._table = timeline._context.table
-        # Built once: dropping one of the binding's structs runs a callback that swallows Ctrl-C.
-        self._pool_info = vk.VkCommandPoolCreateInfo(
-            flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, queueFamilyIndex=family
-        )
-        self._one_buffer = vk.VkCommandBufferAllocateInfo(commandBufferCount=1)
-        self._once = vk.VkCommandBufferBeginInfo(
-            flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
-        )
-        self._begin_info = pointer(ffi.addressof(self._once))
+    Ctrl-C may make a slot drop out of all of these. It is then unused until the device closes.
+    """
+
+    def __init__(self, timeline: QueueTimeline, backlog: Backlog, family: int, info: Any) -> None:
+        self.timeline = timeline
+        self.context = timeline.context
+        self.backlog = backlog
+        self.family = family
+        self.flags: int = info.queueFlags
+        self.uses = served_by(self.flags)
+        step = info.minImageTransferGranularity
+        self.granularity: tuple[int, int, int] = step.width, step.height, step.depth
+        self.open: dict[Any, bool] = {}  # the recordings that hold a slot
+        begin = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO
+        once = (begin, NULL, vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
+        often = (begin, NULL, vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
+        self.for_one_submit = ffi.new("VkCommandBufferBeginInfo*", once)
+        self.for_many_submits = ffi.new("VkCommandBufferBeginInfo*", often)
+        self._lock = self.context.lock
+        self._table = self.context.table
+        self._free: list[Slot] = []
+        self._in_flight: deque[tuple[int, Slot]] = deque()  # each with its submit, ascending
+        self._discarded: list[Slot] = []
         self._pools: list[Any] = []
-        self._handles: dict[weakref.ref[Slot], tuple[Any, Any]] = {}  # of its pool, and its own
-        self._dropped: list[weakref.ref[Slot]] = []
 
-    def take(self) -> Slot:
-        """For when `free` is empty."""
-        timeline, busy, spare = self._timeline, self.busy, self._spare
+    def take(self, may_wait: bool = True) -> Slot:
         while True:
-            with self.lock:
-                hurried = len(busy) >= BATCH
-                counter = timeline._read() if hurried else timeline._counter
-                count = bisect_right(busy, counter, key=_value)
-                done, busy[:count] = busy[:count], ()
-                spare += done
-                while hurried and len(spare) < BATCH and len(self._pools) < MAX_IN_FLIGHT:
-                    spare.append(self._make())  # or we would be back here at once
-                if spare:
-                    slot = spare.pop()
-                    batch, spare[-BATCH:] = spare[-BATCH:], ()
-                    self.free += batch
-                    return slot
-                # Behind a gate, waiting could take forever: this thread may be the opener.
-                value = busy[WAIT_FOR].value if len(busy) >= MAX_IN_FLIGHT else 0
-                if not value or order.held_back(timeline, value):
-                    return self._make()
-            timeline._point(value).wait()
+            try:
+                return self._free.pop()
+            except IndexError:
+                pass
+            oldest = self._take_back()
+            if not self._free and not (
+                oldest and may_wait and self.backlog.wait_unless_gated(oldest)
+            ):
+                self._add()
+
+    def submitted(self, slot: Slot, value: int) -> None:
+        """Under the queue's lock, so that values come in order."""
+        self._in_flight.append((value, slot))
+
+    def discarded(self, slot: Slot) -> None:
+        self._discarded.append(slot)
+
+    @locked
+    def _take_back(self) -> int:
+        """Free what has finished. At the cap, returns the submit to wait for."""
+        in_flight, timeline = self._in_flight, self.timeline
+        reading = timeline.read() if len(in_flight) >= BATCH else timeline.value
+        finished = []
+        while in_flight and in_flight[0][0] <= reading:
+            _, slot = in_flight.popleft()
+            finished.append(slot)
+        self._free += finished
+        if len(in_flight) < MAX_IN_FLIGHT:
+            return 0
+        value, _ = in_flight[WAIT_FOR]
+        return value
+
+    @uninterrupted
+    def _add(self) -> None:
+        self.context.health.keep_open(self._add_slots)
+
+    def _add_slots(self) -> None:
+        self.context.health.check()
+        table = self._table
+        try:
+            slot = self._discarded.pop()
+        except IndexError:
+            hurried = len(self._in_flight) >= BATCH and len(self._pools) + BATCH <= MAX_IN_FLIGHT
+            for _ in range(BATCH if hurried else 1):  # or we would be back here at once
+                self._free.append(self._make())
+        else:
+            table.call("vkResetCommandPool", table.handle, slot.pool, 0)  # it may be recording
+            self._free.append(slot)
 
     def _make(self) -> Slot:
-        self._timeline._context.check()
-        table = self._table
-        if self._dropped:
-            pool, handle = self._handles.pop(self._dropped.pop())
-            table.call("vkResetCommandPool", table.handle, pool, 0)  # it may still be recording
-        else:
-            info, one = ffi.addressof(self._pool_info), ffi.addressof(self._one_buffer)
-            out = ffi.new("VkCommandPool*")
-            self._pools.append(out)  # first, or Ctrl-C could lose the handle
-            table.call("vkCreateCommandPool", table.handle, info, NULL, out)
-            one.commandPool = pool = out[0]
-            handle = table.get("vkAllocateCommandBuffers", "VkCommandBuffer", table.handle, one)
-        slot = Slot(handle, self._begin_info)
-        # The callback is no Python function, since Ctrl-C inside one would be swallowed.
-        self._handles[weakref.ref(slot, self._dropped.append)] = pool, handle
-        return slot
+        table, out = self._table, ffi.new("VkCommandPool*")
+        kind = vk.VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO
+        flags = vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT
+        info = ffi.new("VkCommandPoolCreateInfo*", (kind, NULL, flags, self.family))
+        self._pools.append(out)  # first, so that no signal's handler can lose the handle
+        table.call("vkCreateCommandPool", table.handle, info, NULL, out)
+        handle = allocate(table, out[0])
+        return Slot(handle, address(handle), out[0])
 
-    def recordings(self) -> Callable[[], bool]:
-        """A test for whether any command buffer that is being recorded now still is."""
-        with self.lock:
-            idle = {*self.free.copy(), *self.busy.copy(), *self._spare}
-            held = [(r, slot.value) for r in self._handles if (slot := r()) and slot not in idle]
+    def free(self) -> None:
+        self._free.clear()
+        self._in_flight.clear()
+        while self._pools:
+            self._table.vkDestroyCommandPool(self._table.handle, self._pools.pop()[0], NULL)
 
-        def any_still_recording() -> bool:
-            last = self._timeline._last  # a submit that failed does not count
-            slots = ((reference(), before) for reference, before in held)
-            return any(slot and not before < slot.value <= last for slot, before in slots)
 
-        return lambda: bool(self._pools) and any_still_recording()
-
-    def destroy(self) -> None:
-        with self.lock:
-            self.free.clear()
-            self.busy.clear()
-            while self._pools:
-                self._table.vkDestroyCommandPool(self._table.handle, self._pools.pop()[0], NULL)
+def allocate(table: Any, pool: Any) -> Any:
+    kind, level = (
+        vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+        vk.VK_COMMAND_BUFFER_LEVEL_PRIMARY,
+    )
+    one = ffi.new("VkCommandBufferAllocateInfo*", (kind, NULL, pool, level, 1))
+    return table.get("vkAllocateCommandBuffers", "VkCommandBuffer", table.handle, one)

@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
-from .._driver.binding import NULL, ffi, vk
-from .._driver.prepared import pointer
-from .._driver.table import DeviceTable
+from .._driver.binding import NULL, address, vk
+from .._driver.interrupts import uninterrupted
+from .pool import CommandPool, allocate
 
 
 class Recorder:
-    """Owns a command pool. One thread at a time may use it."""
+    """Owns one `VkCommandPool` for all of them. One thread at a time may use it."""
 
-    def __init__(self, table: DeviceTable, family: int) -> None:
-        self._table = table
-        info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=family)
-        self._pool = table.create("vkCreateCommandPool", "VkCommandPool", info)
+    def __init__(self, pool: CommandPool) -> None:
+        self._table = pool.context.table
+        self._family = pool.family
+        self._begin_info = pool.for_many_submits
+        self._handle = NULL
 
-    @contextmanager
-    def record(self) -> Iterator[Any]:
-        """Yields a raw command buffer, which may later be pending in several submits at once."""
+    @uninterrupted
+    def record(self, commands: Callable[[Any], object]) -> int:
+        """Call `commands` with a raw command buffer. Returns its address, for many submits."""
         table = self._table
-        one = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
-        handle = table.get(
-            "vkAllocateCommandBuffers", "VkCommandBuffer", table.handle, ffi.addressof(one)
-        )
-        info = vk.VkCommandBufferBeginInfo(flags=vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
-        table.call("vkBeginCommandBuffer", pointer(handle), pointer(ffi.addressof(info)))
-        yield handle
-        table.call("vkEndCommandBuffer", pointer(handle))
+        if not self._handle:
+            info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=self._family)
+            self._handle = table.create("vkCreateCommandPool", "VkCommandPool", info)
+        handle = allocate(table, self._handle)
+        table.call("vkBeginCommandBuffer", handle, self._begin_info)
+        commands(handle)
+        table.call("vkEndCommandBuffer", handle)
+        return address(handle)
 
     def free(self) -> None:
-        self._table.vkDestroyCommandPool(self._table.handle, self._pool, NULL)
+        if self._handle:
+            self._table.vkDestroyCommandPool(self._table.handle, self._handle, NULL)
+            self._handle = NULL

@@ -1,1 +1,1 @@
-"""Entry points, result codes and object lifetime. Knows nothing of the layers above."""
+"""Entry points, result codes, object lifetime and Ctrl-C. Knows nothing of the layers above."""

@@ -11,7 +11,9 @@ UINT64_MAX = 2**64 - 1
 
 def integer(what: str, value: Any, low: int = 0, high: int = UINT64_MAX) -> int:
     """`value` as an int in low..high. NumPy's integers pass; floats and bools do not."""
-    if type(value) is not int and (isinstance(value, bool) or not hasattr(value, "__index__")):
+    if type(value) is int and low <= value <= high:
+        return value
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise wrong_type(what, "an integer", value)
     number = operator.index(value)
     if not low <= number <= high:
@@ -28,3 +30,20 @@ def strings(what: str, values: Any) -> list[str]:
         if not isinstance(name, str):
             raise wrong_type(f"each of the {what}", "a string", name)
     return names
+
+
+def checked_name(name: Any) -> str | None:
+    if name is None:
+        return None
+    if not isinstance(name, str):
+        raise wrong_type("name", "a string", name)
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        raise UsageValueError(f"the name {name!r} cannot be encoded as UTF-8") from None
+    return name
+
+
+def check_callable(what: str, value: Any) -> None:
+    if not callable(value):
+        raise wrong_type(what, "callable", value)

@@ -12,10 +12,14 @@ class _NoLoader:
 
     NULL = None
 
+    def __bool__(self) -> bool:
+        return False
+
     def __getattr__(self, name: str) -> Any:
         raise SetupError(
             "no Vulkan loader was found: install libvulkan1 (Debian, Ubuntu), "
-            "your GPU's driver (Windows) or the Vulkan SDK (macOS)"
+            "your GPU's driver (Windows) or the Vulkan SDK (macOS, where DYLD_LIBRARY_PATH "
+            "must name the folder with libvulkan.dylib, such as /usr/local/lib)"
         )
 
 
@@ -27,6 +31,18 @@ except OSError:
 
 NULL: Any = ffi.NULL
 API_VERSION = 1 << 22 | 3 << 12  # the binding has no VK_API_VERSION_1_3
+
+
+_MISSING = {  # core constants that the binding lacks
+    "VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT": 0x20000,
+    "VK_FORMAT_FEATURE_TRANSFER_SRC_BIT": 0x4000,
+    "VK_FORMAT_FEATURE_TRANSFER_DST_BIT": 0x8000,
+    "VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT": 0x2,
+}
+
+
+def constant(name: str) -> int:
+    return _MISSING.get(name) or int(getattr(vk, name))
 
 
 def raw_handle(value: Any, kind: str) -> bool:

@@ -1,22 +1,131 @@
-"""Holding Ctrl-C back over a short step that must be whole. Too slow for submits."""
+"""Ctrl-C, which Python may raise at any call: it must leak no handle and leave no lock held.
 
-import signal
+Guarding each step with `try` does not work, since the interrupt can also land in the `except`.
+So an operation that makes or frees something is `@uninterrupted`: SIGINT is held back while it
+runs, and delivered on the way out. What can take long lets it through: the one wait loop and long
+copies call `checkpoint`, and users' callbacks run `interruptibly`.
+
+Holding costs two system calls, and a handler that stayed installed would disable asyncio's. So
+recording and submitting do without. They are written so that stopping at any call loses nothing.
+"""
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps these in slow enums
+import functools
+import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from signal import SIGINT
+from threading import get_ident
+from typing import Any, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_SIGINT = int(SIGINT)
 
 
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield  # no exception can arrive here
+class _MainThread:
+    """Signal handlers run on this thread alone, so no other changes these fields."""
+
+    def __init__(self) -> None:
+        self.ident = threading.main_thread().ident
+        self.handler: Any = None  # the program's own, while ours stands in for it
+        self.holding = False
+        self.arrived: Callable[[], object] | None = None  # delivers what was held back
+
+
+_main = _MainThread()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_main, "ident", get_ident()))
+
+
+def _on_signal(number: int, frame: Any) -> None:
+    if _main.holding:
+        _main.arrived = functools.partial(_main.handler, number, frame)
+    else:
+        _main.handler(number, frame)
+
+
+def uninterrupted(function: _Function) -> _Function:
+    """Hold Ctrl-C back until the function ends or comes to a `checkpoint`."""
+
+    @functools.wraps(function)
+    def held(*arguments: Any, **options: Any) -> Any:
+        if _main.holding or get_ident() != _main.ident:
+            return function(*arguments, **options)
+        outer = _main.handler  # set if a user's callback has called back in
+        handler = outer or _signal.getsignal(_SIGINT)
+        if not callable(handler):
+            return function(*arguments, **options)
+        try:
+            _main.handler = handler
+            _main.holding = True
+            _signal.signal(_SIGINT, _on_signal)
+            return function(*arguments, **options)
+        finally:
+            try:
+                if outer is None:
+                    _signal.signal(_SIGINT, handler)
+            finally:
+                deliver = _main.arrived
+                _main.arrived = None
+                _main.holding = False
+                _main.handler = outer
+            if deliver is not None:
+                deliver()
+
+    return cast(_Function, held)
+
+
+def checkpoint() -> None:
+    """Deliver a Ctrl-C that is being held back. Call it where an exception leaves all in order."""
+    deliver = _main.arrived
+    if deliver is not None and get_ident() == _main.ident:
+        _main.arrived = None
+        deliver()
+
+
+def interruptibly(callback: Callable[[], object]) -> None:
+    """Run a user's code, which may take any time, with Ctrl-C let through."""
+    if not _main.holding or get_ident() != _main.ident:
+        callback()
         return
-    arrived = []
-    signal.signal(signal.SIGINT, lambda *arguments: arrived.append(arguments))
+    earlier = _main.arrived  # stays held, or it would end the callback's first call of ours
     try:
-        yield
+        _main.arrived = None
+        _main.holding = False
+        callback()
     finally:
-        signal.signal(signal.SIGINT, handler)
-        if arrived:
-            handler(*arrived[0])
+        _main.holding = True
+        _main.arrived = earlier
+
+
+def postpone(interrupt: KeyboardInterrupt) -> None:
+    """Raise it again at the end of the operation that is holding Ctrl-C back, if there is one."""
+
+    def deliver() -> None:
+        raise interrupt
+
+    if not _main.holding or get_ident() != _main.ident:
+        deliver()
+    _main.arrived = deliver
+
+
+def locked(method: _Function) -> _Function:
+    """Run a method under its object's `_lock`, an `RLock`. It takes positional arguments only.
+
+    Use this and never `with lock`: Python 3.14 can raise KeyboardInterrupt after `__enter__` has
+    taken the lock and before the block that would release it has begun.
+    """
+
+    @functools.wraps(method)
+    def holding(self: Any, *arguments: Any) -> Any:
+        lock = self._lock
+        try:
+            lock.acquire()
+            return method(self, *arguments)
+        finally:
+            try:  # noqa: SIM105  # `suppress` is a call, and so a place for Ctrl-C to land
+                lock.release()
+            except RuntimeError:  # Ctrl-C came while we waited for it
+                pass
+
+    return cast(_Function, holding)

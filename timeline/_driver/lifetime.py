@@ -1,50 +1,103 @@
-"""What all our objects share: a handle that dies with them, a name, and an owner."""
+"""The life of a Vulkan object: made by a constructor, and ended by `destroy()` or by being dropped.
+
+Each has two halves. The program holds an `Object`, which has the public methods. The library holds
+a `Child`, which has the handle and the state, and never refers to its `Object`. So the library
+notices when the program lets go, and still has all that it needs to free the handle.
+"""
 
 from __future__ import annotations
 
+import functools
+import gc
 import os
 import sys
+import warnings
 import weakref
+from collections.abc import Callable
+from threading import get_ident
 from types import FrameType, TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
-from .binding import address
+from .arguments import checked_name
+from .binding import NULL, address
 from .errors import DestroyedObjectError, LiveChildrenError, UsageError, wrong_type
+from .health import FORKED, Health, State
+from .interrupts import uninterrupted
 
-_Self = TypeVar("_Self", bound="Object")
 _PRIVATE_MODULES = ("timeline._", "timeline.cuda")
-FORKED = (
-    "Vulkan objects do not survive fork(): start child processes with "
-    "multiprocessing's 'spawn' method, or fork before making any"
-)
+_MOST_NAMED = 5  # in a LiveChildrenError
+
+
+class Droppable(Protocol):
+    def drop(self) -> None:
+        """The program can no longer reach it."""
+
+
+def on_drop(held: object, dropped: dict[Any, Any], key: object) -> weakref.ref[Any]:
+    """A weak reference that puts `key` into `dropped` when `held` goes.
+
+    Its callback is no Python function, since a Ctrl-C that lands in one is swallowed.
+    """
+    return weakref.ref(held, functools.partial(dropped.__setitem__, key))
 
 
 class Owner:
-    """The state that the objects of one instance, or of one device, have in common."""
+    """An instance or a device, as its children see it. Thread-safe."""
 
     def __init__(self) -> None:
-        self.children: dict[Object, None] = {}  # those the user has to destroy, oldest first
-        self.forked = False
-        self.closed = False
-        _owners.add(self)
+        self.health = Health()
+        self.dropped: dict[Droppable, object] = {}  # filled by `on_drop`
+        self._children: dict[Child, bool] = {}  # oldest first
+        _owners[self] = None
+
+    def add(self, child: Child) -> None:
+        self._children[child] = True
+
+    def remove(self, child: Child) -> bool:
+        """True for exactly one caller."""
+        return self._children.pop(child, False)
+
+    def children(self) -> list[Child]:
+        """Those that the program made, newest first."""
+        return [child for child in reversed(self._children.copy()) if not child.internal]
+
+    def release(self, child: Child) -> None:
+        child.release()
+
+    def collect_dropped(self) -> None:
+        while self.dropped:
+            try:
+                child, _ = self.dropped.popitem()
+            except KeyError:  # another thread was faster
+                return
+            child.drop()
 
     def set_name(self, kind: str, handle: Any, name: str) -> None:
         """Tell debug tools the name, where that is possible."""
 
-    def mark_forked(self) -> None:
-        self.forked = True
+    def end(self, state: State) -> None:
+        """Closed or forked: no handle may be given out any more."""
+        self.health.move_to(state)
+        for child in self._children.copy():
+            child.invalidate()
+        self._children.clear()
+        if state is State.CLOSED:
+            _owners.pop(self, None)
 
 
-_owners: weakref.WeakSet[Owner] = weakref.WeakSet()
+_owners: dict[Owner, None] = {}  # until closed, even if dropped: the exit has to open their gates
+_forked = False
 
 
 def live_owners() -> list[Owner]:
-    return [owner for owner in _owners if not (owner.closed or owner.forked)]
+    return [owner for owner in _owners.copy() if owner.health.state is not State.FORKED]
 
 
 def _after_fork() -> None:
+    global _forked
     for owner in live_owners():
-        owner.mark_forked()
+        _forked = True
+        owner.end(State.FORKED)
 
 
 if hasattr(os, "register_at_fork"):
@@ -53,96 +106,216 @@ if hasattr(os, "register_at_fork"):
 
 def refuse_if_forked() -> None:
     """The driver's threads and locks stayed behind in the parent, even for new objects."""
-    if any(owner.forked for owner in _owners):
+    if _forked:
         raise UsageError(FORKED)
 
 
-def refuse_live_children(parent: Object, children: list[Object]) -> None:
-    if children:
-        names = ", ".join(str(child) for child in children)
+class Child:
+    """The library's half of an object. Subclasses free their handles in `release`."""
+
+    kind = ""  # the end of its VK_OBJECT_TYPE_ name
+    title = ""  # the name of its public class
+    owner: Owner
+    handle: Any = NULL
+    name: str | None = None
+    destroyed = False
+    freed_when_dropped = True  # otherwise, a dropped one lasts until its owner is destroyed
+    internal = False  # the library destroys it, so the program is never asked to
+    exposed = False  # the program has had its handle, so raw calls may use it unseen
+    number = 0  # the handle as an integer, while `int()` may return it with no further step
+    thread = 0  # that made it
+    _site: tuple[str, int] | None = None
+    _reference: weakref.ref[Any] | None = None  # to its Object
+    _alarm: weakref.ref[Any] | None = None  # the same, for the warning
+
+    def attach(self, face: object, name: str | None) -> None:
+        """Join the owner's children, as the other half of `face`."""
+        frame: FrameType = sys._getframe(3)  # noqa: SLF001
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PRIVATE_MODULES):
+            frame = frame.f_back
+        self._site = frame.f_code.co_filename, frame.f_lineno
+        self.title = type(face).__name__
+        self.thread = get_ident()
+        self.watch(face)
+        self.owner.add(self)
+        if name is not None:
+            self.rename(name)
+
+    def watch(self, face: object) -> None:
+        """Have the owner call `drop` once `face` is gone."""
+        self._reference = on_drop(face, self.owner.dropped, self)
+
+    def unwatch(self) -> None:
+        self._reference = self._alarm = None
+
+    def warn_if_dropped(self) -> None:
+        if self._reference and (face := self._reference()) is not None:
+            self._alarm = weakref.ref(face, self._warn)
+
+    def stop_warning(self) -> None:
+        self._alarm = None
+
+    def make_internal(self) -> None:
+        self.internal = True
+        self.unwatch()
+
+    def rename(self, name: str | None) -> None:
+        self.name = name
+        if name is not None and self.kind and self.handle:
+            self.owner.set_name(self.kind, self.handle, name)
+
+    def check(self) -> None:
+        if self.destroyed:
+            if self.owner.health.state is State.FORKED:
+                raise UsageError(FORKED)
+            raise DestroyedObjectError(f"{self} has been destroyed")
+
+    def check_for(self, owner: Owner) -> None:
+        if self.owner is not owner:
+            raise UsageError(f"{self} belongs to another device")
+        if self.destroyed:
+            self.check()
+
+    def expose(self) -> Any:
+        """The handle, for the program's raw calls."""
+        if not self.exposed:
+            self.exposed = True
+            if self.freed_when_dropped and not self.provably_unused():
+                self.warn_if_dropped()
+        self.check()
+        return self.handle
+
+    def expose_number(self) -> int:
+        self.number = number = address(self.expose())
+        if self.destroyed:  # just now, by another thread
+            self.number = 0
+        return number
+
+    def provably_unused(self) -> bool:
+        """Whether the library sees every use of the handle, and so can tell when to free it."""
+        return not self.exposed
+
+    def reachable(self) -> bool:
+        return self._reference is not None and self._reference() is not None
+
+    def drop(self) -> None:
+        if self.freed_when_dropped and self.provably_unused():
+            self.destroy()
+
+    def _warn(self, _: object) -> None:
+        if not self.destroyed:
+            warnings.warn(self.drop_warning(), ResourceWarning, stacklevel=2)
+
+    def drop_warning(self) -> str:
+        return (
+            f"{self.describe(with_site=True)} was dropped without destroy(). Raw calls have had "
+            "its handle, so it stays allocated until its device is destroyed"
+        )
+
+    @uninterrupted
+    def destroy(self) -> None:
+        if not self.destroyed:
+            self.owner.health.keep_open(self._destroy)
+
+    def _destroy(self) -> None:
+        if self.owner.remove(self):
+            self.invalidate()
+            self.owner.release(self)
+
+    def destroy_with_children(self) -> None:
+        self.destroy()
+
+    def invalidate(self) -> None:
+        """Make every use raise. It takes no lock."""
+        self.destroyed = True
+        self.number = 0
+        self.unwatch()
+
+    def release(self) -> None:
+        """Free the handles, now or once nothing uses them. Called once, with no lock held."""
+
+    @property
+    def made_at(self) -> str:
+        return "{}:{}".format(*self._site) if self._site else ""
+
+    def describe(self, with_site: bool = False) -> str:
+        words = self.title if self.name is None else f"{self.title} {self.name!r}"
+        if self._site and (with_site or self.name is None):
+            words += f" made at {self.made_at}"
+        return words
+
+    def details(self) -> str:
+        """More for `repr`. It must not call the driver."""
+        return ""
+
+    def __str__(self) -> str:
+        return self.describe()
+
+
+def refuse_live_children(parent: Child, children: list[Child]) -> None:
+    """Raise if the program can still reach any of them."""
+    if any(child.reachable() for child in children):
+        gc.collect()  # some may be held by cycles alone
+    if children := [child for child in children if child.reachable()]:
+        names = ", ".join(str(child) for child in children[:_MOST_NAMED])
+        if len(children) > _MOST_NAMED:
+            names += f" and {len(children) - _MOST_NAMED} more"
         raise LiveChildrenError(f"cannot destroy {parent}: first destroy {names}")
 
 
-def checked_name(name: str | None) -> str | None:
-    if name is not None and not isinstance(name, str):
-        raise wrong_type("name", "a string", name)
-    return name
+_Inner = TypeVar("_Inner", bound=Child)
+_Self = TypeVar("_Self", bound="Object[Any]")
 
 
-def _call_site() -> str:
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PRIVATE_MODULES):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-
-
-class Object:
+class Object(Generic[_Inner]):
     """A Vulkan object. It goes into raw calls, struct fields and arrays as it is."""
 
-    if not TYPE_CHECKING:
-        __slots__ = ()  # so that a subclass can do without a __dict__
+    __slots__ = ("__weakref__", "_inner")
+    _inner: _Inner
 
-    _kind = ""  # the end of its VK_OBJECT_TYPE_ name
-    _name: str | None = None
-    _made_at = ""
-    _destroyed = False
-    _handle: Any
-    _owner: Owner
+    @uninterrupted
+    def _create(
+        self, owner: Owner, name: str | None, make: Callable[..., _Inner], *arguments: Any
+    ) -> None:
+        """For constructors: `make(*arguments)` gives the other half, or raises and leaves none."""
+        owner.health.keep_open(self._attach, owner, checked_name(name), make, arguments)
 
-    def _register(self, owner: Owner, handle: Any, name: str | None) -> None:
-        self._owner = owner
-        self._handle = handle
-        self._made_at = _call_site()
-        owner.children[self] = None
-        self.name = name
-
-    def _make_internal(self: _Self) -> _Self:
-        """The library destroys this one, so the user is never asked to."""
-        del self._owner.children[self]
-        return self
-
-    def _check_alive(self) -> None:
-        if self._owner.forked:
-            raise UsageError(FORKED)
-        if self._destroyed or self._owner.closed:
-            raise DestroyedObjectError(f"{self} has been destroyed")
+    def _attach(
+        self, owner: Owner, name: str | None, make: Callable[..., _Inner], arguments: Any
+    ) -> None:
+        owner.health.check()
+        self._inner = make(*arguments)
+        self._inner.attach(self, name)
 
     @property
     def handle(self) -> Any:
-        """The raw Vulkan handle."""
-        self._check_alive()
-        return self._handle
+        """The raw Vulkan handle. Raises `DestroyedObjectError` after `destroy()`."""
+        return self._inner.expose()
 
     def __int__(self) -> int:
-        return address(self.handle)
+        return self._inner.number or self._inner.expose_number()
 
     @property
     def name(self) -> str | None:
         """Shown in errors, in traces and by debug tools."""
-        return self._name
+        return self._inner.name
 
     @name.setter
     def name(self, name: str | None) -> None:
-        self._check_alive()
-        self._name = checked_name(name)
-        if name is not None and self._kind and self._handle:
-            self._owner.set_name(self._kind, self._handle, name)
+        self._inner.owner.health.keep_open(self._rename, checked_name(name))
+
+    def _rename(self, name: str | None) -> None:
+        self._inner.check()
+        self._inner.rename(name)
 
     def destroy(self) -> None:
         """Dead at once; the handle is freed when nothing uses it. Twice is harmless."""
-        if self._destroyed or self._owner.forked or self._owner.closed:
-            return
-        self._destroyed = True
-        try:
-            self._release()
-        finally:
-            self._owner.children.pop(self, None)
-
-    def _release(self) -> None:
-        raise NotImplementedError
+        if self._inner.internal:
+            raise UsageError(f"{self} is the library's own, and is destroyed with its owner")
+        self._inner.destroy()
 
     def __enter__(self: _Self) -> _Self:
-        self._check_alive()
+        self._inner.check()
         return self
 
     def __exit__(
@@ -153,25 +326,24 @@ class Object:
     ) -> None:
         if error is None:
             self.destroy()
-        else:  # the error may be why children are left, and must not be masked by saying so
-            self._destroy_with_children()
-
-    def _destroy_with_children(self) -> None:
-        self.destroy()
+        elif not self._inner.internal:
+            # The error may be why children are left, and must not be masked by saying so.
+            self._inner.destroy_with_children()
 
     def __str__(self) -> str:
-        kind = type(self).__name__
-        if self._name is not None:
-            return f"{kind} {self._name!r}"
-        return f"{kind} made at {self._made_at}" if self._made_at else kind
-
-    def _details(self) -> str:
-        """More for `repr`. It must not call the driver."""
-        return ""
+        return str(self._inner)
 
     def __repr__(self) -> str:
-        details = "destroyed" if self._destroyed or self._owner.closed else self._details()
+        details = "destroyed" if self._inner.destroyed else self._inner.details()
         return f"<{self}, {details}>" if details else f"<{self}>"
 
     def __reduce__(self) -> str:
         raise UsageError(f"{self} cannot be copied or pickled: a handle has one owner")
+
+
+def inner_of(given: Any, kind: type[_Inner], what: str, expected: str) -> _Inner:
+    """The library's half of an argument. This is the one way from a public object to its state."""
+    inner = getattr(given, "_inner", None)
+    if isinstance(inner, kind):
+        return inner
+    raise wrong_type(what, expected, given)

@@ -5,39 +5,41 @@ seen the signal, while the signalling thread needs that lock to tell it. Both th
 seconds. So under such a layer, waits poll, and never overlap a call that signals.
 """
 
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+from .interrupts import locked
 from .table import TIMEOUT, Table
 
 FIXED_BY = 1 << 22 | 3 << 12 | 261
 _POLL = 0.0002
 
 
-def keep_waits_and_signals_apart(table: Table) -> None:
-    lock = threading.RLock()
+class _OneAtATime:
+    def __init__(self, lock: Any, call: Callable[..., int]) -> None:
+        self._lock = lock
+        self._call = call
 
-    def locked(call: Callable[..., int]) -> Callable[..., int]:
-        def wrapper(*arguments: Any) -> int:
-            with lock:
-                return call(*arguments)
+    @locked
+    def __call__(self, *arguments: Any) -> int:
+        return self._call(*arguments)
 
-        return wrapper
 
-    def polling(call: Callable[..., int]) -> Callable[..., int]:
-        def wrapper(*arguments: Any) -> int:
-            *rest, timeout = arguments  # an int, or a prepared Timeout
-            deadline = time.monotonic_ns() + getattr(timeout, "value", timeout)
-            zero = type(timeout)(0)
-            while (result := call(*rest, zero)) == TIMEOUT and time.monotonic_ns() < deadline:
-                time.sleep(_POLL)
-            return result
+def _polling(call: Callable[..., int]) -> Callable[..., int]:
+    def wait(*arguments: Any) -> int:
+        *rest, timeout = arguments
+        deadline = time.monotonic_ns() + timeout
+        while (result := call(*rest, 0)) == TIMEOUT and time.monotonic_ns() < deadline:
+            time.sleep(_POLL)
+        return result
 
-        return wrapper
+    return wait
 
+
+def keep_waits_and_signals_apart(table: Table, lock: Any) -> None:
+    """`lock` is the device's, which is the last in the order of locks."""
     for name in ("vkSignalSemaphore", "vkGetSemaphoreCounterValue"):
-        setattr(table, name, locked(getattr(table, name)))
+        setattr(table, name, _OneAtATime(lock, getattr(table, name)))
     for name in ("vkWaitSemaphores", "vkWaitForFences"):
-        setattr(table, name, polling(locked(getattr(table, name))))
+        setattr(table, name, _polling(_OneAtATime(lock, getattr(table, name))))

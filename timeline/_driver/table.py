@@ -7,9 +7,9 @@ exception, so calls go through bare function pointers and results are checked he
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import prepared
 from .binding import NULL, ffi, vk
-from .errors import DeviceLostError, OutOfMemoryError, ResultError
+from .errors import OutOfMemoryError, ResultError, SetupError
+from .health import Health
 
 NOT_READY = 1
 TIMEOUT = 2
@@ -22,24 +22,27 @@ INSTANCE_CALLS = """
     vkCreateDebugUtilsMessengerEXT vkCreateDevice vkDestroyDebugUtilsMessengerEXT vkDestroyInstance
     vkDestroySurfaceKHR vkEnumerateDeviceExtensionProperties vkEnumeratePhysicalDevices
     vkGetPhysicalDeviceExternalBufferProperties vkGetPhysicalDeviceExternalSemaphoreProperties
-    vkGetPhysicalDeviceFeatures2 vkGetPhysicalDeviceMemoryProperties vkGetPhysicalDeviceProperties2
-    vkGetPhysicalDeviceQueueFamilyProperties vkGetPhysicalDeviceSurfaceCapabilitiesKHR
-    vkGetPhysicalDeviceSurfaceFormatsKHR vkGetPhysicalDeviceSurfacePresentModesKHR
-    vkGetPhysicalDeviceSurfaceSupportKHR vkSetDebugUtilsObjectNameEXT
+    vkGetPhysicalDeviceFeatures2 vkGetPhysicalDeviceFormatProperties
+    vkGetPhysicalDeviceImageFormatProperties vkGetPhysicalDeviceMemoryProperties
+    vkGetPhysicalDeviceProperties2 vkGetPhysicalDeviceQueueFamilyProperties
+    vkGetPhysicalDeviceSurfaceCapabilitiesKHR vkGetPhysicalDeviceSurfaceFormatsKHR
+    vkGetPhysicalDeviceSurfacePresentModesKHR vkGetPhysicalDeviceSurfaceSupportKHR
+    vkSetDebugUtilsObjectNameEXT
 """
 DEVICE_CALLS = """
     vkAcquireNextImageKHR vkAllocateCommandBuffers vkAllocateMemory vkBeginCommandBuffer
-    vkBindBufferMemory vkCmdCopyBuffer vkCmdCopyQueryPoolResults vkCmdPipelineBarrier2
-    vkCmdResetQueryPool vkCmdWriteTimestamp2 vkCreateBuffer vkCreateCommandPool vkCreateFence
+    vkBindBufferMemory vkBindImageMemory vkCmdCopyBuffer vkCmdCopyBufferToImage
+    vkCmdCopyImageToBuffer vkCmdCopyQueryPoolResults vkCmdPipelineBarrier2 vkCmdResetQueryPool
+    vkCmdWriteTimestamp2 vkCreateBuffer vkCreateCommandPool vkCreateFence vkCreateImage
     vkCreateImageView vkCreateQueryPool vkCreateSemaphore vkCreateSwapchainKHR vkDestroyBuffer
-    vkDestroyCommandPool vkDestroyDevice vkDestroyFence vkDestroyImageView vkDestroyQueryPool
-    vkDestroySemaphore vkDestroySwapchainKHR vkDeviceWaitIdle vkEndCommandBuffer
+    vkDestroyCommandPool vkDestroyDevice vkDestroyFence vkDestroyImage vkDestroyImageView
+    vkDestroyQueryPool vkDestroySemaphore vkDestroySwapchainKHR vkDeviceWaitIdle vkEndCommandBuffer
     vkFlushMappedMemoryRanges vkFreeMemory vkGetBufferMemoryRequirements
-    vkGetCalibratedTimestampsEXT vkGetMemoryFdKHR vkGetQueryPoolResults vkGetSemaphoreCounterValue
-    vkGetSemaphoreFdKHR vkGetSwapchainImagesKHR vkImportSemaphoreFdKHR
-    vkInvalidateMappedMemoryRanges vkMapMemory vkQueuePresentKHR vkQueueSubmit2 vkQueueWaitIdle
-    vkResetCommandPool vkResetFences vkResetQueryPool vkSignalSemaphore vkWaitForFences
-    vkWaitSemaphores
+    vkGetCalibratedTimestampsEXT vkGetDeviceQueue vkGetImageMemoryRequirements vkGetMemoryFdKHR
+    vkGetQueryPoolResults vkGetSemaphoreCounterValue vkGetSemaphoreFdKHR vkGetSwapchainImagesKHR
+    vkImportSemaphoreFdKHR vkInvalidateMappedMemoryRanges vkMapMemory vkQueuePresentKHR
+    vkQueueSubmit2 vkQueueWaitIdle vkResetCommandPool vkResetFences vkResetQueryPool
+    vkSignalSemaphore vkWaitForFences vkWaitSemaphores
 """
 
 
@@ -78,6 +81,7 @@ class Table:
         return out[0]
 
     def create(self, name: str, kind: str, info: Any) -> Any:
+        """Call a `vkCreate*`. `info` is one of the binding's structs."""
         return self.get(name, kind, self.handle, ffi.addressof(info), NULL)
 
     def array(self, name: str, kind: str, *arguments: Any) -> Any:
@@ -90,26 +94,33 @@ class Table:
                 return items
 
 
+class _Commands(dict[str, Any]):
+    """The `vkCmd*` entry points, each looked up at its first use."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def __missing__(self, name: str) -> Any:
+        found = vk.lib.vkGetDeviceProcAddr(self._device, name.encode())
+        if not found:
+            raise SetupError(f"the device lacks {name}: enable its extension in Device()")
+        self[name] = function = ffi.cast(f"PFN_{name}", found)
+        return function
+
+
 class DeviceTable(Table):
     """A device's entry points. Any call that reports a loss makes it stick."""
 
-    def __init__(self, handle: Any, on_loss: Callable[[], None]) -> None:
+    def __init__(self, handle: Any, health: Health) -> None:
         super().__init__(handle, vk.lib.vkGetDeviceProcAddr, DEVICE_CALLS)
-        for name in prepared.CALLS.split():
-            setattr(self, name, prepared.function(getattr(self, name)))
-        self.loss: tuple[str, int, str] | None = None
-        self._on_loss = on_loss
+        self.commands = _Commands(handle)
+        self._health = health
 
     def error(self, result: int, call: str) -> ResultError:
         error = result_error(result, call)
-        return self.lose(str(error), result, call) if result == DEVICE_LOST else error
+        return self._health.lose(str(error), result, call) if result == DEVICE_LOST else error
 
     def submit_error(self, result: int, call: str) -> ResultError:
         """Only running out of memory promises that a failed submit changed nothing."""
-        error = self.error(result, call)
-        return error if result in OUT_OF_MEMORY else self.lose(str(error), result, call)
-
-    def lose(self, reason: str, result: int, call: str) -> DeviceLostError:
-        self.loss = self.loss or (f"the device is lost: {reason}", result, call)
-        self._on_loss()
-        return DeviceLostError(*self.loss)
+        error = result_error(result, call)
+        return error if result in OUT_OF_MEMORY else self._health.lose(str(error), result, call)

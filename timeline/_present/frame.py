@@ -1,129 +1,154 @@
-"""The frame that is being drawn, and the ring of frames in flight."""
+"""The frame that is being drawn."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
 from typing import Any
 
-from .._device import barriers
-from .._device.barriers import Use
 from .._device.commands import CommandBuffer
-from .._device.queue import Queue
-from .._driver.errors import UsageError, UsageValueError, wrong_type
-from .._sync.binary import BinarySemaphore
+from .._device.queue import Queue, links_for, to_submit
+from .._device.recording import RECORDING, Recording
+from .._device.uses import Use
+from .._driver.arguments import check_callable
+from .._driver.errors import TimelineError, UsageError
+from .._driver.interrupts import uninterrupted
+from .._driver.lifetime import inner_of
+from .._resources.image import Image
 from .._sync.fence import Fence
-from .._sync.links import Signals, Wait, Waits, as_items, require_backed
-from .._sync.point import NO_TIMELINE, TimelinePoint
-from .images import Images, SwapchainFrame
-
-_WHOLE_IMAGE = (1, 0, 1, 0, 1)  # the colour aspect, one level, one layer
-_USAGE = {  # the VK_IMAGE_USAGE_* bit that each use needs
-    Use.TRANSFER_READ: 0x1, Use.TRANSFER_WRITE: 0x2, Use.GRAPHICS_READ: 0x4, Use.COMPUTE_READ: 0x8,
-    Use.COMPUTE_WRITE: 0x8, Use.COLOR_ATTACHMENT: 0x10, Use.ANY: 0, Use.PRESENT: 0,
-}  # fmt: skip
+from .._sync.gates import wait_until_backed
+from .._sync.links import NOT_GIVEN, Signals, Waits
+from .._sync.semaphore import TimelinePoint
+from .images import SwapchainFrame, state_of
+from .presenter import Acquired, DeviceFrame, Presenter
 
 
-@dataclass(eq=False)
-class DeviceFrame:
-    """One for each frame in flight, taken in turn. The program says how many.
+class Drawing:
+    """The library's half of a `Frame`: one attempt at drawing an acquired image."""
 
-    `image_available`, and whatever the program keeps under `index`, may be used again once
-    `completion_point` is reached. `Swapchain.frame` waits for that.
-    """
-
-    index: int
-    image_available: BinarySemaphore
-    completion_point: TimelinePoint = field(default_factory=TimelinePoint)
-
-
-class Frame:
-    """An acquired image and a command buffer to draw on it, for the length of one `with` block."""
-
-    def __init__(
-        self,
-        queue: Queue,
-        device_frame: DeviceFrame,
-        swapchain_frame: SwapchainFrame,
-        images: Images,
-    ) -> None:
-        self.device_frame = device_frame
-        self.swapchain_frame = swapchain_frame
-        self.extent = images.extent
-        self.commands: CommandBuffer = queue.begin()
-        self.commands._keep_for_frame()
-        self._usage = images.usage
-        self.point: TimelinePoint | None = None  # of its submit
+    def __init__(self, presenter: Presenter, queue: Queue, acquired: Acquired, use: Use) -> None:
+        self.acquired = acquired
+        self.image = acquired.images.images[acquired.index]
+        self.over = False
+        self._point: TimelinePoint | None = None
+        self._presenter = presenter
+        self._context = presenter.queue.context
         self._queue = queue
-        self._use = Use.DISCARD
+        self._first_use = use
         self._callbacks: list[Callable[[], object]] = []
-        self._over = False
+        self.commands = self._begin()
+        self._recording = inner_of(self.commands, Recording, "", "")
+        self._recording.keep_for_frame(state_of(self.image))
 
-    def transition(self, use: Use) -> None:
-        """Record the barrier that takes the image from its present use to this one."""
-        if type(use) is not Use:
-            raise wrong_type("use", "a member of timeline.Use", use)
-        if use not in _USAGE:
-            raise UsageValueError(f"a swapchain image cannot be used for {use.name}")
-        if missing := _USAGE[use] & ~self._usage:
-            raise UsageValueError(f"{use.name} needs Swapchain(usage={missing:#x})")
-        self._move_to(use)
+    def _begin(self) -> CommandBuffer:
+        commands = self._queue.begin()
+        commands.use(self.image, self._first_use)
+        return commands
 
-    def _move_to(self, use: Use) -> None:
-        image = self.swapchain_frame.image
-        self.commands._record(barriers.build(self._use, use, None, image, _WHOLE_IMAGE))
-        self._use = use
+    @property
+    def point(self) -> TimelinePoint | None:
+        """Once this attempt is over, a later one may submit the same image."""
+        return self._point if self.over else self.acquired.point
 
     def defer(self, callback: Callable[[], object]) -> None:
-        """`Device.defer` on this frame's submit, even if that is still to come."""
-        if not callable(callback):
-            raise wrong_type("callback", "callable", callback)
-        if self._over:
+        if self.over:
             raise UsageError("this frame is over: use device.defer(frame.point, callback)")
         self._callbacks.append(callback)
 
     def submit(
         self,
+        earlier: tuple[Any, ...] = (),
+        wait: Waits = NOT_GIVEN,
+        signal: Signals = (),
+        fence: Fence | None = None,
+        label: str | None = "frame",
+    ) -> None:
+        if self.acquired.point is not None or self.over:
+            raise UsageError("this frame has been submitted already, or its block has ended")
+        queue = self._presenter.queue
+        queue.catch_up()
+        links = links_for(queue, wait, signal, fence)
+        for counter, value in links.moments:  # the present could not follow a submit held back
+            counter.check()
+            wait_until_backed(self._context, counter, value)
+        if self._recording.state is RECORDING:
+            self.commands.use(self.image, Use.PRESENT)
+        # The image gets ready in front of the first command buffer that declares it.
+        opening = (self._begin(),) if earlier else ()
+        together = to_submit((*opening, *earlier, self.commands))
+        self._presenter.run(self._presenter.submit, together, links, label)
+
+    def submit_if_open(self) -> None:
+        if self.acquired.point is None:
+            self.submit()
+
+    def show_if_complete(self) -> None:
+        """The block has raised. A frame that was submitted is shown, if that takes no wait."""
+        with suppress(TimelineError):
+            if self.acquired.point is not None and not self._presenter.gated():
+                self._presenter.run(self._presenter.present)
+
+    @uninterrupted
+    def end(self) -> None:
+        """The block is over, whether or not the frame was submitted. Twice is harmless."""
+        self._point = point = self.point
+        self.over = True
+        self.commands.destroy()
+        timeline = self._presenter.queue.timeline
+        # With no submit, earlier frames may still use what the callbacks free.
+        value = timeline.last if point is None else point.value
+        while self._callbacks:
+            self._context.callbacks.add([(timeline, value)], self._callbacks.pop(0))
+
+
+class Frame:
+    """An acquired image and a command buffer to draw on it, for the length of one `with` block.
+
+    `image` is the swapchain's, as an `Image`, and `extent` its size. `rebuilt` is true in the first
+    frame on a new set of images, and again after such a frame that raised before its submit.
+    """
+
+    def __init__(self, drawing: Drawing) -> None:
+        acquired = drawing.acquired
+        self.commands: CommandBuffer = drawing.commands
+        self.image: Image = drawing.image
+        self.extent = acquired.images.extent
+        self.rebuilt = not acquired.images.drawn_on
+        self.device_frame: DeviceFrame = acquired.device_frame
+        self.swapchain_frame: SwapchainFrame = acquired.images.frames[acquired.index]
+        self._drawing = drawing
+
+    @property
+    def point(self) -> TimelinePoint | None:
+        """That of its submit, or None until then."""
+        return self._drawing.point
+
+    def transition(self, use: Use) -> None:
+        """Move the image to another use. The same as `commands.use(image, use)`."""
+        self.commands.use(self.image, use)
+
+    def defer(self, callback: Callable[[], object]) -> None:
+        """`Device.defer` on this frame's submit, even if that is still to come."""
+        check_callable("callback", callback)
+        self._drawing.defer(callback)
+
+    def submit(
+        self,
         *earlier: CommandBuffer | Any,
-        wait: Waits = (),
+        wait: Waits = NOT_GIVEN,
         signal: Signals = (),
         fence: Fence | None = None,
         label: str | None = "frame",
     ) -> TimelinePoint:
         """Submit now, with more waits, signals, or command buffers to run before `commands`.
 
-        Without this call, the end of the `with` block submits.
+        Those find the image ready for the use that the frame began with. Without this call, the
+        end of the `with` block submits. Behind a gate it waits for the thread that opens it, and
+        raises `DeadlockError` if there is none.
         """
-        if self.point is not None or self._over:
-            raise UsageError("this frame has been submitted already, or its block has ended")
-        waits = [self.device_frame.image_available, *as_items(wait)]
-        for item in waits[1:]:  # the present could not follow a submit that is held back
-            point = item.on if type(item) is Wait else item
-            if type(point) is TimelinePoint and point._semaphore is not NO_TIMELINE:
-                point._semaphore._check_for(self._queue._context)
-                require_backed(point._semaphore, point._value)
-        if self._use is not Use.PRESENT:
-            self._move_to(Use.PRESENT)
-        signals = [self.swapchain_frame.render_finished, *as_items(signal)]
-        try:
-            self.commands._let_frame_submit()
-            self.point = self.device_frame.completion_point = self._queue.submit(
-                *earlier, self.commands, wait=waits, signal=signals, fence=fence, label=label
-            )
-        except BaseException:
-            self.commands._keep_for_frame()
-            raise
+        self._drawing.submit(earlier, wait, signal, fence, label)
+        assert self.point is not None
         return self.point
-
-    def _end(self) -> None:
-        """The block is over, whether or not the frame was submitted."""
-        self._over = True
-        self.commands.destroy()
-        point = self.point
-        if point is None:  # earlier frames may still use what the callbacks free
-            point = self._queue.last_point
-        for callback in self._callbacks:
-            self._queue._deferred.add([point], callback)
 
     def __repr__(self) -> str:
         return f"<Frame {self.device_frame.index} on image {self.swapchain_frame.index}>"

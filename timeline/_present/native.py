@@ -23,6 +23,7 @@ from .._driver.table import result_error
 
 USUAL_REFRESH_RATE = 60.0
 _LOWEST_ADDRESS = 4096  # no system maps the first page
+_CTYPES_POINTER = ctypes._Pointer  # noqa: SLF001  # it is documented
 _GWLP_HINSTANCE = -6
 _CTYPES_NUMBERS = (ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_int64)
 
@@ -43,7 +44,7 @@ def surface_handle(value: Any) -> Any:
     """A `VkSurfaceKHR` from any binding, as one of ours."""
     if isinstance(value, ffi.CData):
         return checked_handle("handle", value, "VkSurfaceKHR")
-    if isinstance(value, ctypes._Pointer) and value._type_ in _CTYPES_NUMBERS:
+    if isinstance(value, _CTYPES_POINTER) and value._type_ in _CTYPES_NUMBERS:
         raise wrong_type("handle", "the VkSurfaceKHR itself and no pointer to it", value)
     return ffi.cast("VkSurfaceKHR", _number("handle", value))
 
@@ -86,7 +87,7 @@ def _number(what: str, value: Any) -> int:
         value = int(value)
     elif isinstance(value, _CTYPES_NUMBERS):
         value = value.value or 0
-    elif isinstance(value, ctypes._Pointer):
+    elif isinstance(value, _CTYPES_POINTER):
         value = ctypes.cast(value, ctypes.c_void_p).value or 0
     elif isinstance(value, ffi.CData) and ffi.typeof(value).kind == "pointer":
         value = address(value)
@@ -271,7 +272,7 @@ def from_glfw(instance: Any, window: Any) -> NativeSurface:
     """The surface of a glfw window on the raw `instance`."""
     import glfw
 
-    if not isinstance(window, ctypes._Pointer):
+    if not isinstance(window, _CTYPES_POINTER):
         raise wrong_type("window", "a glfw window", window)
     if not window:
         raise SetupError("glfw made no window: is there a display?")

@@ -6,15 +6,63 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._device.instance import Instance, check_instance
+from .._device.instance import Instance, InstanceState, instance_of
+from .._driver.arguments import checked_name
 from .._driver.binding import NULL
-from .._driver.lifetime import Object, checked_name, refuse_live_children
+from .._driver.errors import UsageError
+from .._driver.interrupts import uninterrupted
+from .._driver.lifetime import Child, Object, refuse_live_children
 from . import native
 
 Size = tuple[int, int]
 
 
-class Surface(Object):
+class SurfaceState(Child):
+    """The library's half of a `Surface`. Its handle outlives that of its swapchain."""
+
+    freed_when_dropped = False
+
+    def __init__(self, instance: InstanceState, made: native.NativeSurface, owned: bool) -> None:
+        self.owner = instance.owner
+        self.instance = instance
+        self.handle = made.handle
+        self._made = made
+        self._owned = owned
+        self._swapchain: Child | None = None
+
+    def check_unused(self) -> None:
+        self.check()
+        if self._swapchain is not None:
+            raise UsageError(f"{self} is still used by {self._swapchain}")
+
+    def set_swapchain(self, swapchain: Child | None) -> None:
+        """None once the swapchain's handles are freed."""
+        self._swapchain = swapchain
+        if swapchain is None and self.destroyed:
+            self._free()
+
+    def destroy(self) -> None:
+        if self._swapchain and not self.destroyed:
+            refuse_live_children(self, [self._swapchain])
+        self.destroy_with_children()
+
+    @uninterrupted
+    def destroy_with_children(self) -> None:
+        if self._swapchain and not self.destroyed:
+            self._swapchain.destroy()
+        super().destroy()
+
+    def release(self) -> None:
+        if self._swapchain is None:
+            self._free()
+
+    def _free(self) -> None:
+        if self._owned:
+            self.instance.table.vkDestroySurfaceKHR(self.instance.handle, self.handle, NULL)
+        self._made.close()
+
+
+class Surface(Object[SurfaceState]):
     """A `VkSurfaceKHR` with what a swapchain must know of its window. Destroy it before the window.
 
     `handle` was made on `instance`, and is an int or a ctypes or cffi value. This object destroys
@@ -25,9 +73,6 @@ class Surface(Object):
 
     Raises `UsageTypeError` or `UsageValueError` for a bad argument, and the handle stays yours.
     """
-
-    _size_is_slow = False
-    _native: native.NativeSurface | None = None
 
     def __init__(
         self,
@@ -40,33 +85,30 @@ class Surface(Object):
         refresh_rate: float = 60,
         name: str | None = None,
     ) -> None:
-        check_instance(instance)
+        instance_of(instance)
         handle = native.surface_handle(handle)
         native.check_size(size)
-        self.instance = instance
-        self.size = size
-        self.wayland = native.checked_wayland(wayland)
-        self.refresh_rate = native.checked_refresh_rate(refresh_rate)
-        self._owned = owned
-        self._swapchain: Object | None = None
-        self._register(instance._owner, handle, checked_name(name))
+        made = native.NativeSurface(handle, native.checked_wayland(wayland))
+        self._wrap(instance, made, size, native.checked_refresh_rate(refresh_rate), name, owned)
 
     @classmethod
+    @uninterrupted
     def from_glfw(cls, instance: Instance, window: Any, *, name: str | None = None) -> Surface:
         """The surface of a glfw `window` that was made with the hint `CLIENT_API = NO_API`.
 
         Its `refresh_rate` is the fastest monitor's. Raises `UsageTypeError` if `window` is not
         glfw's, `SetupError` if glfw cannot make a surface, and `ResultError` if the driver cannot.
         """
-        check_instance(instance)
+        raw_instance = instance_of(instance).handle
         checked_name(name)
-        made = native.from_glfw(instance.handle, window)
+        made = native.from_glfw(raw_instance, window)
         size = partial(native.glfw_size, window, made.wayland)
-        self = cls._adopt(instance, made, size, native.glfw_refresh_rate(), name)
-        self._size_is_slow = True  # on X11, a round trip to the server
+        self = cls.__new__(cls)
+        self._wrap(instance, made, size, native.glfw_refresh_rate(), name)
         return self
 
     @classmethod
+    @uninterrupted
     def from_native(
         cls,
         instance: Instance,
@@ -89,48 +131,31 @@ class Surface(Object):
         `Surface`. Raises `UsageTypeError` or `UsageValueError` for a bad argument, `SetupError` if
         this window system is out of reach, and `ResultError` if the driver fails.
         """
-        check_instance(instance)
+        raw_instance = instance_of(instance).handle
         checked_name(name)
         native.check_size(size)
         rate = native.checked_refresh_rate(refresh_rate)
-        made = native.from_handles(instance.handle, system, window, display)
-        return cls._adopt(instance, made, size, rate, name)
+        made = native.from_handles(raw_instance, system, window, display)
+        self = cls.__new__(cls)
+        self._wrap(instance, made, size, rate, name)
+        return self
 
-    @classmethod
-    def _adopt(
-        cls,
+    def _wrap(
+        self,
         instance: Instance,
         made: native.NativeSurface,
         size: Callable[[], Size],
-        rate: float,
+        refresh_rate: float,
         name: str | None,
-    ) -> Surface:
-        self = cls(instance, made.handle, size, wayland=made.wayland, refresh_rate=rate, name=name)
-        self._native = made
-        return self
+        owned: bool = True,
+    ) -> None:
+        self.instance = instance
+        self.size = size
+        self.wayland = made.wayland
+        self.refresh_rate = refresh_rate
+        parent = instance_of(instance)
+        self._create(parent.owner, name, SurfaceState, parent, made, owned)
 
     def destroy(self) -> None:
         """Raises `LiveChildrenError`, and does nothing, while it has a swapchain."""
-        if self._swapchain and not self._swapchain._destroyed and not self._owner.forked:
-            refuse_live_children(self, [self._swapchain])
-        super().destroy()
-
-    def _destroy_with_children(self) -> None:
-        if self._swapchain:
-            self._swapchain.destroy()
-        self.destroy()
-
-    def _release(self) -> None:
-        if self._swapchain is None:  # otherwise the swapchain is still in use, and calls this
-            self._free()
-
-    def _free(self) -> None:
-        if self._owned:
-            self.instance._table.vkDestroySurfaceKHR(self.instance._handle, self._handle, NULL)
-        if self._native:
-            self._native.close()
-
-    def _swapchain_freed(self) -> None:
-        self._swapchain = None
-        if self._destroyed:
-            self._free()
+        self._inner.destroy()

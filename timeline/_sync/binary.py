@@ -2,44 +2,88 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from .._driver.binding import NULL, address, vk
-from .context import DeviceObject, HasContext
-
-if TYPE_CHECKING:
-    from .semaphore import QueueTimeline
-
-Submit = tuple["QueueTimeline", int]
+from .._driver.errors import DeadlockError, UsageError
+from .._driver.lifetime import Child, Object
+from .context import Context, Device, context_of
+from .counter import Moment
 
 
-class BinarySemaphore(DeviceObject):
+class BinaryState(NamedTuple):
+    signalled: bool | None  # whether a signal awaits its wait; None after a raw call
+    last_use: Moment | None  # the signal if it is signalled, and otherwise the wait
+
+
+class Binary(Child):
+    """What has been submitted to a binary semaphore. It changes under the device's lock."""
+
+    kind = "SEMAPHORE"
+
+    def __init__(self, context: Context) -> None:
+        self.owner = self._context = context
+        info = vk.VkSemaphoreCreateInfo()
+        self.handle = context.table.create("vkCreateSemaphore", "VkSemaphore", info)
+        self.address = address(self.handle)
+        self.state = BinaryState(False, None)
+
+    def expose_number(self) -> int:
+        """A raw call is about to have it, and may signal it or wait on it."""
+        handle = self.expose()
+        self.state = BinaryState(None, self.state.last_use)
+        return address(handle)
+
+    def claim_wait(self, source: Moment) -> None:
+        self._check_not_in_a_submit(source)
+        if self.state.signalled is False:
+            raise DeadlockError(
+                f"cannot wait on {self}: no signal has been submitted since its last wait "
+                "(VUID-vkQueueSubmit2-semaphore-03873). If a raw call signals it through "
+                ".handle, pass .handle here too"
+            )
+        self.state = BinaryState(False, source)
+
+    def claim_signal(self, source: Moment) -> Moment | None:
+        """Returns the wait that has to be over first, if any."""
+        self._check_not_in_a_submit(source)
+        signalled, last_use = self.state
+        if signalled:
+            raise UsageError(
+                f"cannot signal {self} again: nothing has waited on its last signal "
+                "(VUID-vkQueueSubmit2-semaphore-03868)"
+            )
+        self.state = BinaryState(True, source)
+        return last_use
+
+    def set_state(self, state: BinaryState) -> None:
+        """After a submit that failed, an acquire, or a present."""
+        self.state = state
+
+    def _check_not_in_a_submit(self, source: Moment) -> None:
+        self.check()
+        if self.state.last_use:
+            queue, submit = self.state.last_use
+            if queue is not source[0] and submit > queue.last:
+                raise UsageError(f"another thread is submitting {self} at this moment")
+
+    def details(self) -> str:
+        words = {True: "signalled", False: "unsignalled", None: "used by a raw call"}
+        return words[self.state.signalled]
+
+    def release(self) -> None:
+        self._context.retire(self._free)
+
+    def _free(self) -> None:
+        self._context.table.vkDestroySemaphore(self._context.handle, self.handle, NULL)
+
+
+class BinarySemaphore(Object[Binary]):
     """Signals and waits alternate one to one, and the host can neither read nor reset it.
 
     Thread-safe.
     """
 
-    _kind = "SEMAPHORE"
-
-    def __init__(self, device: HasContext, *, name: str | None = None) -> None:
-        table = self._attach(device, name)
-        handle = table.create("vkCreateSemaphore", "VkSemaphore", vk.VkSemaphoreCreateInfo())
-        # Whether a signal awaits its wait. None after a raw call, which may have done either.
-        self._armed: bool | None = False
-        self._last_use: Submit | None = None  # the signal if armed, otherwise the wait
-        self._address = address(handle)
-        self._register(self._context, handle, name)
-
-    def __int__(self) -> int:
-        handle = super().__int__()
-        self._armed = None
-        return handle
-
-    def _details(self) -> str:
-        return {True: "signalled", False: "unsignalled", None: "used by a raw call"}[self._armed]
-
-    def _release(self) -> None:
-        self._context.retire(self._free)
-
-    def _free(self) -> None:
-        self._context.table.vkDestroySemaphore(self._context.handle, self._handle, NULL)
+    def __init__(self, device: Device, *, name: str | None = None) -> None:
+        context, self._device = context_of(device), device
+        self._create(context, name, Binary, context)

@@ -5,48 +5,77 @@ from __future__ import annotations
 
 import logging
 import numbers
-import threading
+import time
+from collections.abc import Callable
 from time import perf_counter_ns
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from .._driver.arguments import UINT64_MAX
 from .._driver.errors import DeadlockError, UsageValueError, wrong_type
-
-if TYPE_CHECKING:
-    from .context import Observer
-    from .point import TimelinePoint
+from .._driver.interrupts import checkpoint
+from .._driver.workers import stop_if_cancelled
+from .counter import Moment
 
 log = logging.getLogger("timeline")
 
 FOREVER = UINT64_MAX
 SLICE_NS = 50_000_000
+POLL_NS = 1_000_000  # how often a thing that cannot be slept on is looked at
 COMPLAIN_AFTER_NS = 3_000_000_000
 
 
+class Observer(Protocol):
+    """Is told what the host does, and the `perf_counter_ns` at which it began."""
+
+    def waited(self, start: int, moment: Moment | None, done: bool) -> None: ...
+
+    def signalling(self, start: int, moment: Moment) -> None: ...
+
+    def presented(self, start: int, call: str, moment: Moment | None) -> None: ...
+
+
 class Waitable(Protocol):
-    def _sleep(self, nanoseconds: int) -> bool:
+    def sleep(self, nanoseconds: int) -> bool:
         """Wait at most this long, and say whether it is done."""
 
-    def _hopeless(self) -> bool:
-        """Whether it is certain never to be done."""
+    def hopeless(self) -> bool:
+        """Whether it is certain never to be done while this thread waits."""
 
-    def _released_by(self) -> TimelinePoint | None:
-        """The point behind it, for a trace."""
+    def moment(self) -> Moment | None:
+        """The point behind it, if there is one yet."""
 
     def explain(self) -> str: ...
 
 
-class Janitor(threading.Thread):
-    """A thread of ours that never submits, signals or runs the user's code."""
+class Polled:
+    """A wait for something that can only be looked at now and then."""
+
+    def __init__(
+        self, done: Callable[[], object], explanation: str, hopeless: Callable[[], bool] = bool
+    ) -> None:
+        self._done = done
+        self._explanation = explanation
+        self._hopeless = hopeless
+
+    def sleep(self, nanoseconds: int) -> bool:
+        deadline = perf_counter_ns() + nanoseconds
+        while not self._done():
+            if (left := deadline - perf_counter_ns()) <= 0:
+                return False
+            time.sleep(min(left, POLL_NS) / 1e9)
+        return True
+
+    def hopeless(self) -> bool:
+        return self._hopeless() and not self._done()
+
+    def moment(self) -> None:
+        return None
+
+    def explain(self) -> str:
+        return self._explanation
 
 
-def alone() -> bool:
-    """Whether there is no other thread that could end a wait of this one."""
-    me = threading.current_thread()
-    return all(thread is me or isinstance(thread, Janitor) for thread in threading.enumerate())
-
-
-def time_limit(timeout: float | None, timeout_ns: int | None) -> int | None:
+def time_limit(timeout: float | None, timeout_ns: int | None = None) -> int | None:
     """A timeout in nanoseconds, or None for no limit."""
     if timeout is not None and timeout_ns is not None:
         raise UsageValueError("give timeout or timeout_ns, not both")
@@ -64,27 +93,30 @@ def time_left(limit: int | None, start: int) -> int | None:
     return None if limit is None else max(0, limit - (perf_counter_ns() - start))
 
 
-def block(item: Waitable, limit: int | None, observer: Observer | None) -> bool:
+def block(item: Waitable, limit: int | None = None, observer: Observer | None = None) -> bool:
+    """Wait for at most `limit` nanoseconds. An endless wait that could never end raises."""
     start = perf_counter_ns()
     done = False
     try:
         first = SLICE_NS if limit is None or limit > SLICE_NS else limit
-        done = item._sleep(first) or _keep_waiting(item, limit, start)
+        done = item.sleep(first) or _keep_waiting(item, limit, start)
         return done
     finally:
         if observer is not None:
-            observer._waited(start, item._released_by(), done)
+            observer.waited(start, item.moment(), done)
 
 
 def _keep_waiting(item: Waitable, limit: int | None, start: int) -> bool:
     complained = False
     while (left := time_left(limit, start)) != 0:
+        checkpoint()
+        stop_if_cancelled()
         if limit is None:
-            if item._hopeless():
+            if item.hopeless():
                 raise DeadlockError(f"this wait could never end: {item.explain()}")
             if not complained and perf_counter_ns() - start > COMPLAIN_AFTER_NS:
                 complained = True
                 log.warning("still waiting: %s", item.explain())
-        if item._sleep(SLICE_NS if left is None else min(left, SLICE_NS)):
+        if item.sleep(SLICE_NS if left is None else min(left, SLICE_NS)):
             return True
     return False

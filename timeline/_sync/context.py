@@ -1,127 +1,196 @@
-"""What the objects of one device share."""
+"""What the objects of one device share.
+
+Locks are always taken in this order, and none is held over a wait or a user's callback:
+
+1. the lock of one object: a `SharedBuffer`, CUDA's bridge, a `Download`, an exclusive resource
+2. a queue's, over a submit or a present
+3. the resources' lock, over a submit that declares uses
+4. the device's, `Context.lock`, over short bookkeeping. Nothing blocks while it is held.
+"""
 
 from __future__ import annotations
 
 import threading
-import weakref
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Iterable
+from time import perf_counter_ns
+from typing import Any, Protocol, TypeVar
 
-from .._driver.errors import DestroyedObjectError, DeviceLostError, UsageError, wrong_type
-from .._driver.lifetime import FORKED, Object, Owner, checked_name
+from .._driver.errors import wrong_type
+from .._driver.interrupts import locked, uninterrupted
+from .._driver.lifetime import Child, Owner
 from .._driver.table import DeviceTable
-from .deferred import Deferred
-
-if TYPE_CHECKING:
-    from .point import TimelinePoint
-    from .semaphore import QueueTimeline, TimelineSemaphore
-
-
-class Observer(Protocol):
-    """Is told what the host does, and the `perf_counter_ns` at which it began."""
-
-    def _waited(self, start: int, point: TimelinePoint | None, done: bool) -> None: ...
-
-    def _signalling(self, start: int, point: TimelinePoint) -> None: ...
-
-    def _presented(self, start: int, call: str, point: TimelinePoint | None) -> None: ...
+from .._driver.workers import alone
+from .blocking import SLICE_NS, Observer, block, time_left
+from .counter import Counter, Moment
+from .deferred import Callbacks, Deferred
+from .explain import Explainer
+from .order import Order
+from .schedule import Schedule
 
 
-class AddOn(Protocol):
+class Device(Protocol):
+    """`timeline.Device`, which the layers below it cannot name."""
+
+    @property
+    def gpu_name(self) -> str: ...
+
+
+class AddOn:
+    """State that a higher layer keeps for each device, made at its first use."""
+
+    def trim(self, everything: bool) -> bool:
+        """Give back what is only kept for reuse, and say whether there was any."""
+        return False
+
     def let_go(self) -> None:
-        """The process is exiting: release whatever waits for the host."""
+        """The device is closing or the process exiting: release whatever waits for the host."""
 
-    def close(self) -> None:
-        """The device is being destroyed, and its queues are done."""
+    def close(self) -> list[object]:
+        """The queues are done. Returns the objects that still look at the device's memory."""
+        return []
+
+    def free(self) -> None:
+        """The last step before the device is destroyed."""
 
 
-class HasContext(Protocol):
-    _context: Context
+_AddOn = TypeVar("_AddOn", bound=AddOn)
 
 
 class Context(Owner):
-    def __init__(self, device: Any, handle: Any, max_difference: int) -> None:
+    """Thread-safe."""
+
+    def __init__(self, handle: Any, max_difference: int) -> None:
         super().__init__()
-        self.device = device
-        self.table = DeviceTable(handle, self.mark_broken)
         self.handle = handle
-        self.max_difference = max_difference
-        # Guards who waits for and signals what. Never held over a submit or a wait, since either
-        # may block until another thread signals. Reentrant, as a user's finaliser may destroy.
-        self.lock = threading.RLock()
-        self.broken = False  # lost, forked or closing: the one flag that hot paths read
-        self.queues: list[QueueTimeline] = []
-        self.timelines: weakref.WeakSet[TimelineSemaphore] = weakref.WeakSet()
-        self.deferred = Deferred()
+        self.table = DeviceTable(handle, self.health)
+        self.lock = self._lock = threading.RLock()
+        self.order = Order(self.lock)
+        self.explainer = Explainer(self.lock, self.order)
+        self.schedule = Schedule(self.lock, self.order, self.explainer, max_difference)
+        self.frees = Deferred(self.lock, self.health)
+        self.callbacks = Callbacks(self.lock, self.health)
+        self.queue_counters: list[Counter] = []
         self.observer: Observer | None = None
         self.identity = b""  # the UUIDs of device and driver, if timelines can be shared
-        self.add_ons: dict[type, AddOn] = {}
+        self.add_ons: dict[type, Any] = {}
+        self._ownership_tests = [self.lock._is_owned]  # type: ignore[attr-defined]  # noqa: SLF001
 
-    def set_name(self, kind: str, handle: Any, name: str) -> None:
-        self.device.instance._set_name(self.handle, kind, handle, name)
+    def new_lock(self) -> Any:
+        """A lock that lives as long as the device, and that `holds_a_lock` knows of."""
+        lock: Any = threading.RLock()
+        self._ownership_tests.append(lock._is_owned)  # noqa: SLF001
+        return lock
 
-    def check(self) -> None:
-        """Raise unless the device can still do work."""
-        if self.forked:
-            raise UsageError(FORKED)
-        if self.table.loss:
-            raise DeviceLostError(*self.table.loss)
-        if self.broken:
-            raise DestroyedObjectError("the device has been destroyed")
+    def holds_a_lock(self) -> bool:
+        """True in a finaliser or a signal handler that has cut into the library's own work."""
+        for is_owned in self._ownership_tests:  # noqa: SIM110  # a generator costs three times this
+            if is_owned():
+                return True
+        return False
 
-    def mark_forked(self) -> None:
-        self.lock = threading.RLock()  # its holder did not come along
-        self.forked = True
-        self.mark_broken()
+    def add_queue(self, counter: Counter) -> None:
+        self.queue_counters.append(counter)
+        self.order.add_queue(counter)
 
-    def mark_broken(self) -> None:
-        """Send every fast path to its slow path, which raises."""
-        with self.lock:
-            self.broken = True
-            for timeline in self.all_timelines():
-                timeline._cut_off()
-            for queue in self.queues:
-                queue._tend_at = 0
+    @locked
+    def observe(self, observer: Observer | None) -> Observer | None:
+        """Set or clear the observer. If there is one already, that stays and is returned."""
+        if observer is not None and self.observer is not None:
+            return self.observer
+        self.observer = observer
+        return None
 
-    def all_timelines(self) -> list[TimelineSemaphore]:
-        with self.lock:
-            return list(self.timelines)
+    def add_on(self, kind: type[_AddOn]) -> _AddOn:
+        """The device's one `kind(self)`. Its constructor must make nothing that needs freeing."""
+        found: _AddOn | None = self.add_ons.get(kind)
+        make: Callable[[Context], _AddOn] = kind
+        return found or self.add_ons.setdefault(kind, make(self))
 
-    def claimed_points(self) -> list[TimelinePoint]:
+    def release(self, child: Child) -> None:
+        if self.holds_a_lock():
+            self.frees.add((), child.release)
+        else:
+            child.release()
+
+    def claimed(self) -> list[Moment]:
         """Points that cover all submits so far, even one that is just entering the driver."""
-        with self.lock:
-            return [queue._point(queue._claimed) for queue in self.queues]
+        return [(counter, counter.claimed) for counter in self.queue_counters]
+
+    def submitted(self) -> list[Moment]:
+        return [(counter, counter.last) for counter in self.queue_counters]
 
     def retire(self, free: Callable[[], None]) -> None:
         """Call `free` once all work submitted so far is done."""
-        self.deferred.release(self.claimed_points(), free)
+        self.frees.add_or_run(self.claimed(), free)
+
+    def reclaim(self) -> None:
+        """Free what was dropped or destroyed, as far as the GPU has finished with it."""
+        if (self.dropped or self.frees.pending) and not self.holds_a_lock():
+            if self.dropped:
+                self._collect_dropped()
+            while self.frees.pending and self.frees.run():
+                pass
+
+    @uninterrupted
+    def _collect_dropped(self) -> None:
+        self.collect_dropped()
+
+    def catch_up(self) -> None:
+        """Reclaim, and run the program's callbacks that are due."""
+        if self.dropped or self.frees.pending:
+            self.reclaim()
+        if self.callbacks.pending and not self.holds_a_lock() and self.callbacks.run():
+            self.reclaim()
+
+    @uninterrupted
+    def trim(self, everything: bool = False) -> bool:
+        return self.health.keep_open(self._trim, everything)
+
+    def _trim(self, everything: bool) -> bool:
+        """The newest first, since what it gives back goes to those that it is built on."""
+        add_ons = reversed(self.add_ons.copy().values()) if self.health.alive else ()
+        return any([add_on.trim(everything) for add_on in add_ons])  # noqa: C419  # all of them
+
+    def wait(self, counter: Counter, value: int, limit: int | None = None) -> bool:
+        if limit is None and self.observer is None and counter.reaches(value, SLICE_NS):
+            return True  # as most waits do, in their first slice
+        return block(MomentWait(self, counter, value), limit, self.observer)
+
+    def wait_all(self, moments: Iterable[Moment], limit: int | None = None) -> bool:
+        start = perf_counter_ns()
+        return all(self.wait(*moment, time_left(limit, start)) for moment in moments)
 
 
-def context_of(device: HasContext) -> Context:
+class MomentWait:
+    """One wait for a point."""
+
+    __slots__ = ("_context", "_counter", "_value")
+
+    def __init__(self, context: Context, counter: Counter, value: int) -> None:
+        self._context = context
+        self._counter = counter
+        self._value = value
+
+    def sleep(self, nanoseconds: int) -> bool:
+        return self._counter.reaches(self._value, nanoseconds)
+
+    def hopeless(self) -> bool:
+        # Threads are looked at first: one that has just ended may have signalled before it did.
+        stuck = self._context.order.hopeless(self._counter, self._value, not alone())
+        return stuck and not self._counter.destroyed  # then the next read raises just that
+
+    def moment(self) -> Moment:
+        return self._counter, self._value
+
+    def explain(self) -> str:
+        return self._context.explainer.explain(self._counter, self._value)
+
+
+def context_of(device: Device) -> Any:
+    """The `Context` of a public `Device` that can still do work."""
     context = getattr(device, "_context", None)
-    if not isinstance(context, Context) or getattr(device, "_kind", None) != "DEVICE":
+    if not isinstance(context, Context):
         raise wrong_type("device", "a Device", device)
-    context.check()
+    if not context.health.alive:
+        context.health.check()
     return context
-
-
-class DeviceObject(Object):
-    """An object that is made from a device."""
-
-    _context: Context
-
-    def _attach(self, device: HasContext, name: str | None) -> DeviceTable:
-        """Check the arguments that all constructors share, before a handle exists to leak."""
-        self._owner = self._context = context_of(device)
-        self._name = checked_name(name)
-        return self._context.table
-
-    def _check(self) -> None:
-        self._check_alive()
-        self._context.check()
-
-    def _check_for(self, context: Context) -> None:
-        if self._context is not context:
-            raise UsageError(f"{self} belongs to another device")
-        if self._destroyed:
-            self._check_alive()

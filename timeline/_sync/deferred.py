@@ -1,141 +1,176 @@
-"""Callbacks that wait for points. They run on the threads that call in, never on one of ours."""
+"""Calls that wait for points. They run on the threads that call in, never on one of ours."""
 
 from __future__ import annotations
 
 import heapq
 import itertools
 import logging
-import threading
-import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from threading import get_ident
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from .point import TimelinePoint
-    from .semaphore import TimelineSemaphore
+from .._driver.health import Health
+from .._driver.interrupts import interruptibly, locked, uninterrupted
 
 log = logging.getLogger("timeline")
-MAX_GENERATIONS = 1000  # a callback that always defers itself again must not hang a destroy
 Callback = Callable[[], object]
-Moot = Callable[["TimelineSemaphore"], bool]
 
 
-@dataclass
+class Progress(Protocol):
+    """A number that only rises: a counter, or 0 and then 1 for something that happens once."""
+
+    @property
+    def stopped(self) -> bool:
+        """Whether it will never rise again."""
+
+    def poll(self, wanted: int) -> int:
+        """Never blocks or raises. It may answer from memory if that is at least `wanted`."""
+
+
+Condition = tuple[Progress, int]
+GivenUp = Callable[[Progress], bool]
+
+
+@dataclass(slots=True)
 class _Job:
-    points: list[TimelinePoint]
-    callback: Callback | None  # None once it has been taken
-    in_use: Callable[[], object] = bool
+    conditions: list[Condition]
+    callback: Callback
+    then: Callable[[], Any] | None  # gives more conditions, once the first are met
+
+    def obstacle(self, given_up: GivenUp | None) -> Condition | None:
+        while True:
+            while self.conditions:
+                progress, value = self.conditions[-1]
+                if value > progress.poll(value) and not (given_up and given_up(progress)):
+                    return progress, value
+                self.conditions.pop()
+            if self.then is None:
+                return None
+            self.conditions = list(self.then())
+            self.then = None
 
 
 class Deferred:
-    """Thread-safe. Adding takes no lock, so a finaliser may do it at any moment."""
+    """The library's own frees. Thread-safe; `add` takes no lock, so a finaliser may call it."""
 
-    def __init__(self) -> None:
+    def __init__(self, lock: Any, health: Health) -> None:
         self.pending = False  # the flag that hot paths read
-        self.runners: set[int] = set()  # threads that are running callbacks, or must not
-        self._lock = threading.Lock()
+        self._lock = lock
+        self._health = health
         self._new: deque[_Job] = deque()
-        self._heaps: dict[TimelineSemaphore, list[tuple[int, int, _Job]]] = {}
+        self._heaps: dict[Progress, list[tuple[int, int, _Job]]] = {}
         self._ready: deque[_Job] = deque()
         self._tickets = itertools.count()
 
-    def add(self, points: list[TimelinePoint], callback: Callback) -> None:
-        self._new.append(_Job(points, callback))
+    def add(
+        self, conditions: Any, callback: Callback, then: Callable[[], Any] | None = None
+    ) -> None:
+        """Call back once the `conditions` are met, and after them those that `then()` gives."""
+        job = _Job(list(conditions), callback, then)
         self.pending = True
+        self._new.append(job)
+        self.pending = True  # again: another thread may have found nothing in between
 
-    def release(self, points: list[TimelinePoint], free: Callback) -> None:
-        """Like `add`, but at once if possible. Not for users' callbacks, as locks may be held."""
-        if all(point._value <= point._semaphore._glance(point._value) for point in points):
-            free()
+    def add_or_run(
+        self, conditions: Any, callback: Callback, then: Callable[[], Any] | None = None
+    ) -> None:
+        job = _Job(list(conditions), callback, then)
+        if job.obstacle(None):
+            self.add(job.conditions, callback, job.then)
         else:
-            self.add(points, free)
+            callback()
 
-    def unless(self, in_use: Callable[[], object], free: Callback) -> None:
-        """Call `free` now, or on the first later run at which it is no longer `in_use`."""
-        if in_use():
-            self._new.append(_Job([], free, in_use))
-            self.pending = True
-        else:
-            free()
+    def run(self, given_up: GivenUp | None = None) -> bool:
+        """Run what is due, and say whether anything was. Call it with no lock held."""
+        if given_up is None and not self._anything_due():
+            return False
+        return self._run(given_up)
 
-    @contextmanager
-    def held_back(self) -> Iterator[bool]:
-        """Keep this thread from running callbacks. Yields False if it was kept from it already."""
-        me = threading.get_ident()
-        outermost = me not in self.runners
+    @locked
+    def _anything_due(self) -> bool:
+        """Changes nothing, so Ctrl-C need not be held back for it."""
+        if self._new or self._ready:
+            return True
+        for progress, heap in self._heaps.items():
+            value, _, _ = heap[0]
+            if value <= progress.poll(value):
+                return True
+        return False
+
+    @uninterrupted
+    def _run(self, given_up: GivenUp | None) -> bool:
+        return self._health.keep_open(self._run_due, given_up)
+
+    def _run_due(self, given_up: GivenUp | None) -> bool:
+        if given_up is None and not self._health.alive:  # what is left is the closing thread's
+            return False
+        self._collect(given_up)
+        ran = False
         try:
-            self.runners.add(me)
-            yield outermost
+            while True:
+                try:
+                    job = self._ready.popleft()  # atomic, so each job runs exactly once
+                except IndexError:
+                    return ran
+                ran = True
+                self._call(job.callback)
         finally:
-            if outermost:
-                self.runners.discard(me)
+            self._update_pending()
 
-    def run(self, moot: Moot = lambda _: False) -> bool:
-        """Run what is due, and say whether anything was. All points of `moot` timelines are."""
-        with self.held_back() as outermost:
-            if not outermost:  # a callback that submits must not recurse into the next one
-                return False
-            with self._lock:
-                self._collect(moot)
-            ran = bool(self._ready)
-            self._run_ready()
-            with self._lock:
-                self.pending = bool(self._heaps or self._ready)
-                if self._new:  # looked at last, since `add` takes no lock
-                    self.pending = True
-            return ran
+    def _call(self, callback: Callback) -> None:
+        callback()
 
-    def run_to_end(self, moot: Moot) -> None:
-        """Run until nothing is due, callbacks' own callbacks and other threads' runs included."""
-        for _ in range(MAX_GENERATIONS):
-            while self.runners:
-                time.sleep(0.001)
-            if not (self.run(moot) or self.runners):
-                return
+    @locked
+    def _update_pending(self) -> None:
+        self.pending = bool(self._heaps or self._ready)
+        if self._new:  # looked at last, since `add` takes no lock
+            self.pending = True
 
-    def _run_ready(self) -> None:
-        while True:
-            # No call between here and the callback, so neither a thread nor Ctrl-C comes between.
-            try:
-                job = self._ready[0]
-            except IndexError:
-                return
-            del self._ready[0]
-            callback, job.callback = job.callback, None
-            try:
-                if callback is not None:
-                    callback()
-            except Exception:
-                # The caller's submit has nothing to do with it, and must not be lost.
-                log.exception("the deferred callback %r failed", callback)
-
-    def _collect(self, moot: Moot) -> None:
-        # Each job is filed before it is removed: Ctrl-C can then double it, but not lose it.
-        for _ in range(len(self._new)):
-            job = self._new[0]
-            if job.in_use():
-                self._new.append(job)
-            else:
-                self._file(job, moot)
-            self._new.popleft()
-        for timeline, heap in list(self._heaps.items()):
-            counter = timeline._glance()
-            while heap and (heap[0][0] <= counter or moot(timeline)):
-                self._file(heap[0][2], moot)
-                heapq.heappop(heap)
+    @locked
+    def _collect(self, given_up: GivenUp | None) -> None:
+        for progress, heap in list(self._heaps.items()):
+            highest, _, _ = heap[-1]
+            reading = progress.poll(highest)
+            while heap and (heap[0][0] <= reading or (given_up and given_up(progress))):
+                _, _, job = heapq.heappop(heap)
+                self._file(job, given_up)
             if not heap:
-                del self._heaps[timeline]
+                del self._heaps[progress]
+        while self._new:
+            self._file(self._new.popleft(), given_up)
 
-    def _file(self, job: _Job, moot: Moot) -> None:
-        """Put a job behind one of its points that is not reached, or else among the ready."""
-        while job.points:
-            timeline, value = job.points[-1]._semaphore, job.points[-1]._value
-            if value > timeline._glance(value) and not moot(timeline):
-                entry = (value, next(self._tickets), job)
-                heapq.heappush(self._heaps.setdefault(timeline, []), entry)
-                return
-            job.points.pop()
-        self._ready.append(job)
+    def _file(self, job: _Job, given_up: GivenUp | None) -> None:
+        """Put a job behind one of its conditions that is not met, or else among the ready."""
+        if obstacle := job.obstacle(given_up):
+            progress, value = obstacle
+            heapq.heappush(self._heaps.setdefault(progress, []), (value, next(self._tickets), job))
+        else:
+            self._ready.append(job)
+
+
+class Callbacks(Deferred):
+    """The program's callbacks, which may do anything: raise, take long, or call back in."""
+
+    def __init__(self, lock: Any, health: Health) -> None:
+        super().__init__(lock, health)
+        self._runners: set[int] = set()
+
+    def running_on(self, thread: int) -> bool:
+        return thread in self._runners
+
+    def run(self, given_up: GivenUp | None = None) -> bool:
+        # A callback that submits must not recurse into the next one.
+        return not self.running_on(get_ident()) and super().run(given_up)
+
+    def _call(self, callback: Callback) -> None:
+        me = get_ident()
+        try:
+            self._runners.add(me)
+            interruptibly(callback)
+        except Exception:
+            # The caller's submit has nothing to do with it, and must not be lost.
+            log.exception("the deferred callback %r failed", callback)
+        finally:
+            self._runners.discard(me)

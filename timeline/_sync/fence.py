@@ -1,161 +1,162 @@
-"""Fences, for code that needs one. A point does the same with less to get wrong."""
+"""Fences, for code that needs one. A point does the same with less to get wrong.
+
+Vulkan forbids resetting or submitting a fence while another thread waits on it. So waiters sleep
+on the point of the fence's submit, and touch the fence itself only under the device's lock.
+"""
 
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Any
 
 from .._driver.binding import NULL, ffi, vk
 from .._driver.errors import UsageError
-from .._driver.prepared import pointer
-from .blocking import SLICE_NS, alone, block, time_limit
-from .context import DeviceObject, HasContext
-
-if TYPE_CHECKING:
-    from .point import TimelinePoint
-
-POLL_NS = 1_000_000  # how often a fence that has no point to sleep on is looked at
+from .._driver.interrupts import locked, uninterrupted
+from .._driver.lifetime import Child, Object
+from .._driver.workers import alone
+from .blocking import POLL_NS, SLICE_NS, block, time_limit
+from .context import Context, Device, MomentWait, context_of
+from .counter import Moment, name_of
 
 
-class Fence(DeviceObject):
-    """Signalled by a submit, and reset by the host. Thread-safe.
+class FenceState(Child):
+    """Thread-safe."""
 
-    Vulkan forbids resetting or submitting a fence while another thread waits on it. So waiters
-    sleep on the point of the fence's submit, and touch the fence itself only under the lock.
-    """
+    kind = "FENCE"
 
-    _kind = "FENCE"
-
-    def __init__(
-        self, device: HasContext, signaled: bool = False, *, name: str | None = None
-    ) -> None:
-        table = self._attach(device, name)
+    def __init__(self, context: Context, signaled: bool) -> None:
+        self.owner = self.context = context
         info = vk.VkFenceCreateInfo(flags=vk.VK_FENCE_CREATE_SIGNALED_BIT if signaled else 0)
-        handle = table.create("vkCreateFence", "VkFence", info)
-        self._array = ffi.new("VkFence[1]", [handle])
-        self._prepared = pointer(handle)
-        self._lock = self._context.lock
-        self._point: TimelinePoint | None = None  # of its submit, until it is reset
-        self._resets = 0  # times it was reset while signalled: a waiter must not miss those
-        self._raw = False  # whether raw calls may submit it behind our back
-        self._register(self._context, handle, name)
+        self.handle = context.table.create("vkCreateFence", "VkFence", info)
+        self.submit: Moment | None = None  # until it is reset
+        self.resets = 0  # times it was reset while signalled: a waiter must not miss those
+        self._array = ffi.new("VkFence[1]", [self.handle])
+        self._lock = context.lock
 
-    @property
-    def handle(self) -> Any:
-        handle = super().handle
-        self._raw = True
-        return handle
-
-    @property
+    @locked
     def signaled(self) -> bool:
-        self._check()
-        with self._lock:
-            return self._status()
-
-    def wait(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
-        """Block until the fence is signalled, or return False on timeout. Ctrl-C gets through."""
-        return block(FenceWait(self), time_limit(timeout, timeout_ns), self._context.observer)
-
-    def reset(self) -> None:
-        """Make the fence unsignalled, so that it can be submitted again."""
-        self._check()
-        with self._lock:
-            if self._status():
-                self._resets += 1
-                self._point = None
-                self._context.table.call("vkResetFences", self._context.handle, 1, self._array)
-            elif self._point is not None:
-                raise UsageError(
-                    f"cannot reset {self}: it is pending in {self._point} "
-                    "(VUID-vkResetFences-pFences-01123)"
-                )
-
-    def _claim(self, point: TimelinePoint) -> None:
-        with self._lock:
-            if self._status():
-                raise UsageError(
-                    f"cannot submit {self}: it is signalled, so reset it first "
-                    "(VUID-vkQueueSubmit2-fence-04894)"
-                )
-            if self._point is not None:
-                raise UsageError(
-                    f"cannot submit {self}: it is still pending in {self._point} "
-                    "(VUID-vkQueueSubmit2-fence-04895)"
-                )
-            self._point = point
-
-    def _status(self) -> bool:
-        """Needs the lock."""
-        self._check()
-        point = self._point
-        if point is None:
+        self.check()
+        self.context.health.check_waits()
+        if self.submit is None:
             return self._ask(0)
-        queue: Any = point._semaphore
-        if point._value > queue._last or not point.reached:  # first, let the submit call return
+        queue, value = self.submit
+        if value > queue.last or not queue.reaches(value):  # first, let the submit call return
             return False
         if self._ask(SLICE_NS):  # a fence follows its submit's point by moments
             return True
-        if self._raw:  # a raw call has reset it
-            self._point = None
+        if self.exposed:  # a raw call has reset it
+            self.submit = None
         return False
 
+    @uninterrupted
+    @locked
+    def reset(self) -> None:
+        if self.signaled():
+            self.resets += 1
+            self.submit = None
+            self.context.table.call("vkResetFences", self.context.handle, 1, self._array)
+        elif self.submit is not None:
+            raise UsageError(
+                f"cannot reset {self}: it is pending in {name_of(self.submit)} "
+                "(VUID-vkResetFences-pFences-01123)"
+            )
+
+    def claim(self, source: Moment) -> None:
+        """The caller holds the device's lock, as for `cancel`."""
+        if self.signaled():
+            raise UsageError(
+                f"cannot submit {self}: it is signalled, so reset it first "
+                "(VUID-vkQueueSubmit2-fence-04894)"
+            )
+        if self.submit is not None:
+            raise UsageError(
+                f"cannot submit {self}: it is still pending in {name_of(self.submit)} "
+                "(VUID-vkQueueSubmit2-fence-04895)"
+            )
+        self.submit = source
+
+    def cancel(self, source: Moment) -> None:
+        if self.submit == source:
+            self.submit = None
+
     def _ask(self, nanoseconds: int) -> bool:
-        context = self._context
-        result: int = context.table.vkWaitForFences(context.handle, 1, self._array, 1, nanoseconds)
-        if result < 0:
-            raise context.table.error(result, "vkWaitForFences")
-        return result == 0
+        table = self.context.table
+        return table.call("vkWaitForFences", table.handle, 1, self._array, 1, nanoseconds) == 0
 
-    def _details(self) -> str:
-        return "" if self._point is None else f"submitted with {self._point}"
+    def details(self) -> str:
+        return "" if self.submit is None else f"submitted with {name_of(self.submit)}"
 
-    def _release(self) -> None:
-        self._context.retire(self._free)
+    def release(self) -> None:
+        self.context.retire(self._free)
 
+    @locked
     def _free(self) -> None:
-        context = self._context
-        with self._lock:
-            if self._point is not None:
-                context.table.vkWaitForFences(context.handle, 1, self._array, 1, SLICE_NS)
-            context.table.vkDestroyFence(context.handle, self._handle, NULL)
+        table = self.context.table
+        if self.submit is not None:
+            table.vkWaitForFences(table.handle, 1, self._array, 1, SLICE_NS)
+        table.vkDestroyFence(table.handle, self.handle, NULL)
 
 
 class FenceWait:
     """One wait for a fence. It is done if the fence was signalled at any time since it began."""
 
-    __slots__ = ("_resets", "fence")
+    __slots__ = ("_fence", "_resets")
 
-    def __init__(self, fence: Fence) -> None:
-        self.fence = fence
-        self._resets = fence._resets
+    def __init__(self, fence: FenceState) -> None:
+        self._fence = fence
+        self._resets = fence.resets
 
-    def _sleep(self, nanoseconds: int) -> bool:
-        fence = self.fence
+    def sleep(self, nanoseconds: int) -> bool:
         if self._done():
             return True
         if nanoseconds == 0:
             return False
-        point = fence._point
-        if point is None:
-            time.sleep(min(nanoseconds, POLL_NS) / 1e9)
+        if submit := self._fence.submit:
+            queue, value = submit
+            queue.reaches(value, nanoseconds)
         else:
-            point._sleep(nanoseconds)
+            time.sleep(min(nanoseconds, POLL_NS) / 1e9)
         return self._done()
 
     def _done(self) -> bool:
-        return self.fence.signaled or self.fence._resets != self._resets
+        return self._fence.signaled() or self._fence.resets != self._resets
 
-    def _hopeless(self) -> bool:
-        point = self.fence._point
-        if point is not None:
-            return point._hopeless()
-        return not self.fence._raw and alone() and not self._done()
+    def hopeless(self) -> bool:
+        fence, lonely = self._fence, alone()
+        if submit := fence.submit:
+            return MomentWait(fence.context, *submit).hopeless()
+        return lonely and not fence.exposed and not self._done()
 
-    def _released_by(self) -> TimelinePoint | None:
-        return self.fence._point
+    def moment(self) -> Moment | None:
+        return self._fence.submit
 
     def explain(self) -> str:
-        point = self.fence._point
-        if point is None:
-            return f"{self.fence} is unsignalled and has not been given to a submit"
-        return f"{self.fence} follows {point}, and {point.explain()}"
+        fence = self._fence
+        if submit := fence.submit:
+            reason = fence.context.explainer.explain(*submit)
+            return f"{fence} follows {name_of(submit)}, and {reason}"
+        return f"{fence} is unsignalled and has not been given to a submit"
+
+
+class Fence(Object[FenceState]):
+    """Signalled by the submit that is given it as `fence`, and reset by the host. Thread-safe."""
+
+    def __init__(self, device: Device, signaled: bool = False, *, name: str | None = None) -> None:
+        context, self._device = context_of(device), device
+        self._create(context, name, FenceState, context, signaled)
+
+    @property
+    def signaled(self) -> bool:
+        """Never blocks."""
+        return self._inner.signaled()
+
+    def wait(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
+        """Block until the fence is signalled, or return False after `timeout` seconds.
+
+        Ctrl-C gets through. With no timeout, raises `DeadlockError` if nothing could signal it.
+        """
+        fence = self._inner
+        return block(FenceWait(fence), time_limit(timeout, timeout_ns), fence.context.observer)
+
+    def reset(self) -> None:
+        """Make the fence unsignalled. Raises `UsageError` while its submit is pending."""
+        self._inner.reset()

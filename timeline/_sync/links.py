@@ -1,29 +1,29 @@
-"""What one submit waits for and signals: sorted by kind, checked, and entered in the books."""
+"""What one submit waits for and signals: sorted by kind, checked, and entered in the schedule."""
 
 from __future__ import annotations
 
-from bisect import insort
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from .._driver.arguments import UINT64_MAX
 from .._driver.binding import address, ffi, raw_handle
-from .._driver.errors import DeadlockError, UsageError, wrong_type
-from . import order, rules
-from .binary import BinarySemaphore, Submit
-from .fence import Fence
-from .point import NO_TIMELINE, TimelinePoint
-from .semaphore import QueueTimeline, TimelineSemaphore
+from .._driver.errors import UsageError, wrong_type
+from .._driver.interrupts import locked
+from .._driver.lifetime import inner_of
+from .binary import Binary, BinarySemaphore, BinaryState
+from .counter import Counter, Moment
+from .fence import Fence, FenceState
+from .gates import wait_until_backed
+from .semaphore import HasPoint, Point, TimelinePoint, TimelineSemaphore, moment_of
 from .stages import ALL_COMMANDS, check_wait_stages
+from .timelines import QueueTimeline
 
-RAW_SIGNAL_PATIENCE = 1.0  # seconds for a signal that a raw submit may have on its way
-Semaphore = TimelinePoint | BinarySemaphore
+Semaphore = Point | BinarySemaphore
 
 
 @dataclass(frozen=True)
 class Wait:
-    """A wait that holds back only some `VK_PIPELINE_STAGE_2_*` stages of a submit."""
+    """A wait for `on` that holds back only some `VK_PIPELINE_STAGE_2_*` `stages` of a submit."""
 
     on: Semaphore
     stages: int
@@ -33,202 +33,187 @@ Waits = Semaphore | Wait | Iterable[Semaphore | Wait]
 Signals = Semaphore | Iterable[Semaphore]
 
 
+class _NotGiven(tuple[()]):
+    """No waits. Unlike an empty `wait=`, it leaves the order of transfers to the library."""
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+NOT_GIVEN = _NotGiven()
+
+
 def as_items(given: Any) -> Iterable[Any]:
     """One item stands for a list of one."""
-    kind = type(given)
-    if kind is list or kind is tuple:
-        return given  # type: ignore[no-any-return]
-    single = (
-        kind is TimelinePoint or isinstance(given, ffi.CData) or not isinstance(given, Iterable)
-    )
-    return (given,) if single else given
+    if isinstance(given, (list, tuple)):
+        return given
+    if type(given) is TimelinePoint or isinstance(given, ffi.CData):
+        return (given,)
+    return given if isinstance(given, Iterable) else (given,)
 
 
 class Links:
-    """Made without locks. `claim` then enters the submit before the driver is called, so that no
-    lock of the device is held over that call, and `undo` takes it out again if the call fails."""
+    """Filled in without locks. `claim` then enters the submit before the driver is called, so that
+    the device's lock is not held over that call, and `cancel` takes it out if the call fails."""
 
-    __slots__ = (
-        "_before", "binary_signals", "binary_waits", "fence", "points", "queue", "signalled",
-        "signals", "waits",
-    )  # fmt: skip
+    fence: FenceState | None = None
+    on_behalf_of: object = None  # a resource that only such a submit may use, as a frame's image
+    binary_waits: tuple[Binary, ...] = ()
+    binary_signals: tuple[Binary, ...] = ()
+    _before: tuple[tuple[Binary, BinaryState], ...] = ()
 
-    def __init__(
-        self, queue: QueueTimeline, family_flags: int, wait: Any, signal: Any, fence: Fence | None
-    ) -> None:
-        self.queue = queue
-        self.fence = fence
+    def __init__(self, queue: QueueTimeline, waits_given: bool = False) -> None:
+        self.waits_given = waits_given
         # As the driver takes them: handle, value, and for a wait its stages.
         self.waits: list[tuple[int, int, int]] = []
         self.signals: list[tuple[int, int]] = []
-        self.points: list[order.Moment] = []  # the timeline waits
-        self.signalled: dict[TimelineSemaphore, int] = {}
-        self.binary_waits: tuple[BinarySemaphore, ...] = ()
-        self.binary_signals: tuple[BinarySemaphore, ...] = ()
-        self._before: tuple[tuple[BinarySemaphore, bool | None, Submit | None], ...] = ()
-        self.add_waits(wait if type(wait) is list else as_items(wait), family_flags)
-        for item in (signal,) if type(signal) is TimelinePoint else as_items(signal):
-            if type(item) is not TimelinePoint:
-                self.signals.append((self._binary(item, self.binary_signals, "signal"), 0))
-                if isinstance(item, BinarySemaphore):
-                    self.binary_signals += (item,)
-            elif (timeline := item._semaphore)._private:
-                raise UsageError(f"cannot signal {item}: reserve a point on a TimelineSemaphore")
-            elif timeline in self.signalled:
-                raise UsageError(f"one submit cannot signal {timeline} twice")
-            else:
-                self.signalled[timeline] = item._value
-                self.signals.append((timeline._address, item._value))
-        if fence is not None and not isinstance(fence, Fence):
-            raise wrong_type("fence", "a Fence", fence)
-        if self.binary_waits:
-            self._sit_out_foreign_gates()
+        self.moments: list[Moment] = []  # the timeline waits
+        self.causes: dict[Moment, object] = {}  # of those that the library added
+        self.signalled: dict[Counter, int] = {}
+        self._queue = queue
+        self._context = queue.context
+        self._lock = queue.context.lock
 
-    def add_waits(self, items: Iterable[Any], family_flags: int = 0) -> None:
-        for item in items:
+    def add_arguments(self, wait: Any, signal: Any, fence: Fence | None, family_flags: int) -> None:
+        for item in as_items(wait):
             stages = ALL_COMMANDS
             if type(item) is Wait:
                 stages, item = check_wait_stages(item.stages, family_flags), item.on
-            if type(item) is not TimelinePoint:
-                self.waits.append((self._binary(item, self.binary_waits, "wait on"), 0, stages))
-                if isinstance(item, BinarySemaphore):
-                    self.binary_waits += (item,)
-            elif (timeline := item._semaphore) is not NO_TIMELINE:
-                self.points.append((timeline, item._value))  # even if reached: it orders memory
-                self.waits.append((timeline._address, item._value, stages))
+            if not isinstance(item, (TimelinePoint, HasPoint)):
+                self._add_binary_wait(item, stages)
+            elif moment := moment_of(item, "what to wait on"):
+                self.wait_for(moment, stages)  # even if reached: it orders memory
+        for item in as_items(signal):
+            if isinstance(item, TimelinePoint):
+                self._add_signal(item)
+            else:
+                self._add_binary_signal(item)
+        if fence is not None:
+            self.fence = inner_of(fence, FenceState, "fence", "a Fence")
+            self.fence.check_for(self._context)
 
-    def _binary(self, item: Any, seen: tuple[BinarySemaphore, ...], verb: str) -> int:
-        if isinstance(item, BinarySemaphore):
-            item._check_for(self.queue._context)
-            if item in seen:
-                raise UsageError(f"one submit cannot {verb} {item} twice")
-            return item._address
+    def wait_for(self, moment: Moment, stages: int = ALL_COMMANDS) -> None:
+        counter, value = moment
+        if counter.owner is not self._context:
+            counter.check_for(self._context)
+        self.moments.append(moment)
+        self.waits.append((counter.address, value, stages))
+
+    def follow(self, moment: Moment, cause: object = None) -> None:
+        """Add a wait that the program need not think of."""
+        if moment[0] is not self._queue:
+            self.wait_for(moment)
+            if cause is not None:
+                self.causes[moment] = cause
+
+    def wait_on(self, binary: Binary, stages: int = ALL_COMMANDS) -> None:
+        self.binary_waits += (binary,)
+        self.waits.append((binary.address, 0, stages))
+
+    def signal(self, counter: Counter, value: int) -> None:
+        counter.check_for(self._context)
+        if counter in self.signalled:
+            raise UsageError(f"one submit cannot signal {counter} twice")
+        self.signalled[counter] = value
+        self.signals.append((counter.address, value))
+
+    def act_for(self, resource: object) -> None:
+        self.on_behalf_of = resource
+
+    def add_frame(self, image: object, available: Binary, finished: Binary) -> None:
+        self.act_for(image)
+        self.wait_on(available)
+        self.binary_signals += (finished,)
+        self.signals.append((finished.address, 0))
+
+    def _add_signal(self, point: TimelinePoint) -> None:
+        moment = moment_of(point, "what to signal")
+        if moment is None or moment[0].private:
+            raise UsageError(f"cannot signal {point}: reserve a point on a TimelineSemaphore")
+        self.signal(*moment)
+
+    def _add_binary_wait(self, item: Any, stages: int) -> None:
         if raw_handle(item, "VkSemaphore"):
-            return address(item)
-        hint = " (take a point from it with .at or .reserve)" * isinstance(item, TimelineSemaphore)
-        raise wrong_type(f"what to {verb}", f"a TimelinePoint or a BinarySemaphore{hint}", item)
+            self.waits.append((address(item), 0, stages))
+        else:
+            self.wait_on(self._binary(item, self.binary_waits, "wait on"), stages)
 
-    def _sit_out_foreign_gates(self) -> None:
-        require_backed(self.queue, self.queue._last)
+    def _add_binary_signal(self, item: Any) -> None:
+        if raw_handle(item, "VkSemaphore"):
+            self.signals.append((address(item), 0))
+        else:
+            binary = self._binary(item, self.binary_signals, "signal")
+            self.binary_signals += (binary,)
+            self.signals.append((binary.address, 0))
+
+    def _binary(self, item: Any, seen: tuple[Binary, ...], verb: str) -> Binary:
+        if isinstance(item, TimelineSemaphore):
+            hint = "(take a point from it with .at or .reserve)"
+            raise wrong_type(
+                f"what to {verb}", f"a TimelinePoint or a BinarySemaphore {hint}", item
+            )
+        binary = inner_of(item, Binary, f"what to {verb}", "a TimelinePoint or a BinarySemaphore")
+        binary.check_for(self._context)
+        if binary.internal:
+            raise UsageError(
+                f"cannot {verb} {item}: acquire and present need it for themselves. "
+                "Use the frame's point, or give frame.submit() a semaphore of your own"
+            )
+        if binary in seen:
+            raise UsageError(f"one submit cannot {verb} {item} twice")
+        return binary
+
+    def _before_binary_waits(self) -> list[Moment]:
+        moments: list[Moment] = [(self._queue, self._queue.last)]
         for binary in self.binary_waits:
-            if binary._armed and binary._last_use:
-                require_backed(*binary._last_use)
+            signalled, last_use = binary.state
+            if signalled and last_use:
+                moments.append(last_use)
+        return moments
 
-    def _follow(self, queue: QueueTimeline, submit: int) -> None:
-        """Add a wait that Vulkan requires and the user need not think of."""
-        if queue is not self.queue:
-            self.points.append((queue, submit))
-            self.waits.append((queue._address, submit, ALL_COMMANDS))
+    def blocked_by_gate(self) -> bool:
+        """Whether the driver would block in this submit, which waits on a binary semaphore."""
+        return any(self._context.order.held_back(*each) for each in self._before_binary_waits())
 
+    def wait_for_gates(self) -> None:
+        """Call it with no lock held."""
+        for moment in self._before_binary_waits():
+            wait_until_backed(self._context, *moment)
+
+    @locked
     def claim(self, submit: int) -> None:
-        queue, points, signalled = self.queue, self.points, self.signalled
-        context = queue._context
-        with context.lock:
-            if self.binary_waits or self.binary_signals:
-                self._claim_binaries(submit)
-            for timeline, value in signalled.items():
-                if timeline._context is not context or timeline._destroyed:
-                    timeline._check_for(context)
-                earlier = rules.check_queue_signal(timeline, value, queue)
-                if earlier and earlier[1] is not queue:
-                    self._follow(earlier[1], earlier[2])  # the counter must rise in order
-            for timeline, value in points:
-                if timeline._context is not context or timeline._destroyed:
-                    timeline._check_for(context)
-                if value > timeline._counter and timeline is not queue:
-                    self._claim_wait(timeline, value, submit)
-            if context.max_difference < UINT64_MAX:
-                for timeline, value in (*points, *signalled.items()):
-                    rules.check_distance(timeline, value).add(value, queue, submit)
-            if self.fence is not None:
-                self.fence._check_for(context)
-                self.fence._claim(queue._point(submit))
-            for timeline, value in signalled.items():
-                if value <= timeline._awaited:  # only then can it close a cycle
-                    rules.check_no_cycle(timeline, value, [(queue, submit)])
-                if value > timeline._highest:
-                    timeline._highest = value
-                    timeline._pending.append((value, queue, submit))
-                else:
-                    insort(timeline._pending, (value, queue, submit))
-            queue._tend_at -= len(self.waits) + len(self.signals)
+        schedule, source = self._context.schedule, (self._queue, submit)
+        if self.binary_waits or self.binary_signals:
+            self._claim_binaries(source)
+        for counter, value in self.signalled.items():
+            counter.check()
+            if earlier := schedule.check_signal(source, counter, value):
+                self.follow(earlier.source)  # the counter must rise in order
+        for counter, value in self.moments:
+            if counter.destroyed:
+                counter.check()
+            schedule.add_wait(source, counter, value)
+        if self.fence is not None:
+            self.fence.claim(source)
+        for counter, value in self.signalled.items():
+            schedule.add_signal(source, counter, value)
 
-    def _claim_wait(self, timeline: TimelineSemaphore, value: int, submit: int) -> None:
-        if value > timeline._awaited:
-            timeline._awaited = value
-        if not order.backed(timeline, value):
-            self.queue._gates.append(order.Gate(submit, timeline, value))
-
-    def _claim_binaries(self, submit: int) -> None:
-        here = (self.queue, submit)
+    def _claim_binaries(self, source: Moment) -> None:
+        self._before = tuple((b, b.state) for b in (*self.binary_waits, *self.binary_signals))
         for binary in self.binary_waits:
-            use = self._note(binary)
-            if binary._armed is False:
-                raise DeadlockError(
-                    f"cannot wait on {binary}: no signal has been submitted since its last wait "
-                    "(VUID-vkQueueSubmit2-semaphore-03873). If a raw call signals it through "
-                    ".handle, pass .handle here too"
-                )
-            if binary._armed and use and order.held_back(*use):
-                raise behind_gate(*use)
-            binary._armed, binary._last_use = False, here
+            binary.claim_wait(source)
         for binary in self.binary_signals:
-            use = self._note(binary)
-            if binary._armed:
-                raise UsageError(
-                    f"cannot signal {binary} again: nothing has waited on its last signal "
-                    "(VUID-vkQueueSubmit2-semaphore-03868)"
-                )
-            if use:
-                self._follow(*use)  # that wait must be over first
-            binary._armed, binary._last_use = True, here
+            if earlier_wait := binary.claim_signal(source):
+                self.follow(earlier_wait)
 
-    def _note(self, binary: BinarySemaphore) -> Submit | None:
-        """Remember its state for `undo`, and return its last use."""
-        binary._check_for(self.queue._context)
-        use = binary._last_use
-        if use and use[0] is not self.queue and use[1] > use[0]._last:
-            raise UsageError(f"another thread is submitting {binary} at this moment")
-        self._before += ((binary, binary._armed, use),)
-        return use
-
-    def undo(self, submit: int) -> None:
+    @locked
+    def cancel(self, submit: int) -> None:
         """Take back as much of `claim` as has happened."""
-        queue = self.queue
-        with queue._context.lock:
-            while queue._gates and queue._gates[-1].submit == submit:
-                queue._gates.pop()
-            for timeline, value in self.signalled.items():
-                if order.signal_from(timeline, value) == (value, queue, submit):
-                    timeline._pending.remove((value, queue, submit))
-                    last = timeline._pending[-1][0] if timeline._pending else 0
-                    timeline._highest = max(last, timeline._counter)
-            for timeline, _ in (*self.points, *self.signalled.items()):
-                if timeline._span:
-                    timeline._span.forget(queue, submit)
-            for binary, armed, use in reversed(self._before):
-                binary._armed, binary._last_use = armed, use
-            if self.fence is not None and self.fence._point == queue._point(submit):
-                self.fence._point = None
-
-
-def behind_gate(timeline: TimelineSemaphore, value: int) -> DeadlockError:
-    return DeadlockError(
-        "a present or a binary wait needs every signal before it to be submitted already, or the "
-        f"driver blocks (VUID-vkQueueSubmit2-semaphore-03873): {order.explain(timeline, value)}"
-    )
-
-
-def require_backed(timeline: TimelineSemaphore, value: int) -> None:
-    """What a present or a binary wait needs of the work before it. Call it with no lock held.
-
-    A signal from outside is no deadlock, but cannot be seen coming, so the host waits for it.
-    """
-    if timeline._of_queue and not order.gated(timeline):
-        return
-    while missing := order.root(timeline, value):
-        source, point = missing[0], missing[0]._point(missing[1])
-        if source._shared:
-            point.wait()
-        elif source._sole_signaller or source._destroyed or not point.wait(RAW_SIGNAL_PATIENCE):
-            raise behind_gate(timeline, value)
+        source = self._queue, submit
+        self._context.schedule.cancel(source, self.moments, self.signalled)
+        for binary, state in self._before:
+            if binary.state.last_use == source:
+                binary.set_state(state)
+        self._before = ()
+        if self.fence is not None:
+            self.fence.cancel(source)

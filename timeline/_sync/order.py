@@ -1,207 +1,255 @@
 """Which submitted work is held back, and by what.
 
-A value is *backed* when it is reached, or its signal is submitted and so is everything that signal
-depends on: it will be reached with no further help. A wait for a value that is not backed is a
-*gate*. It holds back its submit and all later ones of that queue. Only gates are remembered, so a
-program that has none pays nothing here.
+Vulkan lets a submit wait for a timeline value whose signal has not been submitted yet, and calls
+that wait-before-signal. We call such a wait a *gate*. It holds back its submit and all later ones
+of that queue. A value is *backed* when it is reached, or its signal is submitted and so is
+everything that signal depends on: it will be reached with no further help.
 
-Callers hold the context's lock, except of the functions that take it themselves.
+Only gates and pending signals are remembered, so a program that has neither pays nothing here.
 """
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
+from collections import deque
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from .context import Context
-    from .semaphore import QueueTimeline, TimelineSemaphore
-
-Moment = tuple["TimelineSemaphore", int]
-Signal = tuple[int, "QueueTimeline", int]  # the value, and the queue and submit that signal it
+from .._driver.interrupts import locked
+from .counter import Counter, Moment
 
 
 class Gate(NamedTuple):
     submit: int
-    timeline: TimelineSemaphore
+    counter: Counter
     value: int
 
-
-def signal_from(timeline: TimelineSemaphore, value: int) -> Signal | None:
-    """The first pending signal that would reach `value`."""
-    index = bisect_left(timeline._pending, (value,))
-    return timeline._pending[index] if index < len(timeline._pending) else None
+    @property
+    def awaited(self) -> Moment:
+        return self.counter, self.value
 
 
-def signal_up_to(timeline: TimelineSemaphore, value: int) -> Signal | None:
-    """The last pending signal that must have happened before `value` can be reached."""
-    index = bisect_left(timeline._pending, (value + 1,))
-    return timeline._pending[index - 1] if index else None
+class Signal(NamedTuple):
+    """A signal that a queue has yet to make."""
+
+    value: int
+    queue: Counter
+    submit: int
+
+    @property
+    def source(self) -> Moment:
+        return self.queue, self.submit
 
 
-def backed(timeline: TimelineSemaphore, value: int) -> bool:
-    """As of the last `prune`."""
-    if value <= timeline._counter:
-        return True
-    if timeline._of_queue:
-        return not timeline._gates or value < timeline._gates[0].submit
-    signal = signal_from(timeline, value)
-    return signal is not None and backed(signal[1], signal[2])
+class Order:
+    """The gates and pending signals of one device. Thread-safe, by the device's lock."""
 
+    def __init__(self, lock: Any) -> None:
+        self._lock = lock
+        self._gates: dict[Counter, deque[Gate]] = {}  # of each queue, oldest first
+        self._pending: dict[Counter, list[Signal]] = {}  # of each timeline, ascending
 
-def prune(context: Context) -> None:
-    """Forget the gates that have become backed. Each is dropped once, from its queue's front."""
-    progress = True
-    while progress:
-        progress = False
-        for queue in context.queues:
-            gates = queue._gates
-            while gates and _opened(gates[0]):
-                gates.popleft()
-                progress = True
+    def add_queue(self, queue: Counter) -> None:
+        self._gates[queue] = deque()
 
+    # These change the record. Their callers hold the lock.
 
-def _opened(gate: Gate) -> bool:
-    # The counter may have been moved by a raw call, another process or CUDA.
-    return backed(gate.timeline, gate.value) or gate.value <= gate.timeline._refresh()
+    def add_wait(self, queue: Counter, submit: int, counter: Counter, value: int) -> None:
+        if not self.backed(counter, value):
+            self._gates[queue].append(Gate(submit, counter, value))
 
+    def add_signal(self, counter: Counter, signal: Signal) -> None:
+        insort(self._pending.setdefault(counter, []), signal)
 
-def held_back(timeline: TimelineSemaphore, value: int) -> bool:
-    """Whether the value still needs a signal that nobody has submitted. Takes the lock."""
-    with timeline._context.lock:
-        if backed(timeline, value):
+    def remove_submit(self, queue: Counter, submit: int, signalled: dict[Counter, int]) -> None:
+        gates = self._gates[queue]
+        while gates and gates[-1].submit == submit:
+            gates.pop()
+        for counter, value in signalled.items():
+            signal = Signal(value, queue, submit)
+            if self.signal_from(counter, value) == signal:
+                self._pending[counter].remove(signal)
+
+    def forget_signals(self, counter: Counter, up_to: int) -> None:
+        pending = self._pending.get(counter, [])
+        del pending[: bisect_left(pending, (up_to + 1,))]
+        if not pending:
+            self._pending.pop(counter, None)
+
+    def prune(self) -> None:
+        """Forget the gates that have become backed. Each goes once, from its queue's front."""
+        progress = True
+        while progress:
+            progress = False
+            for gates in self._gates.values():
+                while gates and self._opened(gates[0]):
+                    gates.popleft()
+                    progress = True
+
+    def _opened(self, gate: Gate) -> bool:
+        # The counter may have been moved by a raw call, another process or CUDA.
+        return self.backed(gate.counter, gate.value) or gate.value <= gate.counter.read()
+
+    # These answer as of the last `prune`. Their callers hold the lock.
+
+    def pending(self, counter: Counter) -> list[Signal]:
+        return self._pending.get(counter, [])
+
+    def signal_from(self, counter: Counter, value: int) -> Signal | None:
+        """The first pending signal that would reach `value`."""
+        pending = self.pending(counter)
+        index = bisect_left(pending, (value,))
+        return pending[index] if index < len(pending) else None
+
+    def signal_up_to(self, counter: Counter, value: int) -> Signal | None:
+        """The last pending signal that must have happened before `value` can be reached."""
+        pending = self.pending(counter)
+        index = bisect_left(pending, (value + 1,))
+        return pending[index - 1] if index else None
+
+    def backed(self, counter: Counter, value: int) -> bool:
+        if value <= counter.value:
+            return True
+        if counter.of_queue:
+            gates = self._gates[counter]
+            return not gates or value < gates[0].submit
+        signal = self.signal_from(counter, value)
+        return signal is not None and self.backed(signal.queue, signal.submit)
+
+    def dependency(self, start: Moment, counter: Counter, value: int) -> list[Moment] | None:
+        """A chain from `start` to a wait for `counter` at `value` or above, if there is one."""
+        came_from: dict[Moment, Moment | None] = {start: None}
+        stack = [start]
+        searched: dict[Counter, int] = {}  # each queue's gates, up to this submit
+        while stack:
+            here = stack.pop()
+            here_counter, here_value = here
+            if here_counter is counter and here_value >= value:
+                chain = [here]
+                while previous := came_from[chain[-1]]:
+                    chain.append(previous)
+                return self._with_gates(chain[::-1])
+            for there in self._needs(here_counter, here_value, searched):
+                if there not in came_from:
+                    came_from[there] = here
+                    stack.append(there)
+        return None
+
+    def _with_gates(self, chain: list[Moment]) -> list[Moment]:
+        """Name the submit that waits, where the chain has a later one of its queue."""
+        full = chain[:1]
+        for (counter, value), there in pairwise(chain):
+            if counter.of_queue:
+                submit = next(gate.submit for gate in self._gates[counter] if gate.awaited == there)
+                if submit < value:
+                    full.append((counter, submit))
+            full.append(there)
+        return full
+
+    def _needs(
+        self, counter: Counter, value: int, searched: dict[Counter, int]
+    ) -> Iterable[Moment]:
+        if not counter.of_queue:
+            signal = self.signal_up_to(counter, value)
+            return [signal.source] if signal else []
+        low = searched.get(counter, 0)
+        if value <= low:
+            return []
+        searched[counter] = value
+        return [gate.awaited for gate in self._gates[counter] if low < gate.submit <= value]
+
+    # These take the lock, and are up to date.
+
+    @locked
+    def held_back(self, counter: Counter, value: int) -> bool:
+        """Whether the value still needs a signal that nobody has submitted."""
+        if self.backed(counter, value):
             return False
-        prune(timeline._context)
-        return not backed(timeline, value) and value > timeline._refresh()
+        self.prune()
+        return not self.backed(counter, value) and value > counter.read()
 
+    def gated(self, queue: Counter) -> bool:
+        """Whether any of the queue's submits is held back."""
+        return bool(self._gates[queue]) and bool(self.gates(queue))
 
-def gated(queue: TimelineSemaphore) -> bool:
-    """Whether any of the queue's submits is held back. Takes the lock."""
-    if queue._gates:
-        with queue._context.lock:
-            prune(queue._context)
-    return bool(queue._gates)
+    @locked
+    def gates(self, queue: Counter) -> list[Gate]:
+        self.prune()
+        return list(self._gates[queue])
 
+    @locked
+    def last_backed(self, queue: Counter) -> int:
+        """The queue's last submit that no gate holds back."""
+        self.prune()
+        gates = self._gates[queue]
+        return gates[0].submit - 1 if gates else queue.last
 
-def last_backed(queue: QueueTimeline) -> int:
-    """The queue's last submit that no gate holds back. Takes the lock."""
-    with queue._context.lock:
-        prune(queue._context)
-        return queue._gates[0].submit - 1 if queue._gates else queue._last
-
-
-def dependency(
-    starts: Iterable[Moment], timeline: TimelineSemaphore, value: int
-) -> list[Moment] | None:
-    """A chain from one of `starts` to a wait for `timeline` at `value` or above, if any."""
-    came_from: dict[Moment, Moment | None] = dict.fromkeys(starts)
-    stack = list(came_from)
-    searched: dict[TimelineSemaphore, int] = {}  # each queue's gates, up to this submit
-    while stack:
-        here = stack.pop()
-        if here[0] is timeline and here[1] >= value:
-            chain = [here]
-            while previous := came_from[chain[-1]]:
-                chain.append(previous)
-            return _with_gates(chain[::-1])
-        for there in _needs(*here, searched):
-            if there not in came_from:
-                came_from[there] = here
-                stack.append(there)
-    return None
-
-
-def _with_gates(chain: list[Moment]) -> list[Moment]:
-    """Name the submit that waits, where the chain has a later one of its queue."""
-    full = chain[:1]
-    for (timeline, value), there in pairwise(chain):
-        if timeline._of_queue:
-            submit = next(gate.submit for gate in timeline._gates if gate[1:] == there)
-            full += [(timeline, submit)] if submit < value else []
-        full.append(there)
-    return full
-
-
-def _needs(
-    timeline: TimelineSemaphore, value: int, searched: dict[TimelineSemaphore, int]
-) -> list[Moment]:
-    if not timeline._of_queue:
-        signal = signal_up_to(timeline, value)
-        return [signal[1:]] if signal else []
-    low = searched.get(timeline, 0)
-    if value <= low:
-        return []
-    searched[timeline] = value
-    return [gate[1:] for gate in timeline._gates if low < gate.submit <= value]
-
-
-def chain_to_root(timeline: TimelineSemaphore, value: int) -> list[Moment]:
-    """From a value that is held back, follow the oldest gates to the missing signal."""
-    chain: list[Moment] = [(timeline, value)]
-    while True:
-        timeline, value = chain[-1]
-        if timeline._of_queue:
-            gate = timeline._gates[0]
-            step: list[Moment] = [(timeline, gate.submit)] if gate.submit < value else []
-            step.append(gate[1:])
-        else:
-            signal = signal_up_to(timeline, value)
-            if signal is None or backed(signal[1], signal[2]):
+    @locked
+    def chain(self, counter: Counter, value: int) -> list[Moment]:
+        """The way along the oldest gates to the missing signal. Empty if nothing is missing."""
+        if not self.held_back(counter, value):
+            return []
+        chain: list[Moment] = [(counter, value)]
+        while True:
+            counter, value = chain[-1]
+            if counter.of_queue:
+                gate = self._gates[counter][0]
+                step: list[Moment] = [(counter, gate.submit)] if gate.submit < value else []
+                step.append(gate.awaited)
+            else:
+                signal = self.signal_up_to(counter, value)
+                if signal is None or self.backed(signal.queue, signal.submit):
+                    return chain
+                step = [signal.source]
+            if step[-1] in chain:  # the rules refuse cycles; never loop on one all the same
                 return chain
-            step = [signal[1:]]
-        if step[-1] in chain:  # the guards refuse cycles; never loop on one all the same
-            return chain
-        chain += step
+            chain += step
 
+    @locked
+    def backed_source(self, counter: Counter, value: int) -> Moment | None:
+        """The submit that will signal the value with no further help, unless it is reached."""
+        signal = self.signal_from(counter, value)
+        if signal is None or value <= counter.value or not self.backed(*signal.source):
+            return None
+        return signal.source
 
-def root(timeline: TimelineSemaphore, value: int) -> Moment | None:
-    """The missing signal that holds the value back, if any. Takes the lock."""
-    with timeline._context.lock:
-        return chain_to_root(timeline, value)[-1] if held_back(timeline, value) else None
+    def missing(self, counter: Counter, value: int) -> Moment | None:
+        """The signal that holds the value back, if any."""
+        chain = self.chain(counter, value)
+        return chain[-1] if chain else None
 
+    @locked
+    def hopeless(self, counter: Counter, value: int, host_can_signal: bool) -> bool:
+        """Whether the value needs a signal that nobody can send any more."""
 
-def hopeless(timeline: TimelineSemaphore, value: int) -> bool:
-    """Whether the missing signal is one that nobody can send any more. Takes the lock."""
-    with timeline._context.lock:
-        if not held_back(timeline, value):
-            return False
-        timeline, value = chain_to_root(timeline, value)[-1]
-        if not timeline._destroyed or timeline._shared:
-            return False
-        later = signal_from(timeline, value)
-        return later is None or dependency([later[1:]], timeline, value) is not None
+        def dead(counter: Counter) -> bool:
+            if counter.destroyed:
+                return not counter.shared
+            return not (host_can_signal or counter.signalled_unseen)
 
+        seen: set[Moment] = set()
+        missing = self.missing(counter, value)
+        while missing and missing not in seen:
+            seen.add(missing)
+            counter, value = missing
+            if not dead(counter):
+                return False
+            later = self.signal_from(counter, value)  # would do as well, if it could ever run
+            if later is None or self.dependency(later.source, counter, value):
+                return True
+            missing = self.missing(*later.source)
+        return missing is not None
 
-def describe(chain: list[Moment]) -> str:
-    """For example: graphics 41 waits for transfer 7, which waits for 'upload' 3."""
-    words = f"{chain[0][0]._label} {chain[0][1]}"
-    for index, (timeline, value) in enumerate(chain[1:]):
-        before = chain[index][0]
-        verb = "waits for" if before._of_queue else "needs a signal from"
-        if before is timeline:
-            verb = "is behind"
-        words += f"{', which' if index else ''} {verb} {timeline._label} {value}"
-    return words
-
-
-def explain(timeline: TimelineSemaphore, value: int) -> str:
-    """Why a value is not reached yet. Takes the lock."""
-    with timeline._context.lock:
-        if not held_back(timeline, value):
-            return (
-                f"{timeline._label} {value} is submitted, with all that it depends on, and waits "
-                f"for the GPU: {timeline._label} is at {timeline._counter}"
-            )
-        chain = chain_to_root(timeline, value)
-        timeline, value = chain[-1]
-        state = "has no signal submitted"
-        if later := signal_from(timeline, value):
-            state += f" but {later[0]}, by {later[1]._label} {later[2]}, which is held back too"
-        if timeline._shared:
-            state += " here (it is shared, so one may come from outside)"
-        elif timeline._destroyed:
-            state += ", and has been destroyed"
-        joint = ", which" if len(chain) > 1 else " is on a timeline that"
-        return f"{describe(chain)}{joint} is at {timeline._counter} and {state}"
+    @locked
+    def behind_dead_gate(self, counter: Counter, value: int) -> Moment | None:
+        """A gate before this value, anywhere on the way, that can never be opened."""
+        stack: list[Moment] = [(counter, value)]
+        searched: dict[Counter, int] = {}
+        while stack:
+            counter, value = stack.pop()
+            if not counter.of_queue and counter.destroyed and self.hopeless(counter, value, True):
+                return counter, value
+            if not self.backed(counter, value):
+                stack += self._needs(counter, value, searched)
+        return None

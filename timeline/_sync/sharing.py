@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import io
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._driver.arguments import integer
 from .._driver.binding import ffi, vk
 from .._driver.errors import DestroyedObjectError, SetupError, UsageError, wrong_type
-from .context import Context, HasContext, context_of
-
-if TYPE_CHECKING:
-    from .semaphore import TimelineSemaphore
+from .context import Context
 
 OPAQUE_FD = 1  # the handle type's bit, for semaphores and memory alike
 
@@ -60,20 +57,14 @@ def export_info(context: Context) -> Any:
     return vk.VkExportSemaphoreCreateInfo(handleTypes=OPAQUE_FD)
 
 
-def export(timeline: TimelineSemaphore) -> ExportedTimeline:
-    context = timeline._context
-    require(context)
-    if not timeline._exportable:
-        raise UsageError(f"{timeline} was not made with exportable=True")
-    info = vk.VkSemaphoreGetFdInfoKHR(semaphore=timeline._handle, handleType=OPAQUE_FD)
+def export(context: Context, semaphore: Any) -> ExportedTimeline:
+    info = vk.VkSemaphoreGetFdInfoKHR(semaphore=semaphore, handleType=OPAQUE_FD)
     fd = context.table.get("vkGetSemaphoreFdKHR", "int", context.handle, ffi.addressof(info))
     os.set_inheritable(fd, False)
-    timeline._shared = True
     return ExportedTimeline(fd, context.identity)
 
 
-def check_importable(device: HasContext, exported: ExportedTimeline) -> None:
-    context = context_of(device)
+def check_importable(context: Context, exported: ExportedTimeline) -> None:
     if not isinstance(exported, ExportedTimeline):
         raise wrong_type("exported", "an ExportedTimeline", exported)
     require(context)
@@ -84,14 +75,11 @@ def check_importable(device: HasContext, exported: ExportedTimeline) -> None:
         )
 
 
-def import_into(timeline: TimelineSemaphore, exported: ExportedTimeline) -> None:
-    context = timeline._context
-    info = vk.VkImportSemaphoreFdInfoKHR(semaphore=timeline._handle, handleType=OPAQUE_FD)
+def import_into(context: Context, semaphore: Any, exported: ExportedTimeline) -> None:
+    info = vk.VkImportSemaphoreFdInfoKHR(semaphore=semaphore, handleType=OPAQUE_FD)
     # The driver takes the descriptor only if it succeeds, so it gets a copy.
     info.fd = os.dup(exported.fileno())
     result = context.table.vkImportSemaphoreFdKHR(context.handle, ffi.addressof(info))
     if result:
         os.close(info.fd)
         raise context.table.error(result, "vkImportSemaphoreFdKHR")
-    timeline._shared, timeline._sole_signaller = True, False
-    timeline._read()

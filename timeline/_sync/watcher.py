@@ -5,156 +5,169 @@ from __future__ import annotations
 import atexit
 import itertools
 import threading
-import weakref
 from bisect import bisect_left, insort
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple, TypeVar
 
 from .._driver.arguments import UINT64_MAX
-from .._driver.errors import DeadlockError
-from .._driver.interrupts import uninterrupted
+from .._driver.errors import DeadlockError, TimelineError
+from .._driver.interrupts import locked, uninterrupted
+from .._driver.workers import LibraryThread
 from .blocking import SLICE_NS
-
-if TYPE_CHECKING:
-    import asyncio
-
-    from .point import TimelinePoint
-    from .semaphore import TimelineSemaphore
+from .context import Context
+from .counter import Counter
 
 # Slices grow to this while nothing happens. A signal still wakes at once, but an error has to wait.
 IDLE_SLICE_NS = 400_000_000
 Key = tuple[int, int]  # a value, and a ticket
 Finish = Callable[[Exception | None], object]
-_Entry = tuple[int, int, "TimelinePoint", Finish]
-_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_Result = TypeVar("_Result")
 _exiting = threading.Event()
+
+
+class _Entry(NamedTuple):
+    value: int
+    ticket: int
+    finish: Finish
+    runs_callbacks: bool  # of the program's
+
+
+class _WatcherThread(LibraryThread):
+    def __init__(self, watcher: Watcher, name: str) -> None:
+        super().__init__(target=watcher.run, name=name, daemon=True)
+        self._watcher = watcher
+
+    def could_signal(self) -> bool:
+        return self._watcher.may_run_callbacks()
 
 
 @atexit.register
 def _leave_the_driver() -> None:
     """A thread that is still inside the driver while it is unloaded would crash the process."""
     _exiting.set()
-    for thread in list(_threads):
-        if thread.is_alive():
+    for thread in threading.enumerate():
+        if isinstance(thread, _WatcherThread) and thread.is_alive():
             thread.join(1)
 
 
 class Watcher:
-    """Tells those who await points of one timeline when to go on. Thread-safe."""
+    """Tells those who await values of one timeline when to go on. Thread-safe."""
 
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
+    def __init__(self, context: Context, counter: Counter) -> None:
+        self._context = context
+        self._counter = counter
+        self._lock = context.lock
         self._entries: list[_Entry] = []  # ascending
+        self._finishing: list[_Entry] = []
         self._tickets = itertools.count()
-        self._thread: threading.Thread | None = None
+        self._running = False
 
-    def future(self, point: TimelinePoint) -> Future[TimelinePoint]:
-        future: Future[TimelinePoint] = Future()
+    @uninterrupted
+    def future(self, value: int, result: _Result) -> Future[_Result]:
+        future: Future[_Result] = Future()
 
         def finish(error: Exception | None) -> None:
             with suppress(InvalidStateError):  # cancelled just now
-                future.set_exception(error) if error else future.set_result(point)
+                future.set_exception(error) if error else future.set_result(result)
 
         def forget_if_cancelled(_: object) -> None:
             if future.cancelled():
                 future.set_running_or_notify_cancel()  # for concurrent.futures.wait()
                 self.forget(key)
 
-        key = self.watch(point, finish)
+        key = self.watch(value, finish, True)
         future.add_done_callback(forget_if_cancelled)
         return future
 
-    def watch(self, point: TimelinePoint, finish: Finish) -> Key:
-        """Call `finish` with None once the point is reached, or with the reason why it is not."""
-        key, timeline = (point._value, next(self._tickets)), point._semaphore
-        if point.reached:
+    @uninterrupted
+    def watch(self, value: int, finish: Finish, runs_callbacks: bool = False) -> Key:
+        """Call `finish` with None once the value is reached, or with the reason why it is not."""
+        key = value, next(self._tickets)
+        if self._counter.reaches(value):
             finish(None)
             return key
-        with self._lock:
-            insort(self._entries, (*key, point, finish))
-            if self._thread is None or not self._thread.is_alive():
-                self._start(timeline)
+        if self._add(_Entry(*key, finish, runs_callbacks)):
+            _WatcherThread(self, f"timeline watcher of {self._counter.label}").start()
         # The thread may have seen the value go by just before the entry was there.
-        if point._value <= timeline._seen and self.forget(key):
+        if value <= self._counter.value and not self._counter.destroyed and self.forget(key):
             finish(None)
         return key
 
-    @uninterrupted()  # Thread.start turns Ctrl-C at the wrong moment into a RuntimeError
-    def _start(self, timeline: TimelineSemaphore) -> None:
-        name = f"timeline watcher of {timeline._label}"
-        self._thread = threading.Thread(None, self._run, name, [timeline], daemon=True)
-        _threads.add(self._thread)
-        self._thread.start()
+    @locked
+    def _add(self, entry: _Entry) -> bool:
+        """Says whether a thread has to be started."""
+        insort(self._entries, entry)
+        was_running, self._running = self._running, True
+        return not was_running
 
+    @locked
     def forget(self, key: Key) -> bool:
-        with self._lock:
-            index = bisect_left(self._entries, key)
-            found = index < len(self._entries) and self._entries[index][:2] == key
-            if found:
-                del self._entries[index]
-            return found
+        index = bisect_left(self._entries, key)
+        found = index < len(self._entries) and self._entries[index][:2] == key
+        if found:
+            del self._entries[index]
+        return found
 
-    def _run(self, timeline: TimelineSemaphore) -> None:
-        counter, me, sleep = timeline._counter, threading.current_thread(), SLICE_NS
-        while self._thread is me and not _exiting.is_set():
+    @locked
+    def may_run_callbacks(self) -> bool:
+        """Whether a future of the program's can finish with no help from the host."""
+        if any(entry.runs_callbacks for entry in self._finishing):
+            return True
+        first = next((entry for entry in self._entries if entry.runs_callbacks), None)
+        return bool(first and not self._context.order.hopeless(self._counter, first.value, False))
+
+    def run(self) -> None:
+        counter, seen, sleep = self._counter, self._counter.value, SLICE_NS
+        while not _exiting.is_set():
+            before = seen
             try:
                 # Sleep until the counter moves at all. A lower value that is asked for meanwhile
                 # then needs no wake-up call, which would take a wait-any: Mesa spins in those.
-                before, counter = counter, timeline._read(min(counter + 1, UINT64_MAX), sleep)
-                sleep = min(2 * sleep, IDLE_SLICE_NS) if counter == before else SLICE_NS
-                self._resolve(counter)
-                if counter == before:
+                seen = counter.read(min(seen + 1, UINT64_MAX), sleep)
+                counter.check()
+                self._finish(0, seen, None)
+                if seen == before:
                     self._fail_hopeless()
-            except Exception as error:
-                self._resolve(timeline._final)
-                self._fail(0, error)
-                before = counter
-            with self._lock:
-                if counter == before and not self._entries and self._thread is me:
-                    self._thread = None
+            except TimelineError as error:
+                self._fail_unreached(error)
+                before = seen
+            sleep = min(2 * sleep, IDLE_SLICE_NS) if seen == before else SLICE_NS
+            if seen == before and self._stop_if_idle():
+                return
 
-    def _resolve(self, counter: int) -> None:
-        with self._lock:
-            count = bisect_left(self._entries, (counter + 1,))
-            due, self._entries[:count] = self._entries[:count], []
-        for *_, finish in due:
-            finish(None)
+    @locked
+    def _stop_if_idle(self) -> bool:
+        self._running = bool(self._entries)
+        return not self._running
 
     def _fail_hopeless(self) -> None:
-        while (last := self._entries[-1:]) and last[0][2]._hopeless():
-            value, _, point, _ = last[0]
-            self._fail(value, DeadlockError(f"this wait could never end: {point.explain()}"))
+        context, counter = self._context, self._counter
+        while last := self._entries[-1:]:
+            value = last[0].value
+            if not context.order.hopeless(counter, value, True) or counter.destroyed:
+                return
+            reason = context.explainer.explain(counter, value)
+            self._finish(value, UINT64_MAX, DeadlockError(f"this wait could never end: {reason}"))
 
-    def _fail(self, value: int, error: Exception) -> None:
-        """Fail the entries from `value` upwards."""
-        with self._lock:
-            start = bisect_left(self._entries, (value,))
-            failed, self._entries[start:] = self._entries[start:], []
-        for *_, finish in failed:
-            finish(error)
+    def _fail_unreached(self, error: Exception) -> None:
+        """The timeline is destroyed or lost. What it had reached before still counts."""
+        with suppress(TimelineError):
+            while (first := self._entries[:1]) and self._counter.reaches(first[0].value):
+                self._finish(0, first[0].value, None)
+        self._finish(0, UINT64_MAX, error)
 
+    def _finish(self, low: int, high: int, error: Exception | None) -> None:
+        self._take(low, high)
+        try:
+            for entry in self._finishing:
+                entry.finish(error)
+        finally:
+            self._finishing = []
 
-def asyncio_future(future: Future[Any]) -> asyncio.Future[Any]:
-    """Like `asyncio.wrap_future`, but silent if the loop has been closed in the meantime."""
-    import asyncio  # here, since importing it takes longer than importing this library
-
-    loop = asyncio.get_running_loop()
-    result = loop.create_future()
-
-    def copy_outcome() -> None:
-        if not result.done():
-            if error := future.exception():
-                result.set_exception(error)
-            else:
-                result.set_result(future.result())
-
-    def hand_over(_: object) -> None:
-        if not future.cancelled():
-            with suppress(RuntimeError):
-                loop.call_soon_threadsafe(copy_outcome)
-
-    result.add_done_callback(lambda _: future.cancel())
-    future.add_done_callback(hand_over)
-    return result
+    @locked
+    def _take(self, low: int, high: int) -> None:
+        span = slice(bisect_left(self._entries, (low,)), bisect_left(self._entries, (high + 1,)))
+        self._finishing = self._entries[span]
+        del self._entries[span]

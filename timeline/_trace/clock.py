@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import perf_counter_ns
 from typing import NamedTuple
 
-from .._device.queue import Queue
+from .._device.logical import LogicalDevice
 from .._driver.binding import ffi, vk
 
 RECALIBRATE_NS = 100_000_000  # the two clocks drift apart by some microseconds a second
@@ -26,10 +26,10 @@ class Clock:
 
     method = "estimated"
 
-    def __init__(self, queue: Queue) -> None:
-        gpu = queue.device._gpu
+    def __init__(self, context: LogicalDevice, family: int) -> None:
+        gpu = context.gpu
         self._period: float = gpu.properties.limits.timestampPeriod
-        self._mask: int = (1 << gpu.families[queue.family].timestampValidBits) - 1
+        self._mask: int = (1 << gpu.families[family].timestampValidBits) - 1
         self._anchor: Anchor | None = None
         self.error: int | None = None  # in nanoseconds, once it is known
 
@@ -60,9 +60,9 @@ class CalibratedClock(Clock):
 
     method = "calibrated"
 
-    def __init__(self, queue: Queue) -> None:
-        super().__init__(queue)
-        self._table = queue._table
+    def __init__(self, context: LogicalDevice, family: int) -> None:
+        super().__init__(context, family)
+        self._table = context.table
         self._domain = vk.VkCalibratedTimestampInfoKHR(
             _INFO_TYPE, None, vk.VK_TIME_DOMAIN_DEVICE_KHR
         )
@@ -93,6 +93,6 @@ class CalibratedClock(Clock):
         return start, start + self._elapsed(*ticks)
 
 
-def clock_for(queue: Queue) -> Clock:
-    calibrated = "VK_EXT_calibrated_timestamps" in queue.device.extensions
-    return CalibratedClock(queue) if calibrated else Clock(queue)
+def clock_for(context: LogicalDevice, family: int, extensions: frozenset[str]) -> Clock:
+    kind = CalibratedClock if "VK_EXT_calibrated_timestamps" in extensions else Clock
+    return kind(context, family)

@@ -21,6 +21,7 @@ class Slice:
     track: Track
     start: int = 0
     end: int = 0
+    unfinished: bool = False  # GPU work that is yet to be drawn
     targets: list[tuple[str, Slice]] = field(default_factory=list)  # arrows that await our times
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 from .._device import barriers
-from .._device.barriers import Use
-from .._device.buffer import MappedBuffer
-from .._device.queue import Queue
+from .._device.logical import LogicalDevice
+from .._device.pool import CommandPool
 from .._device.recorded import Recorder
+from .._device.uses import HOST_READ, TRANSFER_WRITE
 from .._driver.binding import NULL, ffi, vk
+from .._resources.handles import Handles
+from .._resources.memory import ON_THE_HOST, Allocation
 from .._sync.stages import ALL_COMMANDS, COMPUTE, GRAPHICS
 
 CAPACITY = 1024  # unfinished submits that are timed. Further ones are not, since we never wait.
@@ -20,15 +23,15 @@ class Pair(NamedTuple):
     """Two queries, and the command buffers that write them."""
 
     number: int
-    opening: Any
-    closing: Any
+    opening: int
+    closing: int
 
 
-def obstacle(queue: Queue) -> str | None:
+def obstacle(context: LogicalDevice, pool: CommandPool, features: frozenset[str]) -> str | None:
     """Why this queue's submits cannot be timed, if they cannot."""
-    if not queue.device._gpu.families[queue.family].timestampValidBits:
+    if not context.gpu.families[pool.family].timestampValidBits:
         return "its family writes no timestamps"
-    if not queue._flags & (GRAPHICS | COMPUTE) and "hostQueryReset" not in queue.device.features:
+    if not pool.flags & (GRAPHICS | COMPUTE) and "hostQueryReset" not in features:
         return "its family cannot reset queries, and hostQueryReset is off"
     return None
 
@@ -36,67 +39,73 @@ def obstacle(queue: Queue) -> str | None:
 class Stamps:
     """One thread at a time may use it."""
 
-    def __init__(self, queue: Queue) -> None:
-        self._table = table = queue._table
-        self._host_resets = not queue._flags & (GRAPHICS | COMPUTE)
+    def __init__(self, context: LogicalDevice, pool: CommandPool) -> None:
+        self._table = context.table
+        self._handles = context.add_on(Handles)
+        self._transfer_only = not pool.flags & (GRAPHICS | COMPUTE)  # it can only write queries
         self._free: list[Pair] = []
         self._count = 0
         self._ticks = ffi.new("uint64_t[2]")
-        # On lavapipe, vkGetQueryPoolResults waits for the whole device to go idle, even without
-        # WAIT_BIT. There the queue copies the results out; on a GPU that would stall the queue.
-        self._copies: MappedBuffer | None = None
-        if queue.device._gpu.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU:
-            self._copies = MappedBuffer(queue.device, CAPACITY * _BYTES)._make_internal()
+        self._recorder = Recorder(pool)
+        self._copies: tuple[Any, Allocation] | None = None
         kind = vk.VK_QUERY_TYPE_TIMESTAMP
         info = vk.VkQueryPoolCreateInfo(queryType=kind, queryCount=2 * CAPACITY)
-        self._pool = table.create("vkCreateQueryPool", "VkQueryPool", info)
-        self._recorder = Recorder(table, queue.family)
+        self._pool = self._table.create("vkCreateQueryPool", "VkQueryPool", info)
+        # On lavapipe, vkGetQueryPoolResults waits for the whole device to go idle, even without
+        # WAIT_BIT. There the queue copies the results out; on a GPU that would stall the queue.
+        try:
+            if context.gpu.is_cpu and not self._transfer_only:
+                usage = vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+                self._copies = self._handles.make_buffer(CAPACITY * _BYTES, usage, ON_THE_HOST)
+        except BaseException:
+            self.free()
+            raise
 
     def take(self) -> Pair | None:
         if self._free:
             pair = self._free.pop()
         elif self._count < CAPACITY:
+            number = self._count
             self._count += 1
-            pair = self._record(self._count - 1)
+            opening = self._recorder.record(functools.partial(self._open, number))
+            pair = Pair(
+                number, opening, self._recorder.record(functools.partial(self._close, number))
+            )
         else:
             return None
-        if self._host_resets:
+        if self._transfer_only:
             self._table.vkResetQueryPool(self._table.handle, self._pool, 2 * pair.number, 2)
         return pair
 
-    def _record(self, number: int) -> Pair:
+    def _open(self, number: int, commands: Any) -> None:
+        if not self._transfer_only:
+            self._table.vkCmdResetQueryPool(commands, self._pool, 2 * number, 2)
+        self._table.vkCmdWriteTimestamp2(commands, ALL_COMMANDS, self._pool, 2 * number)
+
+    def _close(self, number: int, commands: Any) -> None:
         table, first = self._table, 2 * number
-        with self._recorder.record() as opening:
-            if not self._host_resets:
-                table.vkCmdResetQueryPool(opening, self._pool, first, 2)
-            table.vkCmdWriteTimestamp2(opening, ALL_COMMANDS, self._pool, first)
-        with self._recorder.record() as closing:
-            table.vkCmdWriteTimestamp2(closing, ALL_COMMANDS, self._pool, first + 1)
-            if self._copies:
-                flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
-                target = (self._copies.handle, number * _BYTES)
-                table.vkCmdCopyQueryPoolResults(closing, self._pool, first, 2, *target, 8, flags)
-                to_host = barriers.build(Use.TRANSFER_WRITE, Use.HOST_READ, target[0])
-                table.vkCmdPipelineBarrier2(closing, to_host.pointer)
-        return Pair(number, opening, closing)
+        table.vkCmdWriteTimestamp2(commands, ALL_COMMANDS, self._pool, first + 1)
+        if self._copies:
+            buffer, _ = self._copies
+            flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
+            target = buffer, number * _BYTES
+            table.vkCmdCopyQueryPoolResults(commands, self._pool, first, 2, *target, 8, flags)
+            to_host = barriers.BufferBarrier(TRANSFER_WRITE, HOST_READ, buffer)
+            barriers.record(table, commands, buffers=[to_host])
 
     def read(self, pair: Pair) -> tuple[int, int] | None:
         """The ticks at the start and the end. Only once the pair's submit is reached."""
         table, ticks = self._table, self._ticks
         if self._copies:
-            self._copies.invalidate(0, self._copies.size)
-            ticks = ffi.cast("uint64_t*", self._copies.address + pair.number * _BYTES)
-        elif table.vkGetQueryPoolResults(
-            table.handle,
-            self._pool,
-            2 * pair.number,
-            2,
-            _BYTES,
-            ticks,
-            8,
-            vk.VK_QUERY_RESULT_64_BIT,
-        ):
-            return None
+            _, allocation = self._copies
+            self._handles.allocator.invalidate(allocation)
+            block, offset = allocation
+            ticks = ffi.cast("uint64_t*", block.address + offset + pair.number * _BYTES)
+        else:
+            queries = self._pool, 2 * pair.number, 2
+            flags = vk.VK_QUERY_RESULT_64_BIT
+            if table.vkGetQueryPoolResults(table.handle, *queries, _BYTES, ticks, 8, flags):
+                return None
         return ticks[0], ticks[1]
 
     def give_back(self, pair: Pair) -> None:
@@ -106,4 +115,4 @@ class Stamps:
         self._recorder.free()
         self._table.vkDestroyQueryPool(self._table.handle, self._pool, NULL)
         if self._copies:
-            self._copies.destroy()
+            self._handles.free_buffer(*self._copies)

@@ -7,108 +7,170 @@ from contextlib import ExitStack, suppress
 from time import perf_counter_ns
 
 from .._device.device import Device
-from .._driver.binding import NULL
+from .._device.logical import LogicalDevice, logical_device_of
+from .._device.submitter import Submitter
 from .._driver.errors import TimelineError, UsageError, wrong_type
-from .._sync import order
+from .._driver.interrupts import locked
+from .._driver.lifetime import Child, Object
 from .._sync.blocking import block, time_left
-from .._sync.context import DeviceObject
-from .._sync.point import NO_TIMELINE, TimelinePoint
+from .._sync.context import MomentWait
+from .._sync.counter import Counter, Moment, name_of
+from .clock import clock_for
 from .events import Events, Slice
 from .signals import Signals
-from .summary import Totals
+from .stamps import Stamps, obstacle
+from .summary import QueueTotals, Totals
 from .track import QueueTrack
 
 LAST_WORK_NS = 1_000_000_000  # how long the end of a trace gives work that is still running
 
 
 def trace(device: Device, path: str | os.PathLike[str]) -> Trace:
-    """For `with`: record the device's submits and waits in a file that Perfetto opens."""
+    """For `with`: record the device's submits and waits in a file that Perfetto opens.
+
+    Raises `OSError` if `path` cannot be written, and `UsageError` if the device is being traced.
+    """
     return Trace(device, path)
 
 
-class Trace(DeviceObject):
-    """Records from its creation until `destroy()`. Thread-safe."""
+class Tracer(Child):
+    """The device's `Observer`. Thread-safe, by the device's lock: one of its own would be taken
+    both before and after that."""
 
-    def __init__(self, device: Device, path: str | os.PathLike[str]) -> None:
-        self._attach(device, None)
-        if not isinstance(path, (str, os.PathLike)):
-            raise wrong_type("path", "a file's path", path)
-        if self._context.observer is not None:
-            raise UsageError(f"{device} is being traced already, by {self._context.observer}")
-        self._device = device
-        self._lock = self._context.lock  # one of our own would be taken in both orders
-        self._events = Events(path)
-        self._signals = Signals(self._context.all_timelines())
+    freed_when_dropped = False
+
+    def __init__(
+        self, context: LogicalDevice, device: Device, path: str | os.PathLike[str]
+    ) -> None:
+        self.owner = self._context = context
+        self._lock = context.lock
         self._totals = Totals()
         self._tracks: list[QueueTrack] = []
-        self._started_at = self._ended_at = 0
-        self._register(self._context, NULL, None)
+        self._recording = False
+        self._ended_at = 0
+        if other := context.observe(self):
+            raise UsageError(f"{device} is being traced already, by {other}")
         with ExitStack() as on_failure:
-            on_failure.callback(self.destroy)
-            for queue in device.queues:
-                self._tracks.append(QueueTrack(self, queue))
-                self._totals.queues.append(self._tracks[-1].totals)
-            self._started_at = perf_counter_ns()
-            for queue, track in zip(device.queues, self._tracks, strict=True):
-                queue._hook = track
-            self._context.observer = self
+            on_failure.callback(context.observe, None)
+            self._events = Events(path)
+            on_failure.callback(self.release)
+            self._signals = Signals(self._signals_so_far())
+            for queue in context.queues:
+                self._add_track(queue, device)
             on_failure.pop_all()
+        self._started_at = perf_counter_ns()
+        self._recording = True
+        for queue, track in zip(context.queues, self._tracks, strict=True):
+            queue.set_hook(track)
 
+    @locked
+    def _signals_so_far(self) -> dict[Counter, int]:
+        pending = self._context.order.pending
+        return {
+            counter: max(
+                counter.poll(), counter.last, *(signal.value for signal in pending(counter))
+            )
+            for counter in self._context.schedule.counters()
+        }
+
+    def _add_track(self, queue: Submitter, device: Device) -> None:
+        context = self._context
+        reason = obstacle(context, queue.pool, device.features)
+        clock = None if reason else clock_for(context, queue.pool.family, device.extensions)
+        totals = QueueTotals(queue.timeline.label, clock, reason)
+        stamps = None if reason else Stamps(context, queue.pool)
+        shared = self._events, self._signals, self._collect
+        self._tracks.append(QueueTrack(queue, totals, stamps, *shared))
+        self._totals.queues.append(totals)
+
+    @locked
     def summary(self) -> str:
-        """How busy each queue was, what the host waited for, and what the program is bound by."""
-        with self._lock:
-            if not self._destroyed:
-                self._collect()
-            return self._totals.describe((self._ended_at or perf_counter_ns()) - self._started_at)
+        if self._recording:
+            self._collect()
+        return self._totals.describe((self._ended_at or perf_counter_ns()) - self._started_at)
 
-    def _waited(self, start: int, point: TimelinePoint | None, done: bool) -> None:
+    @locked
+    def waited(self, start: int, moment: Moment | None, done: bool) -> None:
         end = perf_counter_ns()
-        if point is not None and point._semaphore is NO_TIMELINE:
-            return
-        with self._lock:
-            if self._destroyed:
-                return
-            reason = "a fence" if point is None else point._semaphore._label
-            wait = self._draw(start, end, "wait", f"wait for {reason}", point, reached=done)
+        if self._recording:
+            reason = "a fence" if moment is None else moment[0].label
+            wait = self._draw(start, end, "wait", f"wait for {reason}", moment, reached=done)
             self._totals.blocked(reason, end - start)
             self._collect()
-            if done and point is not None:
-                source = self._signals.source(point._semaphore, point._value)
-                if source:
-                    self._events.arrow(source, "release", wait)
+            if done and moment and (source := self._signals.source(*moment)):
+                self._events.arrow(source, "release", wait)
 
-    def _signalling(self, start: int, point: TimelinePoint) -> None:
-        with self._lock:
-            if not self._destroyed:
-                name = f"signal {point._semaphore._label}"
-                piece = self._draw(start, perf_counter_ns(), "signal", name, point)
-                self._signals.add(point._semaphore, point._value, piece)
+    @locked
+    def signalling(self, start: int, moment: Moment) -> None:
+        if self._recording:
+            counter, value = moment
+            piece = self._draw(
+                start, perf_counter_ns(), "signal", f"signal {counter.label}", moment
+            )
+            self._signals.add(counter, value, piece)
 
-    def _presented(self, start: int, call: str, point: TimelinePoint | None) -> None:
+    @locked
+    def presented(self, start: int, call: str, moment: Moment | None) -> None:
         end = perf_counter_ns()
-        with self._lock:
-            if not self._destroyed:
-                self._draw(start, end, call, call, point)
-                self._totals.blocked(call, end - start)
-                self._totals.presented = True
+        if self._recording:
+            self._draw(start, end, call, call, moment)
+            self._totals.blocked(call, end - start)
+            self._totals.presented = True
 
     def _draw(
-        self,
-        start: int,
-        end: int,
-        kind: str,
-        name: str,
-        point: TimelinePoint | None,
-        **more: object,
+        self, start: int, end: int, kind: str, name: str, moment: Moment | None, **more: object
     ) -> Slice:
         piece = Slice(self._events.thread_track(), max(start, self._events.origin), end)
-        self._events.draw(piece, kind, name, point=None if point is None else str(point), **more)
+        self._events.draw(piece, kind, name, point=moment and name_of(moment), **more)
         return piece
 
     def _collect(self) -> None:
-        if not self._context.broken:  # a lost device's timestamps mean nothing
-            for track in self._tracks:
-                track.collect()
+        progress = not self._context.health.was_lost  # a lost device's timestamps mean nothing
+        while progress:
+            progress = any([track.collect() for track in self._tracks])  # noqa: C419  # all of them
+
+    def let_work_finish(self) -> None:
+        context, start = self._context, perf_counter_ns()
+        with suppress(TimelineError):
+            for queue in context.queue_counters:
+                wait = MomentWait(context, queue, context.order.last_backed(queue))
+                block(wait, time_left(LAST_WORK_NS, start))
+
+    def release(self) -> None:
+        self._context.observe(None)
+        for queue in self._context.queues:
+            queue.set_hook(None)
+        try:
+            self._finish()
+        finally:
+            for track in self._tracks:  # a submit that has its timestamps has claimed its point
+                self._context.retire(track.free)
+
+    @locked
+    def _finish(self) -> None:
+        was_recording, self._recording = self._recording, False
+        self._ended_at = perf_counter_ns()
+        for track in self._tracks:
+            track.stop()
+        try:
+            self._collect()
+        finally:
+            lines = self.summary().split("\n  ") if was_recording else []
+            self._events.close({"gpu": self._context.gpu.name, "summary": lines})
+
+
+class Trace(Object[Tracer]):
+    """From `trace(device, path)`. Records until `destroy()`. Thread-safe."""
+
+    def __init__(self, device: Device, path: str | os.PathLike[str]) -> None:
+        context, self._device = logical_device_of(device), device
+        if not isinstance(path, (str, os.PathLike)):
+            raise wrong_type("path", "a file's path", path)
+        self._create(context, None, Tracer, context, device, path)
+
+    def summary(self) -> str:
+        """How busy each queue was, what the host waited for, and what the program is bound by."""
+        return self._inner.summary()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None:
@@ -116,27 +178,6 @@ class Trace(DeviceObject):
                 self.destroy()
             return
         try:
-            self._let_work_finish()
+            self._inner.let_work_finish()
         finally:
             self.destroy()
-
-    def _let_work_finish(self) -> None:
-        start = perf_counter_ns()
-        with suppress(TimelineError):
-            for queue in self._context.queues:
-                point = queue._point(order.last_backed(queue))
-                block(point, time_left(LAST_WORK_NS, start), None)
-
-    def _release(self) -> None:
-        self._context.observer = None
-        for queue in self._device.queues:
-            queue._hook = None
-        with self._lock:  # a submit that has its timestamps has claimed its point, too
-            self._ended_at = perf_counter_ns()
-            try:
-                self._collect()
-            finally:
-                for track in self._tracks:
-                    self._context.retire(track.free)
-                lines = self.summary().split("\n  ") if self._totals.queues else []
-                self._events.close({"gpu": self._device.gpu_name, "summary": lines})

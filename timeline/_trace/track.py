@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._device.queue import Queue
+from .._device.submitter import Submitter
+from .._driver.interrupts import locked
+from .._sync.counter import Moment, name_of
+from .._sync.explain import with_cause
 from .._sync.links import Links
-from .._sync.order import Moment
-from .clock import Anchor, clock_for
-from .events import GPU, Slice
-from .stamps import Pair, Stamps, obstacle
+from .clock import Anchor, Clock
+from .events import GPU, Events, Slice
+from .signals import Signals
+from .stamps import Pair, Stamps
 from .summary import QueueTotals
-
-if TYPE_CHECKING:
-    from .trace import Trace
 
 
 @dataclass
@@ -28,91 +29,114 @@ class _Submit:
     call: Slice
     work: Slice
     waits: list[Moment] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 class QueueTrack:
-    """The queue's `SubmitHook`. Takes the trace's lock after the queue's."""
+    """The queue's `SubmitHook`. It is guarded by the device's lock, like the rest of the trace."""
 
-    def __init__(self, trace: Trace, queue: Queue) -> None:
-        self._trace, self._timeline = trace, queue._timeline
-        reason = obstacle(queue)
-        self._clock = None if reason else clock_for(queue)
-        self._stamps = None if reason else Stamps(queue)
-        self.totals = QueueTotals(self._timeline._label, self._clock, reason)
-        self._track = trace._events.new_track(GPU, self.totals.name)
+    def __init__(
+        self,
+        queue: Submitter,
+        totals: QueueTotals,
+        stamps: Stamps | None,
+        events: Events,
+        signals: Signals,
+        collect_all: Callable[[], None],
+    ) -> None:
+        self._timeline = queue.timeline
+        self._lock = queue.context.lock
+        self._totals = totals
+        self._clock: Clock | None = totals.clock
+        self._stamps = stamps
+        self._events = events
+        self._signals = signals
+        self._collect_all = collect_all
+        self._track = events.new_track(GPU, totals.name)
         self._current: _Submit | None = None  # between `before` and `after`
         self._unfinished: deque[_Submit] = deque()
         self._drawn_until = 0
+        self._stopped = False
 
-    def before(self, command_buffers: tuple[Any, ...], label: str | None) -> tuple[Any, ...]:
-        with self._trace._lock:
-            if self._trace._destroyed:
-                return command_buffers
-            pair = self._pair_left_over() or (self._stamps.take() if self._stamps else None)
-            anchor = self._clock.anchor() if self._clock else None
-            call = Slice(self._trace._events.thread_track(), perf_counter_ns())
-            value = self._timeline._claimed
-            self._current = _Submit(value, label, pair, anchor, call, Slice(self._track))
-        return (pair.opening, *command_buffers, pair.closing) if pair else command_buffers
+    @locked
+    def before(self, value: int, command_buffers: list[int], label: str | None) -> list[int]:
+        if self._stopped:
+            return command_buffers
+        pair = self._pair_left_over() or (self._stamps.take() if self._stamps else None)
+        anchor = self._clock.anchor() if self._clock else None
+        call = Slice(self._events.thread_track(), perf_counter_ns())
+        self._current = _Submit(value, label, pair, anchor, call, Slice(self._track))
+        return [pair.opening, *command_buffers, pair.closing] if pair else command_buffers
 
     def _pair_left_over(self) -> Pair | None:
         """That of a submit which failed. One that Ctrl-C cut short may be in use: let it go."""
         left, self._current = self._current, None
-        return left.pair if left and left.value > self._timeline._last else None
+        return left.pair if left and left.value > self._timeline.last else None
 
-    def after(self, value: int, links: Links | None) -> None:
-        end, trace = perf_counter_ns(), self._trace
-        with trace._lock:
-            submit, self._current = self._current, None
-            if submit is None or trace._destroyed:
-                return
-            submit.call.end = end
-            submit.waits = links.points if links else []
-            name = "submit" if submit.label is None else f"submit {submit.label}"
-            trace._events.draw(submit.call, "submit", name, **self._details(submit))
-            signals = {self._timeline: value, **(links.signalled if links else {})}
-            for timeline, signalled in signals.items():
-                trace._signals.add(timeline, signalled, submit.work if submit.pair else None)
-            self.totals.submits += 1
-            if submit.pair:
-                self._unfinished.append(submit)
-            trace._collect()
+    @locked
+    def after(self, links: Links | None) -> None:
+        submit, self._current = self._current, None
+        if submit is None or self._stopped:
+            return
+        submit.call.end = perf_counter_ns()
+        submit.waits = links.moments if links else []
+        causes = links.causes if links else {}
+        submit.details = {
+            "point": name_of((self._timeline, submit.value)),
+            "waits": [with_cause(moment, causes.get(moment)) for moment in submit.waits],
+        }
+        name = "submit" if submit.label is None else f"submit {submit.label}"
+        self._events.draw(submit.call, "submit", name, **submit.details)
+        signals = {self._timeline: submit.value, **(links.signalled if links else {})}
+        for timeline, value in signals.items():
+            self._signals.add(timeline, value, submit.work if submit.pair else None)
+        self._totals.submits += 1
+        if submit.pair:
+            self._unfinished.append(submit)
+            submit.work.unfinished = True
+        self._collect_all()
 
-    def _details(self, submit: _Submit) -> dict[str, Any]:
-        waits = [str(timeline._point(value)) for timeline, value in submit.waits]
-        return {"point": str(self._timeline._point(submit.value)), "waits": waits}
+    def collect(self) -> bool:
+        """Draw the submits that have finished, and say whether there were any. Never waits.
 
-    def collect(self) -> None:
-        """Draw the submits that have finished. Never waits."""
-        unfinished = self._unfinished
+        An estimated clock places a submit after those that it waited for, so they come first.
+        """
+        unfinished, drew = self._unfinished, False
         if unfinished:
-            counter, now = self._timeline._glance(unfinished[-1].value), perf_counter_ns()
-            while unfinished and unfinished[0].value <= counter:
-                self._draw(unfinished.popleft(), now)
+            reading, now = self._timeline.poll(unfinished[-1].value), perf_counter_ns()
+            while unfinished and unfinished[0].value <= reading:
+                found = (self._signals.source(*wait) for wait in unfinished[0].waits)
+                sources = [source for source in found if source]
+                if any(source.unfinished for source in sources):
+                    break
+                unfinished[0].work.unfinished = False
+                self._draw(unfinished.popleft(), sources, now)
+                drew = True
+        return drew
 
-    def _draw(self, submit: _Submit, now: int) -> None:
+    def _draw(self, submit: _Submit, sources: list[Slice], now: int) -> None:
         assert self._stamps and self._clock and submit.pair
         ticks = self._stamps.read(submit.pair)
         self._stamps.give_back(submit.pair)
         if ticks is None:
             return
-        events, work = self._trace._events, submit.work
-        found = (self._trace._signals.source(*wait) for wait in submit.waits)
-        sources = [source for source in found if source]
+        events, work = self._events, submit.work
         # A host signal takes effect some time during its call, and GPU work at its end.
         released = [s.end if s.track[0] == GPU else s.start for s in sources]
         start, work.end = self._clock.place(
             ticks, submit.anchor, max([submit.call.start, *released]), now
         )
         work.start = max(start, self._drawn_until)  # slices of one track must not overlap
-        details = self._details(submit)
-        events.draw(work, "gpu", str(submit.label or details["point"]), **details)
+        events.draw(work, "gpu", str(submit.label or submit.details["point"]), **submit.details)
         self._drawn_until = work.end
-        self.totals.timed += 1
-        self.totals.busy += work.end - work.start
+        self._totals.timed += 1
+        self._totals.busy += work.end - work.start
         events.arrow(submit.call, "submit", work)
         for source in sources:
             events.arrow(source, "dependency", work)
+
+    def stop(self) -> None:
+        self._stopped = True
 
     def free(self) -> None:
         if self._stamps:

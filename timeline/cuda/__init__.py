@@ -4,3 +4,6 @@ from ._buffer import CudaView, SharedBuffer
 from ._points import stream_point, stream_wait
 
 __all__ = ["CudaView", "SharedBuffer", "stream_point", "stream_wait"]
+
+for _name in __all__:  # so that tracebacks and help() show the public name
+    globals()[_name].__module__ = __name__

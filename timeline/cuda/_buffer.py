@@ -1,26 +1,35 @@
-"""Memory that Vulkan and CUDA take turns on."""
+"""Memory that Vulkan and CUDA have in alternation."""
 
 from __future__ import annotations
 
+import functools
 import math
-import threading
 from collections.abc import Iterable
 from typing import Any
 
-from .._device import barriers
-from .._device.barriers import EXTERNAL, IGNORED, Use
-from .._device.buffer import Buffer
+from .._device.barriers import EXTERNAL, IGNORED, OTHER_QUEUE, BufferBarrier
 from .._device.device import Device
-from .._device.queue import Queue
-from .._device.recorded import Recorder
+from .._device.logical import LogicalDevice, logical_device_of
+from .._device.plan import Plan
+from .._device.queue import Queue, links_for
+from .._device.recording import Recording
+from .._device.submitter import Submitter
+from .._device.uses import ANY
 from .._driver.arguments import integer
 from .._driver.binding import ffi, vk
-from .._driver.errors import SetupError, UsageError, UsageValueError, wrong_type
-from .._sync.links import Waits
-from .._sync.point import TimelinePoint
+from .._driver.errors import SetupError, UsageError, UsageValueError
+from .._driver.lifetime import inner_of
+from .._resources import usages
+from .._resources.buffer import Buffer
+from .._resources.buffer_state import BufferState
+from .._resources.handles import Handles
+from .._resources.history import Summary
+from .._resources.memory import ON_THE_GPU
+from .._sync.links import Links, Waits
+from .._sync.semaphore import TimelinePoint
 from .._sync.sharing import OPAQUE_FD
+from ._bridge import Bridge
 from ._driver import Cuda, Stream, stream_handle
-from ._points import bridge_for
 
 _TYPES = {  # as NumPy, PyTorch and CuPy name them, and as the array interface does
     "bool": "|b1", "int8": "|i1", "uint8": "|u1", "int16": "<i2", "uint16": "<u2", "int32": "<i4",
@@ -39,12 +48,18 @@ class _Mapping:
         whole.size, whole.flags = size, driver.CUDA_EXTERNAL_MEMORY_DEDICATED
         part = driver.CUDA_EXTERNAL_MEMORY_BUFFER_DESC()
         part.size = size
+        pointers: list[Any] = []
+
+        def free() -> None:
+            for pointer in pointers:
+                driver.cuMemFree(pointer)  # it waits for the work that uses the memory
+            driver.cuDestroyExternalMemory(memory)
+
         with cuda:
             memory = cuda.import_fd("cuImportExternalMemory", whole, fd)
-            cuda.free_after(self, "cuDestroyExternalMemory", memory)
-            pointer = cuda.call("cuExternalMemoryGetMappedBuffer", memory, part)
-            cuda.free_after(self, "cuMemFree", pointer)
-        self.address = int(pointer)
+            cuda.free_after(self, free)
+            pointers.append(cuda.call("cuExternalMemoryGetMappedBuffer", memory, part))
+        self.address = int(pointers[0])
 
 
 class CudaView:
@@ -62,39 +77,96 @@ class CudaView:
         }
 
 
+class _SharedState(BufferState):
+    """Each hand-off counts as a use that writes. Hand-offs are made through `Bridge.run`."""
+
+    def __init__(self, context: LogicalDevice, bridge: Bridge, size: int, usage: int) -> None:
+        handle, allocation = context.add_on(Handles).make_buffer(size, usage, ON_THE_GPU, OPAQUE_FD)
+        super().__init__(context, size, usages.BUFFER_USES, handle, allocation)
+        self._bridge = bridge
+        self._with_cuda = False
+        block, _ = allocation
+        try:
+            info = vk.VkMemoryGetFdInfoKHR(memory=block.handle, handleType=OPAQUE_FD)
+            fd = context.table.get("vkGetMemoryFdKHR", "int", context.handle, ffi.addressof(info))
+            self.mapping: _Mapping | None = _Mapping(bridge.cuda, fd, block.size)
+        except BaseException:
+            self.free()
+            raise
+
+    def enter(self, summary: Summary, plan: Plan) -> None:
+        if plan.on_behalf_of is not self:
+            self._check_vulkan_has_it()
+        super().enter(summary, plan)
+
+    def _check_vulkan_has_it(self) -> None:
+        if self._with_cuda:
+            raise UsageError(f"{self} is CUDA's at the moment: to_vulkan() ends CUDA's turn")
+
+    def to_cuda(self, queue: Submitter, stream: int, links: Links) -> None:
+        self._check_vulkan_has_it()
+        links.act_for(self)
+        self._with_cuda = True  # first, so that no other submit comes after the release
+        try:
+            moment = self._bridge.submit(queue, functools.partial(self._record, True), links)
+        except BaseException:
+            self._with_cuda = False
+            raise
+        self._bridge.wait(stream, *moment)
+
+    def to_vulkan(self, stream: int, queue: Submitter) -> int:
+        if not self._with_cuda:
+            raise UsageError(f"{self} is Vulkan's already: to_cuda() starts CUDA's turn")
+        links = links_for(queue, self._bridge.signal(stream), (), None)
+        links.act_for(self)
+        value = queue.submit_own(functools.partial(self._record, False), links, "from CUDA")
+        self._with_cuda = False
+        return value
+
+    def _record(self, release: bool, recording: Recording) -> None:
+        """Release it to the external queue family, or acquire it from there."""
+        ours = IGNORED if len(self.context.families) > 1 else recording.pool.family
+        half = BufferBarrier(OTHER_QUEUE, ANY, self.handle, (EXTERNAL, ours))
+        if release:
+            half = BufferBarrier(ANY, OTHER_QUEUE, self.handle, (ours, EXTERNAL))
+        recording.use(self, ANY, False, None)
+        recording.barrier(0, 0, (), [half])
+
+    def details(self) -> str:
+        return f"{super().details()}, with {'CUDA' if self._with_cuda else 'Vulkan'}"
+
+    def free(self) -> None:
+        self.mapping = None
+        super().free()
+
+
 class SharedBuffer(Buffer):
-    """A `Buffer` that CUDA sees too. Vulkan owns it at first, and the two take turns.
+    """A `Buffer` that CUDA sees too. Vulkan has it at first, and each hands it to the other.
 
-    Thread-safe.
+    Raises `SetupError` if CUDA is out of reach, or the driver cannot share. Thread-safe.
     """
-
-    _export_as = OPAQUE_FD
 
     def __init__(
         self, device: Device, size: int, *, usage: int = 0, name: str | None = None
     ) -> None:
-        self._bridge = bridge_for(device)
+        context = logical_device_of(device)
+        self._bridge = context.add_on(Bridge)
         if "VK_KHR_external_memory_fd" not in device.extensions:
             raise SetupError("this device cannot share memory: it lacks VK_KHR_external_memory_fd")
-        self._lock = threading.RLock()
-        self._with_cuda = False
-        self._halves: dict[Queue, tuple[Recorder, Any, Any]] = {}
-        self._mapping: _Mapping | None = None
-        super().__init__(device, size, usage=usage, name=name)
-
-    def _prepare(self) -> None:
-        table = self._context.table
-        info = vk.VkMemoryGetFdInfoKHR(memory=self._memory, handleType=OPAQUE_FD)
-        fd = table.get("vkGetMemoryFdKHR", "int", table.handle, ffi.addressof(info))
-        self._mapping = _Mapping(self._bridge.cuda, fd, self._allocated)
+        self.device = device
+        self.size = integer("size", size, 1)
+        usage = usages.for_buffer(context, usage)
+        self._create(context, name, _SharedState, context, self._bridge, self.size, usage)
+        self._shared = inner_of(self, _SharedState, "", "")
 
     def view(self, shape: int | Iterable[int], dtype: Any, *, offset: int = 0) -> CudaView:
-        """The bytes from `offset` on as a C-ordered array. Use it only during CUDA's turns.
+        """The bytes from `offset` on as a C-ordered array. Use it only while CUDA has the buffer.
 
         `dtype` is NumPy's, PyTorch's, or a name such as "float32".
         """
-        self._check_alive()
-        assert self._mapping is not None
+        mapping = self._shared.mapping
+        self._shared.check()
+        assert mapping is not None
         name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
         if name not in _TYPES:
             raise UsageValueError(f"dtype must be one of {', '.join(_TYPES)}, not {dtype!r}")
@@ -105,64 +177,27 @@ class SharedBuffer(Buffer):
             raise UsageValueError(f"offset must be a multiple of {item} for {name}, not {offset}")
         if (end := offset + item * math.prod(lengths)) > self.size:
             raise UsageValueError(f"bytes {offset} to {end} are outside {self}, of {self.size}")
-        return CudaView(self._mapping, offset, lengths, _TYPES[name])
+        return CudaView(mapping, offset, lengths, _TYPES[name])
 
     def to_cuda(self, queue: Queue, stream: Stream, *, wait: Waits = ()) -> None:
-        """Start CUDA's turn: the stream's later work follows the queue's so far, and `wait`."""
-        handle = stream_handle(stream)
-        release, _ = self._barriers(queue)
-        with self._lock:
-            self._check_usable()
-            point = self._bridge.submit(queue, release, wait=wait, label="to CUDA")
-            self._with_cuda = True
-            self._bridge.wait(handle, point)
+        """Hand it to CUDA. The stream's later work follows the queue's so far, `wait`, and the
+        buffer's declared uses on every queue. Raises `UsageError` if CUDA has it already."""
+        handle, submitter = stream_handle(stream), self._ready(queue)
+        links = links_for(submitter, wait, (), None)
+        if links.binary_waits:
+            links.wait_for_gates()  # now, with no lock held
+        self._bridge.run(self._shared.to_cuda, submitter, handle, links)
 
     def to_vulkan(self, stream: Stream, queue: Queue) -> TimelinePoint:
-        """End CUDA's turn: the queue's later work follows the stream's so far.
+        """Take it back. The queue's later work, and declared uses on every queue, follow the
+        stream's so far. Anything else waits for the point that is returned."""
+        handle, submitter = stream_handle(stream), self._ready(queue)
+        value = self._bridge.run(self._shared.to_vulkan, handle, submitter)
+        return TimelinePoint(queue.last_point.semaphore, value)
 
-        Other queues, and the host, wait for the point that is returned.
-        """
-        handle = stream_handle(stream)
-        _, acquire = self._barriers(queue)
-        with self._lock, self._context.deferred.held_back():
-            if not self._with_cuda:
-                raise UsageError(f"{self} is Vulkan's already: to_cuda() starts CUDA's turn")
-            point = queue.submit(acquire, wait=self._bridge.signal(handle), label="from CUDA")
-            self._with_cuda = False
-            return point
-
-    def _barriers(self, queue: Queue) -> tuple[Any, Any]:
-        """Command buffers that release to the external family, and acquire from it."""
-        self._check()
-        if not isinstance(queue, Queue):
-            raise wrong_type("queue", "a Queue", queue)
-        queue._check_for(self._context)
-        queue._tend()  # now, since the submit will be made under locks
-        with self._lock:
-            if queue not in self._halves:
-                recorder = Recorder(queue._table, queue.family)
-                ours = IGNORED if len(self._families) > 1 else queue.family
-                release = self._record(recorder, (ours, EXTERNAL), "release")
-                acquire = self._record(recorder, (EXTERNAL, ours), "acquire")
-                self._halves[queue] = recorder, release, acquire
-            return self._halves[queue][1:]
-
-    def _record(self, recorder: Recorder, families: tuple[int, int], half: str) -> Any:
-        barrier = barriers.build(Use.ANY, Use.ANY, self._handle, None, (), families, half)
-        with recorder.record() as commands:
-            self._context.table.vkCmdPipelineBarrier2(commands, barrier.pointer)
-        return commands
-
-    def _check_usable(self) -> None:
-        super()._check_usable()
-        if self._with_cuda:
-            raise UsageError(f"{self} is CUDA's at the moment: to_vulkan() ends CUDA's turn")
-
-    def _details(self) -> str:
-        return f"{super()._details()}, with {'CUDA' if self._with_cuda else 'Vulkan'}"
-
-    def _free(self) -> None:
-        self._mapping = None
-        for recorder, *_ in self._halves.values():
-            recorder.free()
-        super()._free()
+    def _ready(self, queue: Queue) -> Submitter:
+        self._shared.check()
+        submitter = inner_of(queue, Submitter, "queue", "a Queue")
+        submitter.check_for(self._shared.context)
+        submitter.catch_up()  # now, since the submit will be made under a lock
+        return submitter

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._driver.arguments import integer
 from .._driver.errors import OutOfMemoryError, ResultError, SetupError, wrong_type
-from .._sync.blocking import Janitor
+from .._driver.workers import LibraryThread
 
 Stream = Any  # PyTorch's, CuPy's, cuda-bindings', or a raw handle
 _OUT_OF_MEMORY = 2
@@ -61,8 +61,9 @@ class Cuda:
                 f"no CUDA device is {gpu_name} (UUID {uuid.hex()}): "
                 "choose another with Device(gpu=...), or check CUDA_VISIBLE_DEVICES"
             )
-        self._garbage: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        Janitor(target=self._sweep, name="timeline CUDA clean-up", daemon=True).start()
+        self._frees: dict[weakref.ref[Any], Callable[[], object]] = {}
+        self._garbage: queue.SimpleQueue[weakref.ref[Any]] = queue.SimpleQueue()
+        LibraryThread(target=self._sweep, name="timeline CUDA clean-up", daemon=True).start()
 
     def call(self, name: str, *arguments: Any) -> Any:
         result, *out = getattr(self.driver, name)(*arguments)
@@ -86,18 +87,21 @@ class Cuda:
             os.close(fd)
             raise
 
-    def free_after(self, owner: object, name: str, handle: Any) -> None:
-        """Free `handle` once `owner` is gone and the streams are done. The last in goes first."""
-        free = functools.partial(getattr(self.driver, name), handle)
-        weakref.finalize(owner, self._garbage.put, free).atexit = False
+    def free_after(self, owner: object, free: Callable[[], object]) -> None:
+        """Call `free` once `owner` is gone, on a thread of ours. Once for each owner.
+
+        Freeing waits for streams, and a finaliser must not: they may be waiting for its thread.
+        """
+        self._frees[weakref.ref(owner, self._garbage.put)] = free
 
     def _sweep(self) -> None:
-        # A thread of its own, since a finaliser must not wait for streams that wait for its thread.
+        """Another thread may be capturing a graph. Waiting for the whole context would ruin that,
+        and so would freeing memory, unless this thread says that it has no part in any capture."""
         self.driver.cuCtxSetCurrent(self.context)
+        relaxed = self.driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        self.driver.cuThreadExchangeStreamCaptureMode(relaxed)
         while True:
-            free = self._garbage.get()
-            self.driver.cuCtxSynchronize()
-            free()
+            self._frees.pop(self._garbage.get())()
 
 
 cuda_for = functools.cache(Cuda)

@@ -1,0 +1,92 @@
+"""Every `vkCmd*` of the binding as a method of `CommandBuffer`.
+
+The binding's wrappers look at the type of every argument on every call, which takes several times
+as long as the driver does. Each method here is instead compiled from the binding's function type
+at its first use, so it converts only the arguments that are pointers.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from .._driver.binding import NULL, ffi, vk
+from .._driver.lifetime import Object
+
+_SOURCE = """
+def {name}(self, {parameters}):
+    '''Record `{name}`. The arguments are those of `vulkan.{name}`, less the command buffer.'''
+    recording = self._inner
+    if recording.stamp != recording.health.revision:
+        recording.touch()
+{conversions}
+    result = recording.table.commands["{name}"](recording.handle, {parameters})
+    if result and result < 0:
+        raise recording.table.error(result, "{name}")
+"""
+_HANDLE = "    if not isinstance({0}, CData): {0} = convert({0}, types[{1}])"
+_BYTES = "    if type({0}) is not bytes: {0} = convert({0}, types[{1}])"
+_POINTER = "    {0} = NULL if {0} is None else convert({0}, types[{1}])"
+
+
+def add_methods(cls: type) -> None:
+    if vk:  # without a loader there is no binding, and no command buffer either
+        for name in vars(_internals()):
+            name = name.removeprefix("_wrap_")
+            if name.startswith("vkCmd"):
+                setattr(cls, name, _Uncompiled(name))
+
+
+def _internals() -> Any:
+    """The binding's own module. Its package leaves the extensions' wrappers out."""
+    return inspect.getmodule(vk.vkCmdDraw)
+
+
+class _Uncompiled:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, cls: type) -> Any:
+        try:
+            method = _compile(self._name)
+        except ffi.error:  # a provisional extension, which the binding has no types for
+            raise AttributeError(self._name) from None
+        setattr(cls, self._name, method)
+        return method.__get__(instance, cls)
+
+
+def _compile(name: str) -> Callable[..., None]:
+    wrapper = getattr(vk, name, None) or getattr(_internals(), f"_wrap_{name}")(None)
+    parameters = list(inspect.signature(wrapper).parameters)[1:]
+    types = ffi.typeof(f"PFN_{name}").args[1:]
+    conversions = [
+        _conversion(kind).format(parameter, index)
+        for index, (parameter, kind) in enumerate(zip(parameters, types, strict=True))
+        if kind.kind == "pointer"
+    ]
+    source = _SOURCE.format(
+        name=name, parameters=", ".join(parameters), conversions="\n".join(conversions)
+    )
+    names = {"__name__": "timeline", "CData": ffi.CData, "NULL": NULL, "types": types}
+    names["convert"] = _convert
+    exec(compile(source, f"<timeline.CommandBuffer.{name}>", "exec"), names)
+    method: Callable[..., None] = names[name]
+    method.__qualname__ = f"CommandBuffer.{name}"
+    return method
+
+
+def _conversion(pointer: Any) -> str:
+    if pointer.item.cname.endswith("_T"):
+        return _HANDLE
+    return _BYTES if pointer.item.kind == "void" else _POINTER
+
+
+def _convert(given: Any, pointer: Any) -> Any:
+    if isinstance(given, ffi.CData):
+        return ffi.addressof(given) if ffi.typeof(given).kind in ("struct", "union") else given
+    if isinstance(given, Object):
+        return given.handle
+    if pointer.item.kind == "void" and hasattr(given, "__len__"):  # an array of push constants
+        return ffi.from_buffer(given)
+    return _internals()._auto_handle(given, pointer)  # noqa: SLF001

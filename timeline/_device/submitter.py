@@ -1,0 +1,257 @@
+"""The library's half of a queue: its lock, and the steps of a submit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from .._driver.errors import UsageError
+from .._driver.interrupts import locked, uninterrupted
+from .._driver.lifetime import Child
+from .._sync.counter import Counter
+from .._sync.gates import wait_until_backed
+from .._sync.links import Links
+from .batches import Batches
+from .plan import NotYet, Plan
+from .planner import Planner
+from .pool import CommandPool
+from .recording import Commands, Recording
+
+_Result = TypeVar("_Result")
+
+
+class SubmitHook(Protocol):
+    """Sees each submit of one queue, under that queue's lock."""
+
+    def before(self, value: int, command_buffers: list[int], label: str | None) -> list[int]:
+        """Returns the command buffers to submit."""
+
+    def after(self, links: Links | None) -> None:
+        """Only called if the submit succeeded."""
+
+
+class Submitter(Child):
+    """Thread-safe. Nothing outside this class takes the queue's lock."""
+
+    kind = "QUEUE"
+
+    def __init__(self, handle: Any, pool: CommandPool, planner: Planner) -> None:
+        self.owner = self.context = context = pool.context
+        self.handle = handle
+        self.pool = pool
+        self.planner = planner
+        self.timeline = pool.timeline
+        self._health = context.health
+        self._table = context.table
+        self._schedule = context.schedule
+        self._lock = context.new_lock()  # reentrant, so that re-entry can raise and not hang
+        self._batches = Batches(handle, self.timeline.handle)
+        self._room = pool.backlog.limits.stretch  # until the backlog is looked at again
+        self._hook: SubmitHook | None = None
+
+    def set_hook(self, hook: SubmitHook | None) -> None:
+        self._hook = hook
+
+    def catch_up(self) -> None:
+        """What comes before a submit, with no lock held: callbacks, frees and the backlog."""
+        self.context.catch_up()
+        if self._room <= 0:
+            self.pool.backlog.end_stretch()
+            self._room = self.pool.backlog.limits.stretch
+
+    def submit(
+        self, together: Sequence[Commands], links: Links | None = None, label: str | None = None
+    ) -> int:
+        """Returns its value."""
+        while True:
+            try:
+                return self._submit(together, links, label)
+            except NotYet as obstacle:
+                prepare = obstacle.prepare
+            prepare()
+
+    @uninterrupted
+    def submit_own(self, record: Callable[[Recording], object], links: Links, label: str) -> int:
+        """Submit a few commands of the library's. It runs no callback, and waits for no backlog."""
+        recording = self._health.keep_open(self._record_own, record)
+        try:
+            return self.submit([recording], links, label)
+        finally:
+            recording.destroy()
+
+    def _record_own(self, record: Callable[[Recording], object]) -> Recording:
+        recording = Recording(self.pool, may_wait=False)
+        try:
+            record(recording)
+        except BaseException:
+            recording.destroy()
+            raise
+        return recording
+
+    @locked
+    def _submit(self, together: Sequence[Commands], links: Links | None, label: str | None) -> int:
+        timeline = self.timeline
+        if timeline.claimed != timeline.last or not self._health.alive:
+            self._refuse_unless_closing()
+        if links is not None and links.binary_waits and links.blocked_by_gate():
+            raise NotYet(links.wait_for_gates)
+        if len(together) > 1:
+            _refuse_repeats(together)
+        needs_plan = self.planner.owed
+        addresses = []
+        for commands in together:
+            needs_plan = commands.check_submit(self.pool, links) or needs_plan  # type: ignore[assignment]
+            addresses.append(commands.address)
+        if not needs_plan:
+            return self._send(together, addresses, links, label, None)
+        plan = Plan(timeline, timeline.last + 1)
+        return self.planner.holding_lock(self._send, together, addresses, links, label, plan)
+
+    def _send(
+        self,
+        together: Sequence[Commands],
+        addresses: list[int],
+        links: Links | None,
+        label: str | None,
+        plan: Plan | None,
+    ) -> int:
+        value, hook, in_driver = self.timeline.last + 1, self._hook, False
+        try:
+            self.timeline.claim(value)
+            if plan is not None:
+                addresses = self.planner.enter(plan, together, links)
+                links = self.planner.link(plan, links) if plan.waits else links
+            if links is not None or self._schedule.may_have_dead_gates:
+                self._claim(links, value)
+            for commands in together:
+                commands.end()
+            if hook is not None:
+                addresses = hook.before(value, addresses, label)
+            arguments, submit = (
+                self._batches.fill(value, addresses, links),
+                self._table.vkQueueSubmit2,
+            )
+            in_driver = True  # Python looks for Ctrl-C when a call returns, so the call is made
+            if result := submit(*arguments):
+                in_driver = False
+                raise self._table.submit_error(result, "vkQueueSubmit2")
+            self._commit(value, together, plan)
+        except BaseException:
+            self._recover(in_driver, value, together, links, plan)
+            raise
+        if hook is not None:
+            hook.after(links)
+        return value
+
+    def _claim(self, links: Links | None, value: int) -> None:
+        if links is not None:
+            links.claim(value)
+            self._room -= len(links.waits) + len(links.signals)
+        if self._schedule.may_have_dead_gates:
+            self._schedule.refuse_dead_gates(self.timeline, value)
+
+    def _commit(self, value: int, together: Sequence[Commands], plan: Plan | None) -> None:
+        """Resources first: a recording keeps them allocated until they know of this submit."""
+        self.timeline.commit(value)
+        if plan is not None:
+            self.planner.commit(plan)
+        for commands in together:
+            commands.submitted(value)
+        self._room -= len(together) or 1
+
+    @uninterrupted
+    def _recover(
+        self,
+        in_driver: bool,
+        value: int,
+        together: Sequence[Commands],
+        links: Links | None,
+        plan: Plan | None,
+    ) -> None:
+        """A submit has raised. Undo it, unless the driver may have taken it."""
+        if in_driver:
+            unsure = self.timeline.last < value
+            self._commit(value, together, plan)
+            if unsure:  # an interrupt took the result with it, which may have been a failure
+                self._submit_stand_in()
+            return
+        self.timeline.claim(self.timeline.last)
+        self.planner.cancel()
+        if links is not None:
+            links.cancel(value)
+        if self._schedule.awaited(self.timeline) >= value:
+            self._submit_stand_in()  # meanwhile, another queue's signal was ordered after ours
+
+    def _submit_stand_in(self) -> None:
+        """Signal the next value with an empty submit, so that it is certain to be reached."""
+        value = self.timeline.last + 1
+        self.timeline.claim(value)
+        self.timeline.commit(value)
+        if result := self._table.vkQueueSubmit2(*self._batches.empty(value)):
+            self._health.lose("two submits in a row failed", result, "vkQueueSubmit2")
+
+    def _refuse_unless_closing(self) -> None:
+        self._health.check()
+        if self.timeline.claimed != self.timeline.last:
+            raise UsageError(
+                f"cannot submit to {self} from inside its submit (in a signal handler?)"
+            )
+
+    @locked
+    def without_other_submits(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Call `function`, which may submit but must not wait, with the queue to itself."""
+        return function(*arguments)
+
+    def present(self, info: Any, queues: Sequence[Counter]) -> int:
+        """Present once none of `queues` is behind a gate. Returns the `VkResult`."""
+        return self._when_ungated(queues, self._table.vkQueuePresentKHR, self.handle, info)
+
+    def drain(self) -> None:
+        """The one real idle wait, which alone covers presents."""
+        wait_until_backed(self.context, self.timeline, self.timeline.last)
+        self.context.wait(self.timeline, self.timeline.last)  # with no lock, for the most part
+        self._when_ungated([self.timeline], self._table.call, "vkQueueWaitIdle", self.handle)
+
+    def drain_unless_gated(self) -> None:
+        """For clean-up, on a device in any health."""
+        self._unless_gated([self.timeline], self._table.vkQueueWaitIdle, self.handle)
+
+    def _when_ungated(
+        self, queues: Sequence[Counter], call: Callable[..., int], *given: Any
+    ) -> int:
+        while True:
+            for queue in queues:
+                wait_until_backed(self.context, queue, queue.last)
+            self._health.check()
+            if (result := self._unless_gated(queues, call, *given)) is not None:
+                return result
+
+    @locked
+    def _unless_gated(
+        self, queues: Sequence[Counter], call: Callable[..., int], *given: Any
+    ) -> int | None:
+        """Another thread may have added a gate since this one last looked."""
+        return None if any(map(self.context.order.gated, queues)) else call(*given)
+
+    def wait_out_submit(self, seconds: float) -> bool:
+        """Let a thread that is inside a submit leave it. False if it is stuck there."""
+        if self._lock.acquire(timeout=seconds):
+            self._lock.release()
+            return True
+        return False
+
+    def free(self) -> None:
+        self.planner.free()
+        self.pool.free()
+        self.timeline.free()
+
+    def details(self) -> str:
+        return f"family {self.pool.family}, {self.timeline.last} submits"
+
+
+def _refuse_repeats(together: Sequence[Commands]) -> None:
+    seen = set()
+    for commands in together:
+        if commands in seen and not commands.reusable:
+            raise UsageError(f"{commands} is in this submit twice")
+        seen.add(commands)

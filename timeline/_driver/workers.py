@@ -1,0 +1,95 @@
+"""The library's own threads, for long copies and for what must not block an event loop.
+
+A `ThreadPoolExecutor` would refuse work once the main thread has ended, and its idle threads would
+look like threads of the program that could still open a gate.
+"""
+
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
+from typing import Any
+
+from .interrupts import uninterrupted
+
+_IDLE_SECONDS = 1.0  # until a worker with nothing to do ends
+
+
+class LibraryThread(threading.Thread):
+    def could_signal(self) -> bool:
+        """Whether it may yet run code of the program's, which could submit or signal."""
+        return False
+
+
+def alone() -> bool:
+    """Whether there is no other thread that could end a wait of this one."""
+    me, main = threading.current_thread(), threading.main_thread()
+    for thread in threading.enumerate():
+        if thread is me or (thread is main and not main.is_alive()):
+            continue
+        if not isinstance(thread, LibraryThread) or thread.could_signal():
+            return False
+    return True
+
+
+class Job(Future[Any]):
+    """A call on a worker. `cancel` ends it at its next wait."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        super().__init__()
+        self._call: Callable[[], Any] = lambda: function(*arguments)
+        self.stopping = False
+        self.set_running_or_notify_cancel()
+
+    def cancel(self) -> bool:
+        self.stopping = True
+        return False
+
+    def run(self) -> None:
+        try:
+            self.set_result(self._call())
+        except BaseException as error:
+            self.set_exception(error)
+        finally:
+            del self._call
+
+
+class _Worker(LibraryThread):
+    def __init__(self) -> None:
+        super().__init__(name="timeline worker", daemon=True)
+        self.inbox: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self.job: Job | None = None
+
+    def run(self) -> None:
+        while True:
+            try:
+                self.job = self.inbox.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                if _idle.pop(self, False):  # otherwise a job is on its way
+                    return
+                continue
+            self.job.run()
+            self.job = None
+            _idle[self] = True
+
+
+_idle: dict[_Worker, bool] = {}  # whoever takes a worker out decides what it does next
+
+
+@uninterrupted  # Thread.start turns Ctrl-C at the wrong moment into a RuntimeError
+def start(function: Callable[..., Any], *arguments: Any) -> Job:
+    try:
+        worker, _ = _idle.popitem()
+    except KeyError:
+        worker = _Worker()
+        worker.start()
+    job = Job(function, arguments)
+    worker.inbox.put(job)
+    return job
+
+
+def stop_if_cancelled() -> None:
+    """What `checkpoint` is to the main thread, this is to a worker."""
+    thread = threading.current_thread()
+    if isinstance(thread, _Worker) and thread.job and thread.job.stopping:
+        raise CancelledError

@@ -1,0 +1,328 @@
+"""The library's half of a swapchain: acquire, present, and new images when the window changes.
+
+An acquired image goes back only by a present, or with its swapchain. So it is held until it has
+been presented, whatever happens in between: a frame that raises leaves it to the next.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from time import perf_counter_ns
+from typing import Any, TypeVar
+
+from .._device.device import Device
+from .._device.logical import logical_device_of
+from .._device.recording import Commands
+from .._device.submitter import Submitter
+from .._driver.binding import NULL, ffi, vk
+from .._driver.errors import TimelineError
+from .._driver.interrupts import locked, uninterrupted
+from .._driver.lifetime import Child, inner_of
+from .._driver.table import NOT_READY, OUT_OF_DATE, OUT_OF_MEMORY, SUBOPTIMAL, TIMEOUT
+from .._driver.workers import stop_if_cancelled
+from .._sync.binary import BinarySemaphore, BinaryState
+from .._sync.blocking import block, time_left
+from .._sync.context import MomentWait
+from .._sync.links import Links
+from .._sync.semaphore import TimelinePoint, moment_of
+from .images import Images, binary_of, own_semaphore, state_of
+from .pacing import Pacer
+from .settings import PresentModes, Settings, choose_extent
+from .surface import Size, SurfaceState
+
+MAX_RETIRED = 6  # NVIDIA's drivers refuse to create more at about ten
+# There, a present has hung the kernel while any queue at all was behind a gate.
+ANY_GATE_BLOCKS_PRESENTS = sys.platform == "win32"
+_Result = TypeVar("_Result")
+
+
+@dataclass(eq=False)
+class DeviceFrame:
+    """One for each frame in flight, taken in order. The program says how many.
+
+    `image_available`, and whatever the program keeps under `index`, may be used again once
+    `completion_point` is reached. `Swapchain.frame` waits for that.
+    """
+
+    index: int
+    image_available: BinarySemaphore
+    completion_point: TimelinePoint = field(default_factory=TimelinePoint)
+
+
+@dataclass(eq=False)
+class Acquired:
+    images: Images
+    index: int
+    device_frame: DeviceFrame
+    suboptimal: bool
+    point: TimelinePoint | None = None  # of its frame's submit
+
+
+class Presenter(Child):
+    """One thread at a time may use it. Its lock only makes a call wait for that of an `await`
+    which has been cancelled, and is about to end."""
+
+    kind = "SWAPCHAIN_KHR"
+    freed_when_dropped = False
+
+    def __init__(
+        self, device: Device, surface: SurfaceState, settings: Settings, pacer: Pacer
+    ) -> None:
+        self.queue = inner_of(device.graphics, Submitter, "", "")
+        self.owner = self._context = logical_device_of(device)
+        self.settings = settings
+        self.device_frames: tuple[DeviceFrame, ...] = ()
+        self.images: Images | None = None
+        self._device = device
+        self._surface = surface
+        self._pacer = pacer
+        self._table = self._context.table
+        self._lock = threading.RLock()
+        self._retired: list[Images] = []
+        self._held: Acquired | None = None
+        self._acquires = 0
+        self._window: Size = (0, 0)  # its size when the images were last found to fit
+        self._stale = True
+        self._tolerant = False  # a rebuild did not cure "suboptimal", so another will not
+        self._for_next_images: list[Callable[[], object]] = []
+        self._index = ffi.new("uint32_t*")
+        self._present_info = vk.VkPresentInfoKHR(
+            pWaitSemaphores=[NULL], pSwapchains=[NULL], pImageIndices=self._index
+        )
+        surface.set_swapchain(self)
+
+    def start(self, frames_in_flight: int, window: Size) -> None:
+        for index in range(frames_in_flight):
+            available = own_semaphore(self._device, f"image available {index}")
+            self.device_frames += (DeviceFrame(index, available),)
+        self._rebuild(window)
+
+    @uninterrupted
+    def run(self, step: Callable[..., _Result], *arguments: Any) -> _Result:
+        """The way in to `start`, `acquire`, `submit`, `present` and `set_mode`."""
+        return self._context.health.keep_open(lambda: self._run(step, arguments))
+
+    @locked
+    def _run(self, step: Callable[..., _Result], arguments: Any) -> _Result:
+        stop_if_cancelled()
+        self.check()
+        self._context.health.check()
+        return step(*arguments)
+
+    def set_mode(self, wanted: PresentModes) -> None:
+        before = self.settings.driver_mode
+        self.settings.choose_mode(wanted)
+        self._stale |= self.settings.driver_mode != before
+
+    def defer(self, callback: Callable[[], object]) -> None:
+        if self.images:
+            self.images.defer(callback)
+        else:
+            self._for_next_images.append(callback)
+
+    # A frame's steps
+
+    def acquire(self, window: Size, limit: int | None) -> Acquired | None:
+        start = perf_counter_ns()
+        self.present()  # if the last frame's failed
+        if min(window) > 0:
+            self._follow(window)
+            if self._held and self._stale:
+                self._abandon()
+            if not self._held and not self._wait_for_next(limit):
+                return None
+            self._held = self._held or self._acquire(window, time_left(limit, start))
+            if self._held:
+                return self._held
+        self._pacer.got_nothing(time_left(limit, start))
+        return None
+
+    def _follow(self, window: Size) -> None:
+        if window != self._window and self.images and not self._stale:
+            self._stale = choose_extent(self.settings.capabilities(), window) != self.images.extent
+            self._window = window
+
+    def _wait_for_next(self, limit: int | None) -> bool:
+        start = perf_counter_ns()
+        moment = moment_of(self._next_device_frame().completion_point, "completion_point")
+        if moment and not self._context.wait(*moment, limit):
+            return False
+        self._free_retired()
+        paced_by_driver = self.settings.driver_mode == self.settings.present_mode
+        return paced_by_driver or self._pacer.wait_for_refresh(time_left(limit, start))
+
+    def _next_device_frame(self) -> DeviceFrame:
+        return self.device_frames[self._acquires % len(self.device_frames)]
+
+    def _acquire(self, window: Size, limit: int | None) -> Acquired | None:
+        table, device_frame = self._table, self._next_device_frame()
+        available = binary_of(device_frame.image_available)
+        for _ in range(2):  # the window may change again while the swapchain is being rebuilt
+            if self._stale:
+                self._rebuild(window)
+            if self._stale or self.images is None:
+                return None
+            start, timeout = perf_counter_ns(), self._pacer.acquire_timeout(limit)
+            result = table.vkAcquireNextImageKHR(
+                table.handle, self.handle, timeout, available.handle, NULL, self._index
+            )
+            if observer := self._context.observer:
+                observer.presented(start, "acquire", None)
+            if result in (0, SUBOPTIMAL):
+                available.set_state(BinaryState(True, None))
+                state_of(self.images.images[self._index[0]]).forget_contents()
+                self._acquires += 1
+                self._pacer.got_image()
+                return Acquired(self.images, self._index[0], device_frame, result == SUBOPTIMAL)
+            if result in (TIMEOUT, NOT_READY):
+                self._pacer.timed_out()
+                return None
+            if result != OUT_OF_DATE:
+                raise table.error(result, "vkAcquireNextImageKHR")
+            self._stale = True
+        return None
+
+    def submit(self, together: Sequence[Commands], links: Links, label: str | None) -> None:
+        held = self._held
+        assert held is not None
+        finished = held.images.frames[held.index].render_finished
+        semaphores = binary_of(held.device_frame.image_available), binary_of(finished)
+        links.add_frame(state_of(held.images.images[held.index]), *semaphores)
+        held.point = self._submit_for(held.device_frame, together, links, label)
+        held.images.note_submit()
+
+    def _submit_for(self, device_frame: DeviceFrame, *arguments: Any) -> TimelinePoint:
+        value = self.queue.submit(*arguments)
+        point = TimelinePoint(self._device.graphics.last_point.semaphore, value)
+        device_frame.completion_point = point
+        return point
+
+    def gated(self) -> bool:
+        return any(map(self._context.order.gated, self._queues_to_clear()))
+
+    def _queues_to_clear(self) -> Sequence[Any]:
+        return self._context.queue_counters if ANY_GATE_BLOCKS_PRESENTS else [self.queue.timeline]
+
+    def present(self) -> None:
+        """Present the image that is held, if its frame has been submitted."""
+        held, start = self._held, perf_counter_ns()
+        if held is None or held.point is None:
+            return
+        moment = self.queue.timeline, held.point.value
+        result = self._call_present(held, moment)
+        if observer := self._context.observer:
+            observer.presented(start, "present", moment)
+        if result not in OUT_OF_MEMORY:  # any other result consumes the signal and the image
+            self._held = None
+            binary_of(held.images.frames[held.index].render_finished).set_state(
+                BinaryState(False, moment)
+            )
+            if held.images.note_present(held.index):
+                # This image has come back, so its last present is over, and all the earlier ones.
+                for old in self._retired:
+                    old.allow_free_after(moment)
+        if result not in (0, SUBOPTIMAL, OUT_OF_DATE):
+            raise self._table.error(result, "vkQueuePresentKHR")
+        self._judge(result, held)
+
+    def _call_present(self, held: Acquired, moment: Any) -> int:
+        if self._context.gpu.is_cpu and not self.gated():
+            # Such a driver waits for the drawing inside the present, which holds the queue.
+            block(MomentWait(self._context, *moment))
+        info = self._present_info
+        info.pWaitSemaphores[0] = binary_of(held.images.frames[held.index].render_finished).handle
+        info.pSwapchains[0] = held.images.handle
+        self._index[0] = held.index
+        return self.queue.present(ffi.addressof(info), self._queues_to_clear())
+
+    def _judge(self, result: int, held: Acquired) -> None:
+        """Decide from the results of acquire and present whether to rebuild."""
+        if result == OUT_OF_DATE:
+            self._stale = True
+        elif result != SUBOPTIMAL and not held.suboptimal:
+            self._tolerant = False
+        else:
+            extent = choose_extent(self.settings.capabilities(), self._window)
+            self._stale |= not self._tolerant or extent != held.images.extent
+            self._tolerant = True
+
+    def _abandon(self) -> None:
+        """Give up the image that is held. Only a wait clears the signal of its acquire."""
+        if self._held and self._held.point is None:
+            links = Links(self.queue.timeline)
+            links.wait_on(binary_of(self._held.device_frame.image_available))
+            self._submit_for(self._held.device_frame, (), links, "abandoned frame")
+        self._held = None
+
+    # New images, and the end of old ones
+
+    def _rebuild(self, window: Size) -> None:
+        capabilities = self.settings.capabilities()
+        extent = choose_extent(capabilities, window)
+        if extent is None:
+            return
+        # After a failed creation, the retired swapchain still holds the window.
+        if len(self._retired) >= MAX_RETIRED or (self._retired and self.images is None):
+            self.queue.drain()
+            while self._retired:
+                self._retired.pop(0).free()
+        old, old_handle = self.images, self.handle
+        self.images, self.handle = None, NULL
+        if old:
+            self._retired.append(old)  # first, since even a creation that fails retires it
+        self.images = Images(self._device, self.settings, capabilities, extent, old_handle)
+        self.handle = self.images.handle
+        self.rename(self.name)
+        while self._for_next_images:
+            self.images.defer(self._for_next_images.pop(0))
+        self._window, self._stale = window, False
+
+    def _free_retired(self) -> None:
+        while self._retired and (moment := self._retired[0].free_after):
+            queue, value = moment
+            if not queue.reaches(value):
+                return
+            self._retired.pop(0).free()
+
+    def expose_number(self) -> int:
+        """Not kept, since the handle changes."""
+        return int(ffi.cast("uintptr_t", self.expose()))
+
+    @locked
+    def release(self) -> None:
+        context = self._context
+        try:
+            if not context.order.gated(self.queue.timeline):
+                self._abandon()
+                self.queue.drain()
+                self._free()
+                return
+        except KeyboardInterrupt:
+            context.frees.add(context.claimed(), self.release)
+            raise
+        except TimelineError:  # the device is lost, closing, or out of memory
+            context.retire(self._free_unguarded)
+            return
+        context.frees.add(context.claimed(), self.release)  # try again once the work is done
+
+    def _free_unguarded(self) -> None:
+        self.queue.drain_unless_gated()
+        self._free()
+
+    def _free(self) -> None:
+        for images in (*self._retired, *filter(None, [self.images])):
+            images.free()
+        self.images, self._retired, self._held = None, [], None
+        for callback in self._for_next_images:
+            self._context.callbacks.add((), callback)
+        for frame in self.device_frames:
+            binary_of(frame.image_available).destroy()
+        self._surface.set_swapchain(None)
+
+    def details(self) -> str:
+        width, height = self.images.extent if self.images else (0, 0)
+        images, in_flight = len(self.images.frames) if self.images else 0, len(self.device_frames)
+        return f"{width}x{height}, {images} images, {in_flight} frames in flight"

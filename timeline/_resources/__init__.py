@@ -1,0 +1,1 @@
+"""Buffers and images: their memory, their histories of uses, and transfers."""

@@ -1,0 +1,92 @@
+"""Buffers, as the program sees them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._device.device import Device
+from .._device.logical import LogicalDevice, logical_device_of
+from .._device.queue import Queue
+from .._driver.arguments import integer
+from .._driver.binding import checked_handle
+from .._driver.errors import UsageError
+from .._sync.blocking import time_limit
+from . import usages
+from .buffer_state import BufferState
+from .handles import Handles
+from .mapped import MappedState, Mapping
+from .memory import ON_THE_GPU, ON_THE_HOST
+from .ownership import first_owner
+from .resource import TrackedObject
+
+
+class Buffer(TrackedObject[BufferState]):
+    """`size` bytes of GPU memory, which all of the device's queues may use. Thread-safe.
+
+    It serves for transfers, and as a uniform, storage, index, vertex or indirect buffer. `usage`
+    adds `VK_BUFFER_USAGE_*` bits; one that is unknown, or needs what the device lacks, raises
+    `UsageValueError`. With `mapped`, it is in the host's memory, for `map()`.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        size: int,
+        *,
+        usage: int = 0,
+        mapped: bool = False,
+        name: str | None = None,
+    ) -> None:
+        context = logical_device_of(device)
+        self.device = device
+        self.size = integer("size", size, 1)
+        usage = usages.for_buffer(context, usage)
+        self._create(context, name, _new_buffer, context, self.size, usage, mapped)
+
+    @classmethod
+    def adopt(
+        cls,
+        device: Device,
+        handle: Any,
+        size: int,
+        *,
+        usage: int | None = None,
+        concurrent: bool = False,
+        queue: Queue | None = None,
+        name: str | None = None,
+    ) -> Buffer:
+        """Track a raw `VkBuffer` that has memory. It stays yours: `wait()` before you destroy it.
+
+        Give the `usage` that it was made with to have uses checked against it. Unless it is
+        `concurrent`, its ownership is transferred between queue families as needed, starting from
+        `queue`, or else from the first that uses it. Declare every use.
+        """
+        context = logical_device_of(device)
+        checked_handle("handle", handle, "VkBuffer")
+        serves = usages.uses_of_adopted_buffer(usage)
+        owner = first_owner(context, queue)
+        self = Buffer.__new__(Buffer)
+        self.device = device
+        self.size = integer("size", size, 1)
+        self._create(context, name, BufferState, context, self.size, serves, handle)
+        self._inner.declare()
+        if not concurrent and len(context.families) > 1:
+            self._inner.make_exclusive(owner)
+        return self
+
+    def map(self, timeout: float | None = None) -> Mapping:
+        """For `with`: waits until the GPU has finished with it, and gives a writable `memoryview`.
+
+        The view, and arrays made from it, are good only inside the block. A submit that uses the
+        buffer meanwhile raises `UsageError`. Raises `TimeoutError` after `timeout` seconds.
+        """
+        if not isinstance(self._inner, MappedState):
+            raise UsageError(f"{self} was not made with mapped=True")
+        return Mapping(self, self._inner, time_limit(timeout))
+
+
+def _new_buffer(context: LogicalDevice, size: int, usage: int, mapped: bool) -> BufferState:
+    made = context.add_on(Handles).make_buffer(size, usage, ON_THE_HOST if mapped else ON_THE_GPU)
+    if mapped:
+        return MappedState(context, size, *made)
+    return BufferState(context, size, usages.BUFFER_USES, *made)

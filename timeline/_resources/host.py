@@ -1,0 +1,86 @@
+"""The program's data: checking it, and copying it to and from mapped memory."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from typing import Any
+
+from .._driver import workers
+from .._driver.binding import address, ffi
+from .._driver.errors import UsageTypeError, UsageValueError, wrong_type
+from .._driver.interrupts import checkpoint, uninterrupted
+
+SMALL = 256 << 10  # below this, a copy is over before another thread could use the GIL
+_LEAST_FOR_A_THREAD = 2 << 20
+_ROUND = 256 << 20  # between two looks for Ctrl-C
+_THREADS = min(4, os.cpu_count() or 1)  # more do not add to the memory's bandwidth
+_FOREIGN_ORDER = (">", "!") if sys.byteorder == "little" else ("<",)
+# A new bytearray that is not filled with zeros first, which would take as long as the copy.
+_unfilled_bytearray = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
+    ("PyByteArray_FromStringAndSize", ctypes.pythonapi)
+)
+
+
+def checked_view(data: Any, what: str) -> memoryview:
+    try:
+        view = memoryview(data)
+    except (TypeError, ValueError):
+        raise wrong_type(what, "bytes, an array or another buffer of plain data", data) from None
+    codes = view.format
+    if len(codes) > 1 or codes == "O":
+        codes = "".join(codes.split(":")[::2])  # field names stand between colons
+        if "O" in codes:
+            raise UsageTypeError(f"{what} holds Python objects, which mean nothing to a GPU")
+        if view.itemsize > 1 and any(mark in codes for mark in _FOREIGN_ORDER):
+            raise UsageValueError(
+                f"{what} is not in this machine's byte order, which is the GPU's: "
+                "convert it with array.astype(array.dtype.newbyteorder('='))"
+            )
+    return view
+
+
+def writable_view(into: Any) -> memoryview:
+    view = checked_view(into, "into")
+    if view.readonly or not view.c_contiguous:
+        raise UsageValueError("into must be writable and C-contiguous")
+    return view
+
+
+def new_bytearray(size: int) -> bytearray:
+    result: bytearray = _unfilled_bytearray(None, size)
+    return result
+
+
+def copy(target: Any, source: Any, size: int) -> None:
+    """Each is a cffi pointer or a contiguous buffer. A long copy releases the GIL."""
+    if size < SMALL:
+        ffi.memmove(target, source, size)
+    else:
+        ends = [
+            end if isinstance(end, ffi.CData) else ffi.from_buffer(end) for end in (target, source)
+        ]
+        _copy_long(address(ends[0]), address(ends[1]), size)
+
+
+@uninterrupted  # the workers must be out of the memory before anything can free it
+def _copy_long(target: int, source: int, size: int) -> None:
+    for start in range(0, size, _ROUND):
+        if start:
+            checkpoint()
+        end = min(start + _ROUND, size)
+        threads = max(1, min(_THREADS, (end - start) // _LEAST_FOR_A_THREAD))
+        share = -(-(end - start) // threads)
+        parts = [
+            (target + at, source + at, min(share, end - at)) for at in range(start, end, share)
+        ]
+        jobs = [workers.start(ctypes.memmove, *part) for part in parts[1:]]
+        ctypes.memmove(*parts[0])
+        for job in jobs:
+            job.result()
+
+
+def flat(view: memoryview) -> memoryview:
+    """Its bytes in C order, with no copy if they are so already."""
+    return memoryview(ffi.buffer(ffi.from_buffer(view)) if view.c_contiguous else view.tobytes())

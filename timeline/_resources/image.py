@@ -1,0 +1,164 @@
+"""Images, as the program sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._device.device import Device
+from .._device.logical import LogicalDevice, logical_device_of
+from .._device.queue import Queue
+from .._driver.arguments import integer
+from .._driver.binding import checked_handle, ffi, vk
+from .._driver.errors import SetupError, UsageValueError
+from . import usages
+from .handles import Handles
+from .image_state import UNDEFINED, ImageState
+from .ownership import first_owner
+from .resource import TrackedObject
+from .shape import Shape, checked_shape
+
+
+class Image(TrackedObject[ImageState]):
+    """An image that knows the layout of each level and layer. All queues may use it. Thread-safe.
+
+    `extent` is `(width, height)` or `(width, height, depth)`, and `format` a `VK_FORMAT_*`. It
+    serves for transfers and sampling where the format allows; `usage` adds `VK_IMAGE_USAGE_*` bits.
+    With `cube`, its layers are the faces of one or more cubes.
+
+    Raises `UsageValueError` for a shape that no image has, and `SetupError` for one that this GPU
+    does not offer.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        extent: tuple[int, ...],
+        format: int,
+        *,
+        usage: int = 0,
+        levels: int = 1,
+        layers: int = 1,
+        samples: int = 1,
+        cube: bool = False,
+        name: str | None = None,
+    ) -> None:
+        shape = checked_shape(extent, format, levels, layers, samples, cube)
+        self._make(device, name, _new_image, shape, usage)
+
+    @classmethod
+    def adopt(
+        cls,
+        device: Device,
+        handle: Any,
+        extent: tuple[int, ...],
+        format: int,
+        *,
+        usage: int | None = None,
+        levels: int = 1,
+        layers: int = 1,
+        samples: int = 1,
+        cube: bool = False,
+        layout: int = UNDEFINED,
+        concurrent: bool = False,
+        queue: Queue | None = None,
+        name: str | None = None,
+    ) -> Image:
+        """Track a raw `VkImage` that has memory. It stays yours: `wait()` before you destroy it.
+
+        Describe it as it was made, and give the `layout` that it is in. With its `usage`, uses are
+        checked against that. `concurrent` and `queue` are as for `Buffer.adopt`.
+        """
+        context = logical_device_of(device)
+        checked_handle("handle", handle, "VkImage")
+        shape = checked_shape(extent, format, levels, layers, samples, cube)
+        usage = 2**31 - 1 if usage is None else integer("usage", usage, 1, 2**31 - 1)
+        layout, owner = integer("layout", layout, 0, 2**31 - 1), first_owner(context, queue)
+        self = adopted(device, name, ImageState, shape, usage, handle, None, layout)
+        if not concurrent and len(context.families) > 1:
+            self._inner.make_exclusive(owner)
+        return self
+
+    def _make(
+        self, device: Device, name: str | None, make: Callable[..., ImageState], *arguments: Any
+    ) -> None:
+        context = logical_device_of(device)
+        self.device = device
+        self._create(context, name, make, context, *arguments)
+        shape = self._inner.shape
+        self.extent = shape.extent
+        self.format = shape.format.value
+        self.levels = shape.levels
+        self.layers = shape.layers
+        self.samples = shape.samples
+        self.aspects = shape.format.aspects
+
+    @property
+    def view(self) -> Any:
+        """A raw `VkImageView` of all of it. It is destroyed with the image."""
+        return self._inner.view(self._inner.shape.whole)
+
+    def view_of(self, subresources: Any) -> Any:
+        """A raw `VkImageView` of a `VkImageSubresourceRange`. It is destroyed with the image."""
+        return self._inner.view(self._inner.shape.checked_range(subresources))
+
+    def part(
+        self, level: int | None = None, layer: int | None = None, aspect: int | None = None
+    ) -> Any:
+        """The `VkImageSubresourceRange` of one level, layer or aspect. None stands for all."""
+        levels, layers = (0, self.levels), (0, self.layers)
+        if level is not None:
+            levels = integer("level", level, 0, self.levels - 1), 1
+        if layer is not None:
+            layers = integer("layer", layer, 0, self.layers - 1), 1
+        aspects = self.aspects if aspect is None else integer("aspect", aspect, 1, self.aspects)
+        return ffi.new("VkImageSubresourceRange*", (aspects, *levels, *layers))[0]
+
+
+def adopted(device: Any, name: str | None, make: Callable[..., ImageState], *given: Any) -> Image:
+    """An `Image` whose other half is `make(context, *given)`, on a handle that is not its own."""
+
+    def declared(*arguments: Any) -> ImageState:
+        state = make(*arguments)
+        state.declare()
+        return state
+
+    image = Image.__new__(Image)
+    image._make(device, name, declared, *given)
+    return image
+
+
+def _new_image(context: LogicalDevice, shape: Shape, usage: int) -> ImageState:
+    if shape.cube and shape.layers > 6 and "imageCubeArray" not in context.features:
+        raise UsageValueError("several cubes in one image need Device(features=['imageCubeArray'])")
+    usage = usages.for_image(context, shape.format.value, usage)
+    info = vk.VkImageCreateInfo(
+        flags=vk.VK_IMAGE_CREATE_CUBE_COMPATIBLE_BIT if shape.cube else 0,
+        imageType=vk.VK_IMAGE_TYPE_3D if len(shape.extent) == 3 else vk.VK_IMAGE_TYPE_2D,
+        format=shape.format.value,
+        extent=shape.sides(0),
+        mipLevels=shape.levels,
+        arrayLayers=shape.layers,
+        samples=shape.samples,
+        usage=usage,
+    )
+    if lack := _what_is_lacking(context, shape, info):
+        raise SetupError(f"{context.gpu.name} has no image of {shape.format.name} with {lack}")
+    return ImageState(context, shape, usage, *context.add_on(Handles).make_image(info))
+
+
+def _what_is_lacking(context: LogicalDevice, shape: Shape, info: Any) -> str | None:
+    gpu = context.gpu
+    lacking = usages.lacking_features(gpu.format_features(info.format), info.usage)
+    if lacking or not info.usage:
+        return " and ".join(lacking) or "any usage"
+    limits = ffi.new("VkImageFormatProperties*")
+    asked = info.format, info.imageType, vk.VK_IMAGE_TILING_OPTIMAL, info.usage, info.flags
+    if gpu.table.vkGetPhysicalDeviceImageFormatProperties(gpu.handle, *asked, limits):
+        return f"{len(shape.extent)} dimensions and the usage {info.usage:#x}"
+    most = limits.maxExtent.width, limits.maxExtent.height, limits.maxExtent.depth
+    if any(side > limit for side, limit in zip(shape.sides(0), most, strict=True)):
+        return f"the extent {shape.extent}: the largest is {most[: len(shape.extent)]}"
+    if shape.layers > limits.maxArrayLayers or shape.levels > limits.maxMipLevels:
+        return f"more than {limits.maxArrayLayers} layers or {limits.maxMipLevels} levels"
+    return None if shape.samples & limits.sampleCounts else f"{shape.samples} samples"

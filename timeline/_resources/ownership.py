@@ -1,0 +1,83 @@
+"""Queue family ownership transfers, for adopted resources with exclusive sharing.
+
+A transfer needs a release on the old queue and then an acquire on the new. When a command buffer is
+recorded, neither queue is known. So a submit that finds its resource with another family steps
+aside, has both halves submitted by themselves, and tries again.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from .._device.barriers import OTHER_QUEUE
+from .._device.logical import LogicalDevice
+from .._device.plan import NotYet, Plan
+from .._device.queue import Queue
+from .._device.recording import Recording
+from .._device.submitter import Submitter
+from .._device.uses import ANY
+from .._driver.interrupts import locked, uninterrupted
+from .._driver.lifetime import inner_of
+from .._sync.counter import Moment
+from .._sync.links import Links
+from .resource import Tracked
+
+# Records one half: the command buffer, the source and target uses, and the two families.
+RecordHalf = Callable[[Recording, int, int, tuple[int, int]], None]
+
+
+class Ownership:
+    """Which queue has a resource. Thread-safe."""
+
+    def __init__(self, resource: Tracked, owner: Submitter | None, record_half: RecordHalf) -> None:
+        self.last_half: list[Moment] = []  # the resource has to outlive it
+        self._resource = resource
+        self._context = resource.context
+        self._record_half = record_half
+        self._lock = threading.RLock()
+        self._owner = owner  # None until its first use
+        self._moving = False  # while set, no submit may use it
+        self._released_to: Submitter | None = None
+
+    def require(self, plan: Plan) -> None:
+        """Under the resources' lock."""
+        queue = self._context.submitter_of(plan.queue)
+        self._owner = self._owner or queue
+        if self._moving or self._owner.pool.family != queue.pool.family:
+            raise NotYet(functools.partial(self._move_to, queue))
+        for other, value in self.last_half:  # in case this is a second queue of the family
+            plan.wait_for(other, value, self._resource)
+
+    @uninterrupted
+    @locked
+    def _move_to(self, queue: Submitter) -> None:
+        """If either submit fails, the next call goes on from there."""
+        assert self._owner is not None
+        if self._released_to is None and self._owner.pool.family != queue.pool.family:
+            self._context.between_plans(setattr, self, "_moving", True)
+            families = self._owner.pool.family, queue.pool.family
+            self._submit(self._owner, "release", ANY, OTHER_QUEUE, families)
+            self._released_to = queue
+        if taker := self._released_to:
+            families = self._owner.pool.family, taker.pool.family
+            self._submit(taker, "acquire", OTHER_QUEUE, ANY, families)
+            self._owner, self._released_to = taker, None
+        self._moving = False
+
+    def _submit(self, queue: Submitter, label: str, *half: Any) -> None:
+        links = Links(queue.timeline)
+        for moment in self._resource.known_uses():
+            links.follow(moment, self._resource)
+        value = queue.submit_own(lambda commands: self._record_half(commands, *half), links, label)
+        self.last_half = [(queue.timeline, value)]
+
+
+def first_owner(context: LogicalDevice, queue: Queue | None) -> Submitter | None:
+    if queue is None:
+        return None
+    owner = inner_of(queue, Submitter, "queue", "a Queue")
+    owner.check_for(context)
+    return owner

@@ -1,0 +1,85 @@
+"""What buffers and images have in common: being declared, waited for, and freed."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from .._device.logical import LogicalDevice
+from .._device.plan import Resource
+from .._device.uses import DISCARD, name_of
+from .._driver.errors import UsageValueError
+from .._driver.lifetime import Object
+from .._sync.blocking import time_limit
+from .._sync.counter import Moment
+
+
+class Tracked(Resource):
+    """Thread-safe. Its history changes only under the resources' lock, and is replaced whole."""
+
+    serves = 0  # the uses that it was made for
+    _unseen: list[Moment] | tuple[()] = ()  # may have used it raw, before it was declared
+
+    def __init__(self, context: LogicalDevice) -> None:
+        self.owner = self.context = context
+        self.born = context.health.revise()
+
+    def known_uses(self) -> list[Moment]:
+        """The last submit of each queue that is known to use it."""
+        raise NotImplementedError
+
+    def free(self) -> None:
+        raise NotImplementedError
+
+    def why_not(self, use: int) -> str:
+        raise NotImplementedError
+
+    def refuse(self, use: int) -> None:
+        missing = use & ~self.serves
+        if missing & DISCARD:
+            raise UsageValueError("DISCARD is for barrier(): here, give the use and discard=True")
+        raise UsageValueError(f"{self} cannot serve {name_of(missing)}: {self.why_not(missing)}")
+
+    def declare(self) -> None:
+        if self.exposed:
+            self._unseen = self.context.submitted()
+        self.declared = True
+        self.stop_warning()
+
+    def provably_unused(self) -> bool:
+        return self.declared or not self.exposed
+
+    def drop_warning(self) -> str:
+        return f"{super().drop_warning()}. Declare its uses with commands.use() to have it freed"
+
+    def last_uses(self) -> list[Moment]:
+        return self.known_uses() if self.provably_unused() else self.context.submitted()
+
+    def release(self) -> None:
+        # A command buffer that is still recording may name it, and would be ruined by the free.
+        recordings = self.context.open_recordings()
+        pins = [(each, 1) for each in recordings if each.may_name(self)] if recordings else ()
+        self.context.frees.add_or_run(pins, self.free, self._uses_to_outlive)
+
+    def _uses_to_outlive(self) -> list[Moment]:
+        if self.provably_unused():
+            return [*self.known_uses(), *self._unseen]
+        return self.context.claimed()
+
+
+_Inner = TypeVar("_Inner", bound=Tracked)
+
+
+class TrackedObject(Object[_Inner]):
+    """A buffer or an image."""
+
+    device: Any
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Block until the GPU has finished with it, or return False after `timeout` seconds.
+
+        If raw calls have had its handle and it was never declared, that takes all submitted work.
+        """
+        limit, inner = time_limit(timeout), self._inner
+        inner.check()
+        inner.context.health.check_waits()
+        return inner.context.wait_all(inner.last_uses(), limit)

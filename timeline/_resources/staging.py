@@ -1,0 +1,174 @@
+"""Transfers that are submitted at once: `commands.upload` and `download`, each with a submit."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from .._device.commands import Offset
+from .._device.download import Download
+from .._device.logical import LogicalDevice, logical_device_of
+from .._device.plan import Place
+from .._device.queue import Queue
+from .._device.submitter import Submitter
+from .._driver.arguments import integer
+from .._driver.interrupts import locked
+from .._driver.lifetime import Child, Object, inner_of
+from .._sync.links import NOT_GIVEN, Waits
+from .._sync.semaphore import TimelinePoint
+from . import host
+from .buffer import Buffer
+from .buffer_state import BufferState
+from .image import Image
+from .image_state import ImageState
+from .resource import Tracked
+
+DEFAULT_CAPACITY = 64 << 20
+
+
+class Throttle(Child):
+    """Keeps the uploads of one `Staging` that are in flight to its capacity. Thread-safe."""
+
+    def __init__(self, context: LogicalDevice, queue: Submitter, capacity: int) -> None:
+        self.owner = self._context = context
+        self._queue = queue
+        self._capacity = capacity
+        self._lock = context.lock
+        self._total = 0  # the bytes of all uploads so far
+        self._finished = 0  # those of them that are known to be done, or are being waited for
+        self._in_flight: deque[tuple[int, int]] = deque()  # each submit, and the total after it
+
+    def make_room(self, size: int) -> None:
+        """It waits for uploads that came before it and no others, so none is starved."""
+        if self._total + size - self._finished > self._capacity and (value := self._blocker(size)):
+            self._queue.pool.backlog.wait_unless_gated(value)
+
+    @locked
+    def _blocker(self, size: int) -> int:
+        value, in_flight = 0, self._in_flight
+        while in_flight and self._total + size - self._finished > self._capacity:
+            value, self._finished = in_flight.popleft()
+        return value
+
+    @locked
+    def add(self, value: int, size: int) -> None:
+        in_flight, reached = self._in_flight, self._queue.timeline.value
+        while in_flight and in_flight[0][0] <= reached:
+            _, self._finished = in_flight.popleft()
+        self._total += size
+        in_flight.append((value, self._total))
+
+    def provably_unused(self) -> bool:
+        return True
+
+    def details(self) -> str:
+        return f"{self._capacity} bytes on {self._queue}"
+
+    def release(self) -> None:
+        self._context.frees.add_or_run(
+            [(self._queue.timeline, self._queue.timeline.last)], self._trim
+        )
+
+    def _trim(self) -> None:
+        self._context.trim(everything=True)
+
+
+class Staging(Object[Throttle]):
+    """Uploads and downloads, each in a submit of its own on `queue`. Thread-safe.
+
+    An upload waits while `capacity` bytes of earlier ones are in flight, unless they are behind a
+    gate. Copies release the GIL, so one thread can upload while another collects.
+    """
+
+    def __init__(
+        self, queue: Queue, capacity: int = DEFAULT_CAPACITY, *, name: str | None = None
+    ) -> None:
+        self._submitter = inner_of(queue, Submitter, "queue", "a Queue")
+        self.queue = queue
+        self.capacity = integer("capacity", capacity, low=1)
+        context = logical_device_of(queue.device)
+        self._create(context, name, Throttle, context, self._submitter, self.capacity)
+
+    def upload(
+        self,
+        buffer: Buffer | Image,
+        data: Any,
+        *,
+        offset: Offset = 0,
+        extent: tuple[int, ...] | None = None,
+        level: int = 0,
+        layer: int | None = None,
+        aspect: int | None = None,
+        wait: Waits = NOT_GIVEN,
+    ) -> TimelinePoint:
+        """Copy `data` to a buffer or an image, as `CommandBuffer.upload` does. Returns the point.
+
+        For a buffer that was never declared, the copy comes after all work submitted before it
+        and before all work submitted after it, on every queue. With `wait`, even an empty one, it
+        is ordered only with `wait` and its own queue. Other resources order it by their uses.
+        """
+        target, where = self._checked(buffer), (offset, extent, level, layer, aspect)
+        view = host.checked_view(data, "data")
+        queue = self._queue_for(target, where)
+        if view.nbytes <= self.capacity or not isinstance(target, BufferState):
+            return self._send(queue, buffer, view, where, wait)
+        start = target.checked_offset(self._inner.owner, where, view.nbytes)
+        flat = host.flat(view)
+        step = max(self.capacity // 2, host.SMALL)  # the host fills one while the GPU empties one
+        for done in range(0, len(flat), step):
+            where = start + done, None, 0, None, None
+            point = self._send(queue, buffer, flat[done : done + step], where, wait)
+            wait = NOT_GIVEN if wait is NOT_GIVEN else ()  # a wait covers the later pieces, too
+        return point
+
+    def download(
+        self,
+        buffer: Buffer | Image,
+        size: int | None = None,
+        *,
+        offset: Offset = 0,
+        extent: tuple[int, ...] | None = None,
+        level: int = 0,
+        layer: int | None = None,
+        aspect: int | None = None,
+        wait: Waits = NOT_GIVEN,
+        into: Any = None,
+    ) -> Download:
+        """Start a copy from a buffer or an image, as `CommandBuffer.download` does.
+
+        It is ordered as `upload` is.
+        """
+        queue = self._queue_for(self._checked(buffer), (offset, extent, level, layer, aspect))
+        with queue.begin() as commands:
+            download = commands.download(
+                buffer, size, offset=offset, extent=extent, level=level, layer=layer,
+                aspect=aspect, into=into,
+            )  # fmt: skip
+            queue.submit(commands, wait=wait, label="download")
+        return download
+
+    def _checked(self, resource: Buffer | Image) -> Tracked:
+        self._inner.check()
+        return inner_of(resource, Tracked, "buffer", "a Buffer or an Image")
+
+    def _queue_for(self, resource: Tracked, where: Place) -> Queue:
+        """A transfer queue cannot make every copy of an image, and the result must not depend on
+        whether the GPU has one."""
+        if not isinstance(resource, ImageState):
+            return self.queue
+        unable = resource.why_not_copied_by(self._submitter.pool, resource.shape.region(where))
+        return self.queue.device.graphics if unable else self.queue
+
+    def _send(
+        self, queue: Queue, target: Buffer | Image, view: memoryview, where: Place, wait: Waits
+    ) -> TimelinePoint:
+        offset, extent, level, layer, aspect = where
+        self._inner.make_room(view.nbytes)
+        with queue.begin() as commands:
+            commands.upload(
+                target, view, offset=offset, extent=extent, level=level, layer=layer, aspect=aspect
+            )
+            point = queue.submit(commands, wait=wait, label="upload")
+        if queue is self.queue:
+            self._inner.add(point.value, view.nbytes)
+        return point

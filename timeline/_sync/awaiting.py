@@ -1,0 +1,39 @@
+"""Awaiting a future of another thread, under asyncio or trio."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+
+
+async def outcome(future: Future[_Result]) -> _Result:
+    """Its result or its exception. If the await is cancelled, so is the future."""
+    try:
+        done, call_soon = _event_and_waker()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # the loop has been closed in the meantime
+                call_soon(done.set)
+
+        future.add_done_callback(wake)
+        await done.wait()
+    except BaseException:
+        future.cancel()
+        raise
+    return future.result()
+
+
+def _event_and_waker() -> tuple[Any, Callable[..., object]]:
+    """An event of the loop that runs this task, and that loop's door for other threads."""
+    if trio := sys.modules.get("trio"):
+        with suppress(RuntimeError):
+            trio.lowlevel.current_task()
+            return trio.Event(), trio.lowlevel.current_trio_token().run_sync_soon
+    import asyncio  # here, since importing it takes longer than importing this library
+
+    return asyncio.Event(), asyncio.get_running_loop().call_soon_threadsafe

@@ -1,0 +1,167 @@
+"""The counter of one timeline semaphore: reading it, waiting for it, and raising it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._driver.arguments import UINT64_MAX
+from .._driver.binding import NULL, address, ffi, vk
+from .._driver.errors import ResultError
+from .._driver.health import State
+from .._driver.lifetime import Child, Owner
+from .._driver.table import TIMEOUT, DeviceTable
+
+
+class _Probe:
+    """Prebuilt arguments for reading and waiting. Each serves one thread at a time."""
+
+    __slots__ = ("_semaphore", "info", "value")
+
+    def __init__(self, handle: Any) -> None:
+        self._semaphore = ffi.new("VkSemaphore*", handle)
+        self.value = ffi.new("uint64_t*")
+        fields = (vk.VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, NULL, 0, 1, self._semaphore, self.value)
+        self.info = ffi.new("VkSemaphoreWaitInfo*", fields)
+
+
+class Callers(set[_Probe]):
+    """The calls that are in the driver now. The handle has to outlive them."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
+    stopped = False
+
+    def poll(self, wanted: int) -> int:
+        return 0 if self else 1
+
+
+class Counter(Child):
+    """Thread-safe, with no lock: `value` may lag behind the driver's, and is never ahead."""
+
+    kind = "SEMAPHORE"
+    of_queue = False
+    shared = False  # whether signals may come from another process, another device or CUDA
+    promised = 0  # the highest value whose signal from outside is known to be on its way
+    last = 0  # of a queue: its last submit that succeeded
+    claimed = UINT64_MAX - 1  # a reading above this is suspect
+
+    def __init__(self, owner: Owner, table: DeviceTable, handle: Any, value: int) -> None:
+        self.owner = owner
+        self.handle = handle
+        self.address = address(handle)
+        self.value = value
+        self.stopped = False  # set once the handle is about to be freed, and is read no more
+        self.callers = Callers()
+        self._table = table
+        self._health = owner.health
+        self._final = -1  # the counter when it was destroyed
+        self._probes: list[_Probe] = []
+
+    @property
+    def label(self) -> str:
+        return f"the timeline made at {self.made_at}" if self.name is None else repr(self.name)
+
+    @property
+    def signalled_unseen(self) -> bool:
+        """Whether a signal may come that the library is not told of."""
+        return self.shared or self.exposed
+
+    def check(self) -> None:
+        if self.destroyed:
+            super().check()
+        if not self._health.alive:
+            self._health.check_waits()
+
+    def reaches(self, value: int, nanoseconds: int = 0) -> bool:
+        """Whether it is at `value`, after waiting at most so long.
+
+        Raises if the device is lost, or if the timeline was destroyed before it got there.
+        """
+        reached = value <= self.value or value <= self.read(value, nanoseconds)
+        if self.destroyed or not self._health.alive:
+            if value <= self._final and not self._health.was_lost:
+                return True
+            self.check()
+        return reached
+
+    def read(self, wanted: int = 0, nanoseconds: int = 0) -> int:
+        """The live counter, after waiting at most so long for `wanted`. It works until `stop`.
+
+        A wait may succeed because the device was lost, which only the counter shows. So the
+        counter is read even then.
+        """
+        table = self._table
+        try:
+            probe = self._probes.pop()
+        except IndexError:
+            probe = _Probe(self.handle)
+        try:
+            self.callers.add(probe)
+            if self.stopped or not (self._health.alive or self._health.state is State.CLOSING):
+                return self.value
+            if nanoseconds:
+                probe.value[0] = wanted
+                if (result := table.vkWaitSemaphores(table.handle, probe.info, nanoseconds)) < 0:
+                    raise table.error(result, "vkWaitSemaphores")
+            if result := table.vkGetSemaphoreCounterValue(table.handle, self.handle, probe.value):
+                raise table.error(result, "vkGetSemaphoreCounterValue")
+        finally:
+            self.callers.discard(probe)
+        reading: int = probe.value[0]
+        self._probes.append(probe)
+        if reading > self.claimed:
+            self.doubt(reading)
+            if self._health.was_lost:
+                return self.value
+        if reading > self.value:
+            self.value = reading
+        return reading
+
+    def doubt(self, reading: int) -> None:
+        """Raise if this reading shows that the device is lost."""
+
+    def poll(self, wanted: int = UINT64_MAX) -> int:
+        """`read` for clean-up, to which a failing driver just means "not yet"."""
+        if wanted <= self.value:
+            return self.value
+        try:
+            return self.read()
+        except ResultError:
+            return self.value
+
+    def is_over(self, value: int, nanoseconds: int = 0) -> bool:
+        """For closing: ask the driver whatever the device's health. A loss counts as reached."""
+        probe = _Probe(self.handle)
+        probe.value[0] = value
+        result = self._table.vkWaitSemaphores(self._table.handle, probe.info, nanoseconds)
+        if result != TIMEOUT:
+            self.value = max(self.value, value)
+        return bool(result != TIMEOUT)
+
+    def signal(self, value: int) -> None:
+        """Raise it from the host. The caller has checked the rules, and holds the device's lock."""
+        fields = (vk.VK_STRUCTURE_TYPE_SEMAPHORE_SIGNAL_INFO, NULL, self.handle, value)
+        info = ffi.new("VkSemaphoreSignalInfo*", fields)
+        self._table.call("vkSignalSemaphore", self._table.handle, info)
+        self.value = max(self.value, value)
+
+    def invalidate(self) -> None:
+        """A wait in progress still succeeds if its value has been reached by now."""
+        if not self.destroyed and self._health.state is not State.FORKED:
+            self._final = self.poll()
+        super().invalidate()
+
+    def stop(self) -> None:
+        self.poll()  # the last value, for callbacks that were deferred on it
+        self.stopped = True
+
+    def details(self) -> str:
+        return f"last seen at {self.value}"
+
+
+Moment = tuple[Counter, int]  # a point, as the library keeps it
+
+
+def name_of(moment: Moment) -> str:
+    counter, value = moment
+    return f"{counter.label} {value}"
