@@ -326,8 +326,11 @@ class Object(Generic[_Inner]):
     ) -> None:
         if error is None:
             self.destroy()
-        elif not self._inner.internal:
-            # The error may be why children are left, and must not be masked by saying so.
+        else:  # the error may be why children are left, and must not be masked by saying so
+            self._destroy_with_children()
+
+    def _destroy_with_children(self) -> None:
+        if not self._inner.internal:
             self._inner.destroy_with_children()
 
     def __str__(self) -> str:
