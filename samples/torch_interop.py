@@ -1,7 +1,6 @@
 """A compute shader and PyTorch take turns on one buffer, and the host waits once, at the end."""
 
 import argparse
-import logging
 import statistics
 import sys
 import time
@@ -10,7 +9,8 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from stream import INCREMENT, MIB, MULTIPLIER, Kernel, count
+import program
+from stream import INCREMENT, MIB, MULTIPLIER, Kernel
 
 import timeline
 import timeline.cuda
@@ -36,38 +36,36 @@ class Turns:
         stack.callback(self.kernel.destroy)
         self.hand_offs: list[tuple[float, float]] = []  # the host's seconds, there and back
 
-    def shared(self, rounds: int) -> timeline.TimelinePoint:
+    def shared(self, rounds: int) -> None:
+        """The shader declares its use of the buffer, and the hand-offs follow from that."""
         buffer, queue, stream = self.buffer, self.queue, self.stream
-        point = queue.last_point
         for number in range(rounds):
-            self.kernel.run(buffer, 1, point)
+            self.kernel.run(buffer, 1)
             a = time.perf_counter()
             buffer.to_cuda(queue, stream)
             b = time.perf_counter()
             self.tensor.add_(number)
             c = time.perf_counter()
-            point = buffer.to_vulkan(stream, queue)
+            buffer.to_vulkan(stream, queue)
             self.hand_offs.append((b - a, time.perf_counter() - c))
-        return point
 
-    def through_host(self, rounds: int) -> timeline.TimelinePoint:
+    def through_host(self, rounds: int) -> None:
         pinned = torch.empty(self.tensor.shape, dtype=torch.int32, pin_memory=True)
         private, array = torch.empty_like(self.tensor), pinned.numpy()
-        point = self.queue.last_point
         for number in range(rounds):
-            self.kernel.run(self.buffer, 1, point)
+            self.kernel.run(self.buffer, 1)
             self.staging.download(self.buffer, into=array).result()
             private.copy_(pinned, non_blocking=True).add_(number)
             pinned.copy_(private)
-            point = self.staging.upload(self.buffer, array)
-        return point
+            self.staging.upload(self.buffer, array)
 
-    def timed(self, work: Callable[[int], timeline.TimelinePoint], rounds: int) -> float:
+    def timed(self, work: Callable[[int], None], rounds: int) -> float:
         """Run from random data, check the result exactly, and return the seconds."""
         first = np.random.default_rng().integers(2**32, size=self.buffer.size // 4, dtype=np.uint32)
         self.staging.upload(self.buffer, first).wait()
         start = time.perf_counter()
-        work(rounds).wait()
+        work(rounds)
+        self.buffer.wait()
         seconds = time.perf_counter() - start
         last = self.staging.download(self.buffer, into=np.empty_like(first)).result()
         if not np.array_equal(last, expected(first, rounds)):
@@ -84,10 +82,11 @@ def expected(first: Any, rounds: int) -> Any:
 
 
 def run(options: argparse.Namespace, stack: ExitStack) -> None:
-    device = stack.enter_context(timeline.Device(validation=options.validate))
+    device = stack.enter_context(timeline.Device(gpu=options.device, validation=options.validate))
     turns = Turns(device, options.mib * MIB, stack)
     for work in (turns.shared, turns.through_host):
         turns.timed(work, 3)  # loads the kernels
+    program.start_trace(device, options.trace, stack)
     shared = turns.timed(turns.shared, options.rounds)
     copied = turns.timed(turns.through_host, options.rounds)
     there, back = (statistics.median(times) * 1e6 for times in zip(*turns.hand_offs, strict=True))
@@ -99,20 +98,13 @@ def run(options: argparse.Namespace, stack: ExitStack) -> None:
     print(f"A hand-off costs the host {there:.0f} us to CUDA and {back:.0f} us back (medians).")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def flags() -> program.Flags:
+    parser = program.Flags("A compute shader and PyTorch take turns on one buffer.")
     add = parser.add_argument
-    add("--rounds", type=count, default=1000, metavar="N", help="default: 1000")
+    add("--rounds", type=program.count, default=1000, metavar="N", help="default: 1000")
     add("--mib", type=int, choices=range(1, 129), default=64, metavar="1..128", help="default: 64")
-    add("--validate", action="store_true", help="turn the validation layer on")
-    options = parser.parse_args()
-    logging.basicConfig(format="%(name)s: %(message)s")
-    try:
-        with ExitStack() as stack:
-            run(options, stack)
-    except timeline.TimelineError as error:
-        sys.exit(f"error: {error}")
+    return parser
 
 
 if __name__ == "__main__":
-    main()
+    program.main(run, flags())

@@ -11,12 +11,11 @@ from pathlib import Path
 import numpy as np
 from report import duration, table_head, table_row
 
-from timeline import Buffer, Staging
+from timeline import Buffer
 
 MIB = 16  # in a batch
 IN_FLIGHT = 6
 ROUNDS = 3
-MULTIPLIER, INCREMENT = 1664525, 1013904223  # as in the sample's shader
 
 
 def load_sample():
@@ -34,8 +33,6 @@ class Stream:
         )
         self.outputs = np.ones_like(self.inputs)
         self.buffers = [stack.enter_context(Buffer(device, size)) for _ in range(IN_FLIGHT)]
-        self.up = stack.enter_context(Staging(device.transfer, IN_FLIGHT * size))
-        self.down = stack.enter_context(Staging(device.graphics, IN_FLIGHT * size))
         self.sample = load_sample()
         self.kernel = self.sample.Kernel(device, self.buffers)
         stack.callback(self.kernel.destroy)
@@ -47,7 +44,7 @@ class Stream:
 
     def upload_alone(self):
         for source, buffer, _ in self.batches():
-            self.up.upload(buffer, source)
+            self.sample.upload(self.device.transfer, buffer, source)
 
     def compute_alone(self):
         for _, buffer, _ in self.batches():
@@ -58,15 +55,16 @@ class Stream:
         for _, buffer, result in self.batches():
             if len(in_flight) == IN_FLIGHT:
                 in_flight.popleft().result()
-            in_flight.append(self.down.download(buffer, into=result))
+            in_flight.append(self.sample.download(self.device.graphics, buffer, result))
         for download in in_flight:
             download.result()
 
     def step_by_step(self):
         for source, buffer, result in self.batches():
-            self.up.upload(buffer, source).wait()
+            self.sample.upload(self.device.transfer, buffer, source)
+            buffer.wait()
             self.kernel.run(buffer, self.steps).wait()
-            self.down.download(buffer, into=result).result()
+            self.sample.download(self.device.graphics, buffer, result).result()
 
     def overlapped(self):
         self.sample.stream(
@@ -83,9 +81,8 @@ class Stream:
     def checked(self, work):
         self.outputs.fill(0)
         us = self.timed(work)
-        multiplier, increment = as_one_step(self.steps)
         for source, _, result in self.batches():
-            if not np.array_equal(result, source * multiplier + increment):
+            if not np.array_equal(result, self.sample.expected(source, self.steps)):
                 sys.exit(f"error: the stream's {work.__name__} run differs from NumPy's result")
         return us
 
@@ -108,21 +105,13 @@ class Stream:
         }
 
 
-def as_one_step(steps):
-    """The multiplier and increment that do as much at once, modulo 2**32."""
-    multiplier, increment = 1, 0
-    for _ in range(steps):
-        multiplier = multiplier * MULTIPLIER % 2**32
-        increment = (increment * MULTIPLIER + INCREMENT) % 2**32
-    return np.uint32(multiplier), np.uint32(increment)
-
-
 def measure(device, rounds):
     # Filling and draining the pipeline only vanish in a long run. One queue has no pipeline.
     batches = 64 if len(device.queues) > 1 else 12
     with ExitStack() as stack:
         stream = Stream(device, stack, batches)
         stream.timed(stream.step_by_step)  # touches every page
+        stream.timed(stream.overlapped)  # makes the staging memory
         stream.balance()
         times = [stream.one_round() for _ in range(min(rounds, ROUNDS))]
     us = {name: statistics.median(row[name] for row in times) for name in times[0]}
