@@ -140,7 +140,7 @@ def words(buffer, wait=(), queue=None):
 
 def layer_version():
     layers = vk.vkEnumerateInstanceLayerProperties()
-    version = next(layer.specVersion for layer in layers if layer.layerName.endswith("validation"))
+    version = next((x.specVersion for x in layers if x.layerName.endswith("validation")), 0)
     return vk.VK_VERSION_MAJOR(version), vk.VK_VERSION_MINOR(version), vk.VK_VERSION_PATCH(version)
 
 
