@@ -12,6 +12,7 @@ from .._driver.table import Table
 from .._sync.sharing import OPAQUE_FD
 from .._sync.stages import COMPUTE, GRAPHICS, TRANSFER
 from .instance import NO_DRIVER
+from .validation import wanted_features
 
 log = logging.getLogger("timeline")
 
@@ -225,9 +226,10 @@ def _matching(gpus: list[Gpu], wanted: str | int | None) -> list[Gpu]:
 
 def with_defaults(gpu: Gpu, extensions: list[str], features: list[str]) -> Enabled:
     needed = [*features, *_NEEDED, *_implied(extensions)]
+    optional = [*_FEATURES_WHEN_OFFERED, *wanted_features()]
     return Enabled(
         frozenset(extensions) | gpu.extensions().intersection(_EXTENSIONS_WHEN_OFFERED),
-        frozenset(needed) | gpu.features().intersection(_FEATURES_WHEN_OFFERED),
+        frozenset(needed) | gpu.features().intersection(optional),
     )
 
 

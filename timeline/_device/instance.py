@@ -121,7 +121,7 @@ class Instance(Object[InstanceState]):
         reports = None
         if "VK_EXT_debug_utils" in enabled:
             reports = validation_layer.messenger_info(validation)
-        chain = validation_layer.chain(enabled, layer_version, reports) if validation else [reports]
+        chain = validation_layer.chain(layer_version, reports) if validation else [reports]
         application = vk.VkApplicationInfo(pApplicationName=name, apiVersion=API_VERSION)
         portable = _PORTABILITY in enabled
         info = vk.VkInstanceCreateInfo(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import os
 from typing import Any
 
 from .._driver.binding import ffi, text, vk
@@ -11,20 +12,32 @@ from .._driver.binding import ffi, text, vk
 log = logging.getLogger("timeline.validation")
 
 LAYER = "VK_LAYER_KHRONOS_validation"
-EXTENSIONS = frozenset({"VK_EXT_validation_features", "VK_EXT_layer_settings"})
-# Earlier layers let the queue go idle after each submit with a shader, to collect what it printed.
-# Behind a gate that never ends, so under them a shader's text is not asked for.
+# Not VK_EXT_layer_settings: older loaders refuse that name, and the layer reads its struct anyway.
+EXTENSIONS = frozenset({"VK_EXT_validation_features"})
+_TAKES_SETTINGS = 1 << 22 | 3 << 12 | 272
+# Earlier layers idle the queue inside each submit that runs a shader, to collect what it printed.
+# Behind a gate that never ends, so under them only the user can ask for the text, by the layer's
+# own variable. They then need these features, which later layers turn on by themselves.
 _PRINTS_WITHOUT_WAITING = 1 << 22 | 3 << 12 | 296
+_FEATURES_FOR_PRINTING = ("fragmentStoresAndAtomics", "vertexPipelineStoresAndAtomics")
+# These are about the installation, and not the program: how the loader or NVIDIA's own layers look
+# functions up, and what the layer changes so that shaders can print.
+_NOTICES = ("vkGetDeviceProcAddr", "VALIDATION-SETTINGS", "Setting-Limit-Adjusted")
 
 
-def chain(extensions: frozenset[str], layer_version: int, reports: Any) -> list[Any]:
+def wanted_features() -> tuple[str, ...]:
+    printing = "DEBUG_PRINTF" in os.environ.get("VK_LAYER_ENABLES", "")
+    return _FEATURES_FOR_PRINTING if printing else ()
+
+
+def chain(layer_version: int, reports: Any) -> list[Any]:
     """The structs for `VkInstanceCreateInfo.pNext`, the head first. Keep the list until the call:
     the binding does not keep a nested struct alive."""
     checks = [vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT]
     if layer_version >= _PRINTS_WITHOUT_WAITING:
         checks.append(vk.VK_VALIDATION_FEATURE_ENABLE_DEBUG_PRINTF_EXT)
     features = vk.VkValidationFeaturesEXT(pNext=reports, pEnabledValidationFeatures=checks)
-    if "VK_EXT_layer_settings" not in extensions:  # such a layer checks shaders' accesses anyway
+    if layer_version < _TAKES_SETTINGS:  # such a layer checks shaders' accesses anyway
         return [features]
     setting = vk.VkLayerSettingEXT(
         pLayerName=LAYER,
@@ -61,9 +74,8 @@ def _report(severity: int, kind: int, data: Any, _: Any) -> int:
         if "DEBUG-PRINTF" in rule:  # as a warning, or `logging` would hide it by default
             log.log(level, "%s: %s", rule, text(data.pMessage))
         return 0
-    # These are about the installation: the loader on drivers for GPUs that are not there, and the
-    # layer on how the loader or NVIDIA's own layers look functions up.
-    if kind == vk.VK_DEBUG_UTILS_MESSAGE_TYPE_GENERAL_BIT_EXT or "vkGetDeviceProcAddr" in rule:
+    from_loader = kind == vk.VK_DEBUG_UTILS_MESSAGE_TYPE_GENERAL_BIT_EXT  # on GPUs that are absent
+    if from_loader or any(notice in rule for notice in _NOTICES):
         level = logging.INFO
     elif severity >= vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT:
         level = logging.ERROR
