@@ -1,5 +1,7 @@
 """Misuse raises before the driver is called, and leaves everything usable."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import vulkan as vk
@@ -147,3 +149,101 @@ def test_other_arguments_of_the_wrong_type(device, queue, gate):
 def test_stages_that_hold_nothing_back(queue, gate, stages):
     with pytest.raises(ValueError, match="stage"):
         queue.submit(wait=Wait(gate.at(0), stages))
+
+
+@pytest.mark.parametrize(
+    ("usage", "message"),
+    [
+        (0x20000, r"DEVICE_ADDRESS_BIT needs Device\(features=\['bufferDeviceAddress'\]\)"),
+        (0x200, r"needs Device\(extensions=\['VK_EXT_conditional_rendering'\]\)"),
+        (1 << 30 | 4, "the bits 0x40000000,"),
+        (-1, "usage must be between"),
+    ],
+)
+def test_buffer_usage_that_is_unknown_or_not_enabled(device, usage, message):
+    calls = count_calls(device)
+    with pytest.raises(timeline.UsageValueError, match=message):
+        Buffer(device, 16, usage=usage)
+    assert not calls
+
+
+def test_each_buffer_usage_bit_is_refused_or_valid(device):
+    accepted = 0
+    for bit in range(32):
+        with suppress(timeline.UsageValueError):
+            Buffer(device, 16, usage=1 << bit).destroy()
+            accepted |= 1 << bit
+    assert accepted == 0x1FF  # those of Vulkan 1.0
+
+
+def test_buffer_usage_of_an_extension_that_is_enabled(new_device):
+    device = new_device(extensions=["VK_EXT_conditional_rendering"])
+    assert Buffer(device, 16, usage=0x200).size == 16
+
+
+BAD_NAME = "\udc80"  # as os.listdir gives for a byte that is not UTF-8
+RGBA = vk.VK_FORMAT_R8G8B8A8_UNORM
+
+
+def refuses_the_name(make, *arguments, **keywords):
+    with pytest.raises(timeline.UsageValueError, match="cannot be encoded as UTF-8"):
+        make(*arguments, **keywords, name=BAD_NAME)
+
+
+def test_a_constructor_that_refuses_its_name_leaves_nothing(instance, device, queue):
+    with Buffer(device, 16) as buffer, timeline.Image(device, (4, 4), RGBA) as image:
+        calls = count_calls(device)
+        for kind in (TimelineSemaphore, BinarySemaphore, Fence):
+            refuses_the_name(kind, device)
+        refuses_the_name(Buffer, device, 16)
+        refuses_the_name(Buffer, device, 16, mapped=True)
+        refuses_the_name(Buffer.adopt, device, buffer.handle, 16)
+        refuses_the_name(timeline.Image, device, (4, 4), RGBA)
+        refuses_the_name(timeline.Image.adopt, device, image.handle, (4, 4), RGBA)
+        refuses_the_name(timeline.Staging, queue)
+        assert not calls
+    device.destroy()  # it would raise over a live child
+
+
+def test_a_device_that_refuses_its_name_leaves_nothing():
+    refuses_the_name(timeline.Instance)
+    refuses_the_name(timeline.Device)
+    with timeline.Instance(validation=True) as instance:
+        refuses_the_name(timeline.Device, instance)
+        with timeline.Device(instance) as device:
+            handles = instance, device.physical_device, device.handle
+            queue = device.graphics.handle, device.graphics.family
+            refuses_the_name(timeline.Device.adopt, *handles, graphics=queue)
+
+
+def test_an_import_that_refuses_its_name_leaves_nothing(exporting_device):
+    with TimelineSemaphore(exporting_device, exportable=True) as ours, ours.export() as exported:
+        calls = count_calls(exporting_device)
+        refuses_the_name(TimelineSemaphore.from_export, exporting_device, exported)
+        assert not calls
+
+
+@pytest.mark.window
+def test_presenting_objects_that_refuse_their_names_leave_nothing(glfw, window):
+    def size():
+        return 64, 48
+
+    with timeline.Instance(validation=True) as instance:
+        refuses_the_name(timeline.Surface.from_glfw, instance, window)
+        native = glfw.get_x11_window(window)
+        refuses_the_name(timeline.Surface.from_native, instance, "x11", native, size)
+        with timeline.Surface.from_glfw(instance, window) as surface:
+            refuses_the_name(timeline.Surface, instance, surface.handle, size)
+            with timeline.Device(surface=surface) as device:
+                refuses_the_name(timeline.Swapchain, device, surface)
+                timeline.Swapchain(device, surface).destroy()
+
+
+def test_a_name_that_is_refused_leaves_the_old_one(device, queue, gate):
+    objects = [device, queue, gate, queue.begin(), Buffer(device, 4), Fence(device)]
+    objects += [timeline.Image(device, (4, 4), RGBA), timeline.Staging(queue)]
+    for each in objects:
+        each.name = "né"
+        with pytest.raises(timeline.UsageValueError, match="cannot be encoded as UTF-8"):
+            each.name = BAD_NAME
+        assert each.name == "né"

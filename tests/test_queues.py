@@ -180,6 +180,37 @@ def test_handing_an_image_over(device, raw_image):
     assert words(result, device.transfer.submit(reading)) == {4}
 
 
+@pytest.mark.parametrize("kind", ["buffer", "image"])
+@pytest.mark.parametrize("before", [Use.HOST_WRITE, Use.TRANSFER_WRITE])
+@pytest.mark.parametrize("after", [Use.HOST_READ, Use.TRANSFER_READ])
+def test_handing_over_with_a_host_use(device, raw_buffer, raw_image, kind, before, after):
+    """Vulkan forbids the host stage in an ownership transfer, which old layers do not check."""
+    giving, taking = device.transfer.begin(), device.graphics.begin()
+    if kind == "image":
+        giving.barrier(Use.DISCARD, before, image=raw_image)
+    plain = transfers = 0
+
+    def spy(real, commands, info):
+        nonlocal plain, transfers
+        named = [info.pBufferMemoryBarriers, info.pImageMemoryBarriers]
+        for barrier in filter(None, [info.pMemoryBarriers, *named]):
+            stages = barrier.srcStageMask | barrier.dstStageMask
+            if getattr(barrier, "srcQueueFamilyIndex", NO_FAMILY) == NO_FAMILY:
+                plain |= stages
+            else:
+                transfers |= stages
+        real(commands, info)
+
+    with intercepted(device, "vkCmdPipelineBarrier2", spy):
+        resource = raw_image if kind == "image" else raw_buffer
+        giving.hand_over(taking, before, after, **{kind: resource})
+    host = Use.HOST_READ.stages
+    assert bool(transfers) == (device.transfer.family != device.graphics.family)
+    assert not transfers & host and plain & host == (before | after).stages & host
+    device.transfer.submit(giving)
+    assert device.graphics.submit(taking).wait(10)
+
+
 def test_every_pair_of_uses_is_a_valid_barrier(queue, raw_image):
     commands = queue.begin()
     for before in Use:

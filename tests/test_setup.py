@@ -1,5 +1,7 @@
 """Instances and devices: making them, adopting them, and what a machine may lack."""
 
+import json
+
 import pytest
 import vulkan as vk
 from helpers import fill, intercepted, run_program, words
@@ -31,7 +33,8 @@ def test_no_loader():
             if name == "vulkan":
                 raise OSError("cannot load library")
     sys.meta_path.insert(0, NoLoader)"""
-    assert "install libvulkan1" in run_program(code + TRY_A_DEVICE).stdout
+    message = run_program(code + TRY_A_DEVICE).stdout
+    assert "install libvulkan1" in message and "macOS, where DYLD_LIBRARY_PATH" in message
 
 
 def test_no_driver():
@@ -43,6 +46,74 @@ def test_no_layer(tmp_path):
     assert (
         "vulkan-validationlayers" in run_program(TRY_A_DEVICE, VK_LAYER_PATH=str(tmp_path)).stdout
     )
+
+
+def test_a_layer_that_does_not_load(tmp_path):
+    layer = {
+        "name": "VK_LAYER_KHRONOS_validation",
+        "type": "GLOBAL",
+        "library_path": str(tmp_path / "missing.so"),
+        "api_version": "1.3.0",
+        "implementation_version": "1",
+        "description": "its library is missing",
+    }
+    (tmp_path / "layer.json").write_text(
+        json.dumps({"file_format_version": "1.1.0", "layer": layer})
+    )
+    done = run_program(TRY_A_DEVICE, VK_LAYER_PATH=str(tmp_path))
+    assert "VK_LOADER_DEBUG=error" in done.stdout
+    done = run_program(TRY_A_DEVICE, VK_LAYER_PATH=str(tmp_path), VK_LOADER_DEBUG="error")
+    assert "missing.so" in done.stderr
+
+
+@pytest.mark.parametrize("version", [(1, 2, 0), (1, 3, 0)])
+def test_passing_over_a_gpu_for_the_cpu_is_explained(instance, new_device, caplog, version):
+    """The first GPU is listed twice: once as a discrete one, and once as the CPU."""
+    disguises = [
+        (b"Discrete", vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, vk.VK_MAKE_VERSION(*version)),
+        (b"Software", vk.VK_PHYSICAL_DEVICE_TYPE_CPU, vk.VK_MAKE_VERSION(1, 3, 0)),
+    ]
+
+    def twice(real, handle, count, gpus):
+        if gpus:
+            real(handle, count, gpus)
+            gpus[1] = gpus[0]
+        count[0] = 2
+        return 0
+
+    def disguise(real, gpu, out):
+        real(gpu, out)
+        seen = out.properties
+        seen.deviceName, seen.deviceType, seen.apiVersion = disguises.pop(0)
+
+    with (
+        intercepted(instance, "vkEnumeratePhysicalDevices", twice),
+        intercepted(instance, "vkGetPhysicalDeviceProperties2", disguise),
+    ):
+        device = new_device()
+    if version < (1, 3):
+        assert device.gpu_name == "Software"
+        assert caplog.messages == ["running on the CPU, with Software: Discrete lacks Vulkan 1.3"]
+    else:
+        assert (device.gpu_name, caplog.messages) == ("Discrete", [])
+
+
+@pytest.mark.parametrize(
+    ("extension", "features"),
+    [
+        ("VK_KHR_shader_draw_parameters", {"shaderDrawParameters"}),
+        ("VK_KHR_draw_indirect_count", {"drawIndirectCount"}),
+        ("VK_KHR_sampler_mirror_clamp_to_edge", {"samplerMirrorClampToEdge"}),
+        ("VK_EXT_descriptor_indexing", {"descriptorIndexing"}),
+        ("VK_EXT_sampler_filter_minmax", {"samplerFilterMinmax"}),
+        ("VK_EXT_shader_viewport_index_layer", {"shaderOutputViewportIndex", "shaderOutputLayer"}),
+    ],
+)
+def test_a_promoted_extension_brings_its_features(device, new_device, extension, features):
+    offered = vk.vkEnumerateDeviceExtensionProperties(device.physical_device, None)
+    if extension not in [each.extensionName for each in offered]:
+        pytest.skip(f"{device.gpu_name} lacks {extension}")
+    assert new_device(extensions=[extension]).features - device.features == features
 
 
 def test_a_device_without_timelines(instance):

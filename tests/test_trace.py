@@ -147,6 +147,35 @@ def test_a_queue_that_cannot_reset_queries(device, path):
     assert "cannot reset queries" in trace.summary()
 
 
+@pytest.mark.isolated
+@pytest.mark.parametrize("gated", ["graphics", "transfer"])
+def test_a_transfer_only_queue_is_timed_beside_a_gate(two_queues, device, gate, path, gated):
+    """It can neither reset queries nor copy their results, and lavapipe's host reads may idle."""
+    buffer = timeline.Buffer(device, 1 << 16)
+    with timeline.trace(device, path) as trace:
+        first = fill(device.transfer, buffer, 1, label="first")
+        held = getattr(device, gated).submit(wait=gate.at(1), label="held")
+        assert first.wait(10) and "transfer queue: busy" in trace.summary() and not held.reached
+        gate.signal(1)
+        for number in range(3):
+            fill(device.transfer, buffer, number, label=f"later {number}").wait()
+    names = {piece["name"] for piece in File(path).on_gpu()}
+    assert names == {"first", "held", "later 0", "later 1", "later 2"}
+
+
+def test_a_wait_that_the_library_added_names_its_resource(two_queues, device, path):
+    buffer = timeline.Buffer(device, 64, name="shared")
+    with timeline.trace(device, path):
+        for queue, label in zip(two_queues, ["write", "overwrite"], strict=True):
+            commands = queue.begin()
+            commands.use(buffer, timeline.Use.TRANSFER_WRITE)
+            commands.vkCmdFillBuffer(buffer, 0, 64, 1)
+            queue.submit(commands, label=label)
+    file = File(path)
+    assert file.one("overwrite")["args"]["waits"] == ["graphics 1 (because of Buffer 'shared')"]
+    assert ("write", "overwrite") in file.named_arrows
+
+
 def test_memory_is_bounded(new_device, path, monkeypatch):
     monkeypatch.setattr(timeline._trace.signals, "REMEMBERED", 50)
     device = new_device(validated=False)

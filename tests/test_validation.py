@@ -1,0 +1,118 @@
+"""What `validation=True` reports about shaders: their hazards, and the text that they print."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import vulkan as vk
+from helpers import eventually, fill, layer_version, words
+
+from timeline import Buffer, Use
+
+SHADERS = Path(__file__).parent / "shaders"
+COMPUTE = vk.VK_PIPELINE_BIND_POINT_COMPUTE
+STORAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+PRINTS_BY_DEFAULT = (1, 3, 296)
+
+
+class Counter:
+    """A buffer with one word, and a shader that adds one to it."""
+
+    def __init__(self, device, shader):
+        self.device, self.buffer, self.stack = device, Buffer(device, 4, name="count"), ExitStack()
+        stage, code = vk.VK_SHADER_STAGE_COMPUTE_BIT, (SHADERS / f"{shader}.comp.spv").read_bytes()
+        binding = vk.VkDescriptorSetLayoutBinding(0, STORAGE, 1, stage)
+        set_layout = self.create("DescriptorSetLayout", pBindings=[binding])
+        self.layout = self.create("PipelineLayout", pSetLayouts=[set_layout])
+        module = self.create("ShaderModule", codeSize=len(code), pCode=code)
+        entry = vk.VkPipelineShaderStageCreateInfo(stage=stage, module=module, pName="main")
+        info = vk.VkComputePipelineCreateInfo(stage=entry, layout=self.layout)
+        self.pipeline = vk.vkCreateComputePipelines(device, None, 1, [info], None)[0]
+        self.stack.callback(vk.vkDestroyPipeline, device, self.pipeline, None)
+        self.sets = self.descriptor_sets(set_layout)
+        fill(device.compute, self.buffer, 0).wait()
+
+    def create(self, kind, **fields):
+        info = getattr(vk, f"Vk{kind}CreateInfo")(**fields)
+        handle = getattr(vk, f"vkCreate{kind}")(self.device, info, None)
+        self.stack.callback(getattr(vk, f"vkDestroy{kind}"), self.device, handle, None)
+        return handle
+
+    def descriptor_sets(self, set_layout):
+        sizes = [vk.VkDescriptorPoolSize(STORAGE, 1)]
+        pool = self.create("DescriptorPool", maxSets=1, pPoolSizes=sizes)
+        info = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=[set_layout])
+        sets = vk.vkAllocateDescriptorSets(self.device, info)
+        whole = vk.VkDescriptorBufferInfo(self.buffer, 0, 4)
+        write = vk.VkWriteDescriptorSet(
+            dstSet=sets[0], descriptorCount=1, descriptorType=STORAGE, pBufferInfo=[whole]
+        )
+        vk.vkUpdateDescriptorSets(self.device, 1, [write], 0, None)
+        return sets
+
+    def increment(self):
+        commands = self.device.compute.begin()
+        commands.use(self.buffer, Use.COMPUTE_WRITE)
+        commands.vkCmdBindPipeline(COMPUTE, self.pipeline)
+        commands.vkCmdBindDescriptorSets(COMPUTE, self.layout, 0, 1, self.sets, 0, None)
+        commands.vkCmdDispatch(1, 1, 1)
+        return commands
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.device.wait_idle(10)
+        self.stack.close()
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_reading_what_a_shader_wrote_needs_a_barrier(device, messages, declared):
+    with Counter(device, "increment") as counter, Buffer(device, 4) as copy:
+        with counter.increment() as commands:
+            if declared:
+                commands.use(counter.buffer, Use.TRANSFER_READ)
+            commands.vkCmdCopyBuffer(counter.buffer, copy, 1, [vk.VkBufferCopy(0, 0, 4)])
+    assert len(messages) == (not declared)
+    assert all("READ-AFTER-WRITE" in message and "count" in message for message in messages)
+    messages.clear()
+
+
+@pytest.mark.isolated
+def test_shaders_wait_behind_a_gate_and_their_submits_do_not(device, gate):
+    with Counter(device, "increment") as counter:
+        points = [device.compute.submit(counter.increment(), wait=gate.at(1)) for _ in range(20)]
+        assert not points[0].reached
+        gate.signal(1)
+        assert words(counter.buffer) == {20}
+
+
+def take_counts(messages, number):
+    eventually(lambda: len(messages) >= number)  # the layer may have a thread of its own
+    counts = [int(message.rsplit("the count is ", 1)[1].split()[0]) for message in messages]
+    messages.clear()
+    return counts
+
+
+@pytest.mark.isolated
+def test_what_a_shader_prints_reaches_the_logger(device, gate, messages):
+    if layer_version() < PRINTS_BY_DEFAULT:
+        pytest.skip("this layer prints only when it is asked to")
+    with Counter(device, "report") as counter:
+        for _ in range(3):
+            device.compute.submit(counter.increment(), wait=gate.at(1))
+        assert messages == []
+        gate.signal(1)
+    assert take_counts(messages, 3) == [1, 2, 3]
+
+
+@pytest.mark.isolated
+def test_an_old_layer_prints_when_it_is_asked_to(new_device, messages, monkeypatch):
+    if layer_version() >= PRINTS_BY_DEFAULT:
+        pytest.skip("this layer prints without being asked")
+    monkeypatch.setenv("VK_LAYER_ENABLES", "VK_VALIDATION_FEATURE_ENABLE_DEBUG_PRINTF_EXT")
+    device = new_device(validated=False, validation=True)
+    with Counter(device, "report") as counter:
+        for _ in range(3):
+            device.compute.submit(counter.increment())
+    assert take_counts(messages, 3) == [1, 2, 3]
