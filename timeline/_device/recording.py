@@ -275,6 +275,8 @@ class Recording(Child):
             self._run = None
             self.state = DISCARDED
             self.destroyed = True
+            if (staging := self.staging) is not None:
+                staging.discard()
             if self._let_go():
                 give_back = functools.partial(self.pool.discarded, self._slot)
                 self.pool.context.frees.add_or_run(self.last_submit(), give_back)
@@ -300,10 +302,11 @@ class Recording(Child):
     def may_name(self, resource: Resource) -> bool:
         """Whether a submit of this could still use a resource that has been destroyed.
 
-        A reusable one refuses to be submitted with such a resource, if it has declared it.
+        A reusable one refuses to be submitted with such a resource, if it has declared it. But until
+        it has ended, the free would make its further commands invalid.
         """
         if resource in self.uses:
-            return not self.reusable or self._submitting
+            return not self.reusable or self._submitting or self.state is RECORDING
         return not resource.provably_unused() and resource.born < self._named_until
 
     def describe(self, with_site: bool = False) -> str:

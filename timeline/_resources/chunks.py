@@ -2,8 +2,8 @@
 
 A command buffer takes a `Lease` on a chunk, and its downloads hold that lease too. The chunk can be
 lent again once the lease has been dropped and the command buffer's submit has finished. So nothing
-has to be told when a recording is discarded or a download is forgotten, and a result that nobody
-has collected is never in the way.
+has to be told when a download is forgotten, and a result that nobody has collected is never in the
+way. The lease of a discarded command buffer is revoked, since its downloads will have no result.
 """
 
 from __future__ import annotations
@@ -92,6 +92,11 @@ class Chunks(AddOn):
         chunk.recording = recording
         chunk.lease = on_drop(lease, self._returned, chunk)
         return lease
+
+    def revoke(self, lease: Lease) -> None:
+        """Take the chunk back though downloads hold its lease. They must never read it."""
+        lease.chunk.lease = None  # so that the drop does not return it again
+        self._returned[lease.chunk] = None
 
     @locked
     def _take(self, size: int) -> Chunk | None:

@@ -40,6 +40,10 @@ class StagingArea:
             self._chunks.allocator.flush(chunk.allocation)
         return chunk.handle, offset
 
+    def discard(self) -> None:
+        while self._leases:
+            self._chunks.revoke(self._leases.pop())
+
 
 def area_of(recording: Recording) -> StagingArea:
     """Raises unless commands can be recorded."""
