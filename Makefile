@@ -66,7 +66,8 @@ bench-new: .venv/with-bench $(NEW)/installed
 
 shaders:
 	@$(NEEDS) glslang-tools
-	for source in samples/shaders/*.vert samples/shaders/*.frag samples/shaders/*.comp; do \
+	for source in $(foreach stage,vert frag comp,samples/shaders/*.$(stage) \
+		tests/benchmarks/shaders/*.$(stage)); do \
 		glslangValidator -V $$source -o $$source.spv || exit; done
 
 .venv/installed: pyproject.toml

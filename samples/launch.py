@@ -14,3 +14,4 @@ def run(sample: str) -> None:
 
 triangle = partial(run, "triangle")
 stream = partial(run, "stream")
+particles = partial(run, "particles")

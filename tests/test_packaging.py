@@ -31,6 +31,7 @@ def test_the_installed_commands_run(display, tmp_path, source):
     for command, flags, words in (
         ("timeline-triangle", ["--frames=3"], "3 frames"),
         ("timeline-stream", ["--batches=2", "--mib=1"], "match NumPy"),
+        ("timeline-particles", ["--frames=2", "--particles=100", "--size=64x48"], "2 frames"),
     ):
         done = python(site / "bin" / command, *flags, cwd=tmp_path, PYTHONPATH=str(site))
         assert words in done.stdout, done.stderr

@@ -18,10 +18,10 @@ IN_FLIGHT = 6
 ROUNDS = 3
 
 
-def load_sample():
+def load_sample(name):
     """That of this checkout, whether or not the package is installed."""
     sys.path.append(str(Path(__file__).parents[2] / "samples"))
-    return importlib.import_module("stream")
+    return importlib.import_module(name)
 
 
 class Stream:
@@ -33,7 +33,7 @@ class Stream:
         )
         self.outputs = np.ones_like(self.inputs)
         self.buffers = [stack.enter_context(Buffer(device, size)) for _ in range(IN_FLIGHT)]
-        self.sample = load_sample()
+        self.sample = load_sample("stream")
         self.kernel = self.sample.Kernel(device, self.buffers)
         stack.callback(self.kernel.destroy)
         self.steps = 1

@@ -21,6 +21,7 @@ import vulkan as vk
 from harness import Case, medians
 from pipelines import create
 from report import duration, table_head, table_row
+from streaming import load_sample
 
 import timeline
 from timeline import Buffer, Image, Staging, TimelineSemaphore, Use
@@ -207,21 +208,27 @@ def image_barriers(device, stack):
         yield f"{number:,}", Case(partial(work, raw_images(device, stack, number))), barriers
 
 
-def empty_frames(device, stack):
-    instance = device.instance
-    if "VK_EXT_headless_surface" not in instance.extensions or "NVIDIA" in device.gpu_name:
-        return  # NVIDIA's driver may offer the surface on a machine where it cannot present
+def particle_frames(device, stack):
+    """The sample's frame, drawn on an image, so that it needs no window."""
+    particles = load_sample("particles")
+    device = stack.enter_context(timeline.Device(gpu=device.gpu_name, features=particles.FEATURES))
+    queue, usage = device.graphics, vk.VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT
+    scene = particles.Scene(device, 100_000, RGBA, stack)
+    count = 1 if "llvmpipe" in device.gpu_name else 20
 
-    def work(swapchain):
-        with swapchain.frame():
-            pass
+    def work(targets, output):
+        scene.move(scene.seconds + 1 / 60)
+        commands = queue.begin()
+        scene.draw(commands, targets, output)
+        queue.submit(commands)
 
-    make = vk.vkGetInstanceProcAddr(instance.handle, "vkCreateHeadlessSurfaceEXT")
-    for size in IMAGE_SIZES[:2]:
-        handle = make(instance.handle, vk.VkHeadlessSurfaceCreateInfoEXT(), None)
-        surface = stack.enter_context(timeline.Surface(instance, handle, lambda size=size: size))
-        frame = partial(work, stack.enter_context(timeline.Swapchain(device, surface)))
-        yield f"{size[0]} x {size[1]}", Case(frame, 50, device.wait_idle, clock=time.thread_time), 1
+    for size in ((800, 600), (1920, 1080)):
+        targets = particles.Targets(scene, size)
+        stack.callback(targets.destroy)
+        frame = partial(work, targets, stack.enter_context(Image(device, size, RGBA, usage=usage)))
+        label = f"{size[0]} x {size[1]}"
+        yield f"{label}, CPU time", Case(frame, count, device.wait_idle, clock=time.thread_time), 1
+        yield f"{label}, until drawn", Case(frame, count, finish=device.wait_idle), 1
 
 
 def many_buffers(device, stack):
@@ -265,7 +272,7 @@ FEATURES = {
     "barriers": Feature(
         "2,000 of `barrier(image=)`, over distinct raw images", image_barriers, "barrier"
     ),
-    "frame": Feature("an empty frame on a headless surface (CPU time)", empty_frames),
+    "frame": Feature("a frame of the particle sample, on an image", particle_frames),
     "many-buffers": Feature(
         "make small buffers, then destroy them", many_buffers, "buffer", most_rounds=1
     ),
