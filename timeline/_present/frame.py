@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from .._device.commands import CommandBuffer
@@ -11,7 +10,7 @@ from .._device.queue import Queue, links_for, to_submit
 from .._device.recording import RECORDING, Recording
 from .._device.uses import Use
 from .._driver.arguments import check_callable
-from .._driver.errors import TimelineError, UsageError
+from .._driver.errors import UsageError
 from .._driver.interrupts import uninterrupted
 from .._driver.lifetime import inner_of
 from .._resources.image import Image
@@ -24,9 +23,14 @@ from .presenter import Acquired, DeviceFrame, Presenter
 
 
 class Drawing:
-    """The library's half of a `Frame`: one attempt at drawing an acquired image."""
+    """The library's half of a `Frame`: one attempt at drawing an acquired image.
 
-    def __init__(self, presenter: Presenter, queue: Queue, acquired: Acquired, use: Use) -> None:
+    One that is `awaited` runs on an event loop, and leaves its waits to the present on a worker.
+    """
+
+    def __init__(
+        self, presenter: Presenter, queue: Queue, acquired: Acquired, use: Use, awaited: bool
+    ) -> None:
         self.acquired = acquired
         self.image = acquired.images.images[acquired.index]
         self.over = False
@@ -35,6 +39,7 @@ class Drawing:
         self._context = presenter.queue.context
         self._queue = queue
         self._first_use = use
+        self._awaited = awaited
         self._callbacks: list[Callable[[], object]] = []
         self.commands = self._begin()
         self._recording = inner_of(self.commands, Recording, "", "")
@@ -70,7 +75,8 @@ class Drawing:
         links = links_for(queue, wait, signal, fence)
         for counter, value in links.moments:  # the present could not follow a submit held back
             counter.check()
-            wait_until_backed(self._context, counter, value)
+            if not self._awaited:
+                wait_until_backed(self._context, counter, value)
         if self._recording.state is RECORDING:
             self.commands.use(self.image, Use.PRESENT)
         # The image gets ready in front of the first command buffer that declares it.
@@ -82,11 +88,9 @@ class Drawing:
         if self.acquired.point is None:
             self.submit()
 
-    def show_if_complete(self) -> None:
-        """The block has raised. A frame that was submitted is shown, if that takes no wait."""
-        with suppress(TimelineError):
-            if self.acquired.point is not None and not self._presenter.gated():
-                self._presenter.run(self._presenter.present)
+    def can_be_shown(self) -> bool:
+        """After its block has raised, a frame is shown if it is submitted and no gate is shut."""
+        return self.acquired.point is not None and not self._presenter.gated()
 
     @uninterrupted
     def end(self) -> None:
@@ -144,7 +148,8 @@ class Frame:
 
         Those find the image ready for the use that the frame began with. Without this call, the
         end of the `with` block submits. Behind a gate it waits for the thread that opens it, and
-        raises `DeadlockError` if there is none.
+        raises `DeadlockError` if there is none. Under `async with`, the end of the block awaits the
+        points in `wait` instead.
         """
         self._drawing.submit(earlier, wait, signal, fence, label)
         assert self.point is not None

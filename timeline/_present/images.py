@@ -81,6 +81,7 @@ class Images:
         info = settings.create_info(capabilities, extent, old)
         self.handle = table.create("vkCreateSwapchainKHR", "VkSwapchainKHR", info)
         self.extent = extent
+        self.mode: int = info.presentMode
         self.frames: tuple[SwapchainFrame, ...] = ()
         self.images: list[Image] = []
         self.drawn_on = False  # whether any frame on them has been submitted

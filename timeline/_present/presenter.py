@@ -26,11 +26,12 @@ from .._driver.workers import stop_if_cancelled
 from .._sync.binary import BinarySemaphore, BinaryState
 from .._sync.blocking import block, time_left
 from .._sync.context import MomentWait
+from .._sync.counter import Counter
 from .._sync.links import Links
 from .._sync.semaphore import TimelinePoint, moment_of
 from .images import Images, binary_of, own_semaphore, state_of
 from .pacing import Pacer
-from .settings import PresentModes, Settings, choose_extent
+from .settings import Settings, choose_extent
 from .surface import Size, SurfaceState
 
 MAX_RETIRED = 6  # NVIDIA's drivers refuse to create more at about ten
@@ -84,7 +85,7 @@ class Presenter(Child):
         self._retired: list[Images] = []
         self._held: Acquired | None = None
         self._acquires = 0
-        self._window: Size = (0, 0)  # its size when the images were last found to fit
+        self._window: Size = (0, 0)  # its size at the last acquire
         self._stale = True
         self._tolerant = False  # a rebuild did not cure "suboptimal", so another will not
         self._for_next_images: list[Callable[[], object]] = []
@@ -102,7 +103,7 @@ class Presenter(Child):
 
     @uninterrupted
     def run(self, step: Callable[..., _Result], *arguments: Any) -> _Result:
-        """The way in to `start`, `acquire`, `submit`, `present` and `set_mode`."""
+        """The way in to `start`, `acquire`, `submit` and `present`."""
         return self._context.health.keep_open(lambda: self._run(step, arguments))
 
     @locked
@@ -111,11 +112,6 @@ class Presenter(Child):
         self.check()
         self._context.health.check()
         return step(*arguments)
-
-    def set_mode(self, wanted: PresentModes) -> None:
-        before = self.settings.driver_mode
-        self.settings.choose_mode(wanted)
-        self._stale |= self.settings.driver_mode != before
 
     def defer(self, callback: Callable[[], object]) -> None:
         if self.images:
@@ -127,12 +123,8 @@ class Presenter(Child):
 
     def acquire(self, window: Size, limit: int | None) -> Acquired | None:
         start = perf_counter_ns()
-        self.present()  # if the last frame's failed
-        if min(window) > 0:
-            self._follow(window)
-            if self._held and self._stale:
-                self._abandon()
-            if not self._held and not self._wait_for_next(limit):
+        if min(window) > 0 and self._take_up(window, limit):
+            if not self._held and not self._wait_for_next(time_left(limit, start)):
                 return None
             self._held = self._held or self._acquire(window, time_left(limit, start))
             if self._held:
@@ -140,10 +132,30 @@ class Presenter(Child):
         self._pacer.got_nothing(time_left(limit, start))
         return None
 
+    def _take_up(self, window: Size, limit: int | None) -> bool:
+        """Deal with what the last frame has left. False if that cannot be done in time."""
+        self._follow(window)
+        if self._held and (self._held.point is not None or self._stale):
+            if not self._settles_within(limit):
+                return False
+            self.present()  # one that failed or was cancelled
+            self._abandon()
+        return True
+
     def _follow(self, window: Size) -> None:
-        if window != self._window and self.images and not self._stale:
+        """Ask the driver for as long as the sizes differ: a toolkit may be ahead of it."""
+        self._window = window
+        if self.images is None or self.images.mode != self.settings.driver_mode:
+            self._stale = True
+        elif not self._stale and window != self.images.extent:
             self._stale = choose_extent(self.settings.capabilities(), window) != self.images.extent
-            self._window = window
+
+    def _settles_within(self, limit: int | None) -> bool:
+        """Comes before a step that would wait without limit for the frames, and for gates."""
+        if limit is None:
+            return True
+        moments = (moment_of(each.completion_point, "a point") for each in self.device_frames)
+        return self._context.wait_all(filter(None, moments), limit) and not self.gated()
 
     def _wait_for_next(self, limit: int | None) -> bool:
         start = perf_counter_ns()
@@ -151,8 +163,8 @@ class Presenter(Child):
         if moment and not self._context.wait(*moment, limit):
             return False
         self._free_retired()
-        paced_by_driver = self.settings.driver_mode == self.settings.present_mode
-        return paced_by_driver or self._pacer.wait_for_refresh(time_left(limit, start))
+        paced = self.settings.paced_by_library
+        return not paced or self._pacer.wait_for_refresh(time_left(limit, start))
 
     def _next_device_frame(self) -> DeviceFrame:
         return self.device_frames[self._acquires % len(self.device_frames)]
@@ -161,7 +173,7 @@ class Presenter(Child):
         table, device_frame = self._table, self._next_device_frame()
         available = binary_of(device_frame.image_available)
         for _ in range(2):  # the window may change again while the swapchain is being rebuilt
-            if self._stale:
+            if self._stale and (not self._must_drain() or self._settles_within(limit)):
                 self._rebuild(window)
             if self._stale or self.images is None:
                 return None
@@ -201,9 +213,10 @@ class Presenter(Child):
         return point
 
     def gated(self) -> bool:
-        return any(map(self._context.order.gated, self._queues_to_clear()))
+        return any(map(self._context.order.gated, self.queues_to_clear()))
 
-    def _queues_to_clear(self) -> Sequence[Any]:
+    def queues_to_clear(self) -> Sequence[Counter]:
+        """Those that must not be behind a gate at a present."""
         return self._context.queue_counters if ANY_GATE_BLOCKS_PRESENTS else [self.queue.timeline]
 
     def present(self) -> None:
@@ -236,7 +249,7 @@ class Presenter(Child):
         info.pWaitSemaphores[0] = binary_of(held.images.frames[held.index].render_finished).handle
         info.pSwapchains[0] = held.images.handle
         self._index[0] = held.index
-        return self.queue.present(ffi.addressof(info), self._queues_to_clear())
+        return self.queue.present(ffi.addressof(info), self.queues_to_clear())
 
     def _judge(self, result: int, held: Acquired) -> None:
         """Decide from the results of acquire and present whether to rebuild."""
@@ -264,8 +277,7 @@ class Presenter(Child):
         extent = choose_extent(capabilities, window)
         if extent is None:
             return
-        # After a failed creation, the retired swapchain still holds the window.
-        if len(self._retired) >= MAX_RETIRED or (self._retired and self.images is None):
+        if self._must_drain():
             self.queue.drain()
             while self._retired:
                 self._retired.pop(0).free()
@@ -278,7 +290,11 @@ class Presenter(Child):
         self.rename(self.name)
         while self._for_next_images:
             self.images.defer(self._for_next_images.pop(0))
-        self._window, self._stale = window, False
+        self._stale = False
+
+    def _must_drain(self) -> bool:
+        """After a failed creation, the retired swapchain still holds the window."""
+        return len(self._retired) >= (MAX_RETIRED if self.images else 1)
 
     def _free_retired(self) -> None:
         while self._retired and (moment := self._retired[0].free_after):

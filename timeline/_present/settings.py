@@ -39,24 +39,33 @@ class Settings:
         if missing := self.usage & ~self.capabilities().supportedUsageFlags:
             raise SetupError(f"this surface's images cannot have the usage {missing:#x}")
         self.format, self.color_space = self._choose_format(format, color_space)
-        self.present_mode = self.driver_mode = "fifo"
+        call = "vkGetPhysicalDeviceSurfacePresentModesKHR"
+        found = list(self._table.array(call, "VkPresentModeKHR", self._gpu.handle, self._surface))
+        self._modes = [name for name, mode in PRESENT_MODES.items() if mode in found]
+        self.present_mode = "fifo"
 
     def choose_mode(self, wanted: PresentModes) -> None:
-        """On Wayland, a FIFO present blocks for as long as the window is out of sight. Mailbox
-        does not tear either and never blocks, so it stands in, and the library does the pacing."""
+        """It takes no lock and calls no driver, so a task may call it while another awaits."""
         names = wanted if isinstance(wanted, (tuple, list)) else (wanted,)
         if not names or not all(isinstance(name, str) and name in PRESENT_MODES for name in names):
             raise UsageValueError(f"present_mode must be one of {', '.join(PRESENT_MODES)}")
-        call = "vkGetPhysicalDeviceSurfacePresentModesKHR"
-        found = list(self._table.array(call, "VkPresentModeKHR", self._gpu.handle, self._surface))
-        offered = [name for name, mode in PRESENT_MODES.items() if mode in found]
+        offered = self._modes
         chosen = next((name for name in names if name in offered), None)
         if chosen is None:
             raise SetupError(
                 f"this surface has no {' or '.join(names)} present mode: use {' or '.join(offered)}"
             )
-        stand_in = self._wayland and chosen.startswith("fifo") and "mailbox" in offered
-        self.present_mode, self.driver_mode = chosen, "mailbox" if stand_in else chosen
+        self.present_mode = chosen
+
+    @property
+    def paced_by_library(self) -> bool:
+        """On Wayland, a FIFO present blocks for as long as the window is out of sight. Mailbox
+        does not tear either and never blocks, so it stands in, and the library does the pacing."""
+        return self._wayland and self.present_mode.startswith("fifo") and "mailbox" in self._modes
+
+    @property
+    def driver_mode(self) -> int:
+        return PRESENT_MODES["mailbox" if self.paced_by_library else self.present_mode]
 
     def _choose_format(self, wanted: int | None, color_space: int | None) -> tuple[int, int]:
         call = "vkGetPhysicalDeviceSurfaceFormatsKHR"
@@ -107,7 +116,7 @@ class Settings:
             imageUsage=self.usage,
             preTransform=upright or capabilities.currentTransform,
             compositeAlpha=alphas & -alphas,  # the lowest bit: opaque, where it is offered
-            presentMode=PRESENT_MODES[self.driver_mode],
+            presentMode=self.driver_mode,
             clipped=not self.usage & vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT,  # readers need all pixels
             oldSwapchain=old,
         )

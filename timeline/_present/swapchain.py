@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from .._device.device import Device
@@ -12,7 +13,7 @@ from .._device.queue import Queue
 from .._device.uses import Use, bits_of
 from .._driver import workers
 from .._driver.arguments import check_callable, integer
-from .._driver.errors import SetupError, UsageError
+from .._driver.errors import SetupError, TimelineError, UsageError
 from .._driver.interrupts import uninterrupted
 from .._driver.lifetime import Object, inner_of
 from .._sync.awaiting import outcome
@@ -94,7 +95,8 @@ class Swapchain(Object[Presenter]):
 
     @present_mode.setter
     def present_mode(self, wanted: PresentModes) -> None:
-        self._inner.run(self._inner.set_mode, wanted)
+        self._inner.check()
+        self._inner.settings.choose_mode(wanted)
 
     def frame(self, use: Use = Use.COLOR_ATTACHMENT, *, timeout: float | None = None) -> FrameBlock:
         """For `with` or `async with`: acquires an image and readies it for `use`. At the end of
@@ -102,7 +104,10 @@ class Swapchain(Object[Presenter]):
         `PRESENT_SRC`.
 
         The block gets a `Frame`. It gets None if there is nothing to draw on, after a short pause,
-        or no image within `timeout` seconds: handle events and try again.
+        or if no image comes within `timeout` seconds or a tenth of one: handle events and try
+        again. With `timeout=0`, entering never sleeps.
+
+        If the block raises or is cancelled before its submit, the next frame gets the same image.
         """
         bits_of(use, "use")
         return FrameBlock(self._loop, use, time_limit(timeout))
@@ -139,10 +144,10 @@ class _Loop:
         self._block = weakref.ref(block)
         return _size_of(self._surface)
 
-    def draw(self, acquired: Acquired | None, use: Use) -> Frame | None:
+    def draw(self, acquired: Acquired | None, use: Use, awaited: bool = False) -> Frame | None:
         if acquired is None:
             return None
-        self._drawing = Drawing(self.presenter, self._queue, acquired, use)
+        self._drawing = Drawing(self.presenter, self._queue, acquired, use, awaited)
         return Frame(self._drawing)
 
     def unfinished(self) -> Drawing | None:
@@ -179,9 +184,14 @@ class FrameBlock:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if drawing := self._to_finish(error):
+            drawing = self._loop.unfinished()
+            if drawing and error is None:
                 drawing.submit_if_open()
                 self._presenter.run(self._presenter.present)
+            elif drawing:
+                with suppress(TimelineError):  # it must not hide the block's own
+                    if drawing.can_be_shown():
+                        self._presenter.run(self._presenter.present)
         finally:
             self._loop.close(self)
 
@@ -189,28 +199,36 @@ class FrameBlock:
         try:
             window = self._loop.open(self)  # here, since toolkits want their own thread
             acquired = await self._on_worker(self._presenter.acquire, window, self._limit)
-            return self._loop.draw(acquired, self._use)
+            return self._loop.draw(acquired, self._use, awaited=True)
         except BaseException:
             self._loop.close(self)
             raise
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        queue = self._presenter.queue
         try:
-            if drawing := self._to_finish(error):
-                while drawing.point is None and queue.context.order.gated(queue.timeline):
-                    last = queue.timeline, queue.timeline.last
-                    await self._on_worker(wait_until_backed, queue.context, *last)
-                drawing.submit_if_open()
+            drawing = self._loop.unfinished()
+            if drawing and error is None:
+                if drawing.point is None:
+                    await self._gates_open()
+                    drawing.submit()
+                await self._gates_open()
                 await self._on_worker(self._presenter.present)
+            elif drawing and isinstance(error, Exception):  # a cancelled task must end at once
+                with suppress(TimelineError):
+                    if drawing.can_be_shown():
+                        await self._on_worker(self._presenter.present)
         finally:
             self._loop.close(self)
 
-    def _to_finish(self, error: BaseException | None) -> Drawing | None:
-        drawing = self._loop.unfinished()
-        if drawing and error is not None:
-            drawing.show_if_complete()
-        return drawing if error is None else None
+    async def _gates_open(self) -> None:
+        """Behind a gate, the frame's submit and its present would block.
+
+        This wait holds no lock, so another task that destroys the swapchain does not hang.
+        """
+        context = self._presenter.queue.context
+        while self._presenter.gated():
+            for queue in self._presenter.queues_to_clear():
+                await outcome(workers.start(wait_until_backed, context, queue, queue.last))
 
     async def _on_worker(self, step: Callable[..., Any], *arguments: Any) -> Any:
         return await outcome(workers.start(self._presenter.run, step, *arguments))
@@ -225,6 +243,7 @@ def _checked_surface(device: Device, context: LogicalDevice, surface: Surface) -
     target = inner_of(surface, SurfaceState, "surface", "a Surface")
     if target.instance.handle != context.instance.handle:
         raise UsageError(f"{surface} belongs to another instance")
+    context.reclaim()  # a swapchain that was destroyed behind a gate is freed later
     target.check_unused()
     if not context.table.vkCreateSwapchainKHR:
         raise SetupError("the device lacks VK_KHR_swapchain: make it with Device(surface=...)")
