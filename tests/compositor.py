@@ -25,7 +25,8 @@ PATIENCE = 30  # seconds
 
 # What each program starts with. It loops on `while handle_events():`, which also obeys the test.
 PROLOGUE = """
-import os, select, sys, glfw, timeline, vulkan as vk
+import os, select, signal, sys, glfw, timeline, vulkan as vk
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
 sys.excepthook = lambda kind, *rest: kind is KeyboardInterrupt or sys.__excepthook__(kind, *rest)
 assert glfw.init()
 glfw.window_hint(glfw.CLIENT_API, glfw.NO_API)
