@@ -12,20 +12,22 @@ Each step can be taken again, so a `destroy()` that Ctrl-C has ended in a long w
 from __future__ import annotations
 
 import atexit
+import gc
 import logging
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
 from .._driver.binding import NULL
-from .._driver.errors import UsageError
+from .._driver.errors import DeviceLostError, UsageError
 from .._driver.health import State
 from .._driver.interrupts import postpone, uninterrupted
 from .._driver.lifetime import Child, live_owners, refuse_live_children
 from .._sync.blocking import Polled, block
+from .._sync.counter import Counter
 from .._sync.deferred import GivenUp
 from . import commands
 from .draining import PATIENCE, Drain
@@ -64,7 +66,10 @@ class DeviceState(Child):
 
     def destroy(self) -> None:
         if not self.destroyed and self._inside_the_library():
-            raise UsageError(f"cannot destroy {self} from one of its deferred callbacks")
+            raise UsageError(
+                f"cannot destroy {self} from one of its deferred callbacks, or from a finaliser or "
+                "a signal handler that has cut into a call on it: destroy it once that has returned"
+            )
         self._close(force=False)
 
     def destroy_with_children(self) -> None:
@@ -72,19 +77,32 @@ class DeviceState(Child):
             self._close(force=True)
 
     def _inside_the_library(self) -> bool:
-        return self._context.health.called_from_here() or self._context.holds_a_lock()
+        """Whether closing would wait for, or free things under, a call further up this stack."""
+        context = self._context
+        stack = list(_stack_from(sys._getframe(1)))  # noqa: SLF001
+        if context.health.called_from_here() or context.holds_a_lock():
+            return True
+        if context.open_recordings() and any(map(_is_command, stack)):
+            return True
+        waiting = any(frame.f_code is Counter.read.__code__ for frame in stack)
+        return waiting and any(counter.callers for counter in context.schedule.counters())
 
     @uninterrupted
     def _close(self, force: bool) -> None:
         if self.destroyed or not self._become_closer():
             return
         try:
-            if not force and self._context.health.state is not State.CLOSING:
-                self._require_no_children()
-            self._stop_work()
-            self._end(self._free_objects())
+            self._take_steps(force)
+        except DeviceLostError:  # raised once, by the step that found out
+            self._take_steps(force)
         finally:
             self._closer.clear()
+
+    def _take_steps(self, force: bool) -> None:
+        if not force and self._context.health.state is not State.CLOSING:
+            self._require_no_children()
+        self._stop_work()
+        self._end(self._free_objects())
 
     def _become_closer(self) -> bool:
         """Wait for another thread that is closing it, unless that may be waiting for this one."""
@@ -118,6 +136,9 @@ class DeviceState(Child):
         context = self._context
         if self._held_children():
             self._settle()
+        if self._held_children():
+            gc.collect()  # a command buffer that only a cycle holds has callbacks and resources
+            self._settle()
         waiting = self._held_children() and context.callbacks.pending
         # CUDA may be waiting in turn for a timeline that is alive, so its promise is no proof.
         if waiting and self._drain.open_gates(trust_promises=False) is None:
@@ -142,6 +163,7 @@ class DeviceState(Child):
 
     def _stop_work(self) -> None:
         self._context.health.refuse_other_threads()
+        _wait_for_recording_threads(self._context)
         self._wait_for_threads()
         self._settle()
         self._wait_for_threads()  # callbacks may have made objects
@@ -170,7 +192,6 @@ class DeviceState(Child):
         if not all(queue.wait_out_submit(PATIENCE) for queue in context.queues):
             log.warning(_LEFT, "another thread is blocked inside a submit or a present")
             return None
-        _wait_for_recording_threads(context)
         for queue in context.queues:
             queue.timeline.invalidate()
         if reason := self._drain.open_gates(trust_promises=True):
@@ -245,14 +266,19 @@ def _wait_for_recording_threads(context: LogicalDevice) -> None:
 
 
 def _command_frames() -> set[FrameType]:
-    found = set()
-    for thread, top in sys._current_frames().items():  # noqa: SLF001
-        frame = None if thread == threading.get_ident() else top
-        while frame is not None:
-            if frame.f_code.co_name.startswith("vkCmd") or frame.f_globals is vars(commands):
-                found.add(frame)
-            frame = frame.f_back
-    return found
+    tops = sys._current_frames()  # noqa: SLF001
+    del tops[threading.get_ident()]
+    return {frame for top in tops.values() for frame in _stack_from(top) if _is_command(frame)}
+
+
+def _stack_from(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _is_command(frame: FrameType) -> bool:
+    return frame.f_code.co_name.startswith("vkCmd") or frame.f_globals is vars(commands)
 
 
 @atexit.register

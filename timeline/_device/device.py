@@ -10,7 +10,7 @@ from .._driver.arguments import check_callable, checked_name, integer, strings
 from .._driver.binding import checked_handle
 from .._driver.errors import SetupError, UsageError, wrong_type
 from .._driver.interrupts import checkpoint, uninterrupted
-from .._driver.lifetime import Child, Object, inner_of, refuse_if_forked
+from .._driver.lifetime import Child, Object, constructor, inner_of, refuse_if_forked
 from .._sync.blocking import time_limit
 from .._sync.links import as_items
 from .._sync.semaphore import Point, moment_of
@@ -39,7 +39,7 @@ class Device(Object[DeviceState]):
     Raises `SetupError` if there is no driver, or no GPU has all that is asked for.
     """
 
-    @uninterrupted
+    @constructor
     def __init__(
         self,
         instance: Instance | None = None,
@@ -67,9 +67,8 @@ class Device(Object[DeviceState]):
             assert families is not None
             handle = create_device(chosen, families, enabled, structs)
             self._start(chosen, handle, enabled, name, True, given is None)
-            on_failure.callback(self._inner.destroy_with_children)
-            self._add_queues([(self._first_queue(family), family) for family in families])
             on_failure.pop_all()
+        self._add_queues([(self._first_queue(family), family) for family in families])
 
     @classmethod
     @uninterrupted
@@ -91,6 +90,8 @@ class Device(Object[DeviceState]):
         Each queue is a pair of a `VkQueue` and its family's index. The device needs Vulkan 1.3
         with `timelineSemaphore` and `synchronization2` enabled. Vulkan cannot say what else is, so
         list the `extensions` and `features` that are.
+
+        Raises `UsageTypeError` for a handle of the wrong kind, and `SetupError` before Vulkan 1.3.
         """
         refuse_if_forked()
         checked_name(name)
@@ -108,6 +109,7 @@ class Device(Object[DeviceState]):
             self._start(gpu, device, enabled, name, False, raw)
             on_failure.callback(self._inner.destroy_with_children)
             self._add_queues(queues)
+            checkpoint()  # now, while a failure still destroys the device
             on_failure.pop_all()
         return self
 
@@ -133,13 +135,13 @@ class Device(Object[DeviceState]):
                 by_handle[handle] = Queue(self, self._context, handle, family, role)
         self.queues = tuple(by_handle.values())
         self.graphics, self.compute, self.transfer = (by_handle[handle] for handle, _ in queues)
-        checkpoint()  # now, while a failure still destroys the device
         self._inner.warn_if_dropped()
 
     def wait_idle(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
         """Wait for everything submitted so far, or return False after `timeout` seconds.
 
-        Then run the deferred callbacks that are due, and give spare memory back.
+        Then run the deferred callbacks that are due, and give spare memory back. With no timeout,
+        raises `DeadlockError` if the work is behind a gate that nothing could open.
         """
         self._inner.check()
         context = self._context
@@ -150,7 +152,10 @@ class Device(Object[DeviceState]):
 
     def defer(self, points: Point | Iterable[Point], callback: Callable[[], object]) -> None:
         """Run `callback` once, on a later `submit`, `begin`, `wait_idle` or `destroy` that finds
-        all the `points` reached. If it raises, that is logged and the others still run."""
+        all the `points` reached. If it raises, that is logged and the others still run.
+
+        Raises `UsageError` for a point of another device.
+        """
         check_callable("callback", callback)
         context = self._context
         moments = list(filter(None, [moment_of(p, "what to defer on") for p in as_items(points)]))
@@ -169,6 +174,9 @@ class Device(Object[DeviceState]):
 
         Raises `LiveChildrenError`, leaving the device usable, while the program holds objects that
         were made from it. Other threads that are using it get `DestroyedObjectError`.
+
+        Raises `UsageError` in a deferred callback, and in a finaliser or a signal handler that has
+        cut into a call on this device.
         """
         self._inner.destroy()
 

@@ -55,10 +55,11 @@ class Download(HasPoint):
 
         Raises `TimeoutError` after `timeout` seconds, and `DestroyedObjectError` if the command
         buffer was discarded, or the device was closed before what the copy waits for had come.
+        With no timeout, raises `DeadlockError` if nothing could submit it or open its gate.
         """
         if self._readback is not None:
             self._wait(None if timeout is None else time_limit(timeout))
-            self._collect()
+            self._timeline.context.health.keep_open(self._collect)
         return self._result
 
     def wait(self, timeout: float | None = None) -> bool:

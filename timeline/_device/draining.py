@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from .._driver.arguments import UINT64_MAX
-from .._driver.errors import DestroyedObjectError, DeviceLostError, ResultError
+from .._driver.errors import DestroyedObjectError, ResultError
 from .._driver.interrupts import checkpoint, locked
 from .._sync.blocking import Polled, block
 from .._sync.counter import Counter
@@ -26,7 +26,7 @@ class Drain:
 
     def finish_what_can(self) -> None:
         """Wait for all the work that no gate holds back."""
-        with suppress(DeviceLostError, DestroyedObjectError):
+        with suppress(ResultError, DestroyedObjectError):
             for queue in self._context.queue_counters:
                 self._context.wait(queue, self._order.last_backed(queue))
 

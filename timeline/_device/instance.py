@@ -10,11 +10,12 @@ from .._driver.arguments import checked_name, strings
 from .._driver.binding import API_VERSION, NULL, address, checked_handle, ffi, text, vk
 from .._driver.errors import ResultError, SetupError
 from .._driver.health import State
-from .._driver.interrupts import checkpoint, uninterrupted
+from .._driver.interrupts import uninterrupted
 from .._driver.lifetime import (
     Child,
     Object,
     Owner,
+    constructor,
     inner_of,
     refuse_if_forked,
     refuse_live_children,
@@ -55,7 +56,7 @@ class InstanceState(Child):
         self._owned = owned
         self._messenger = None
         self._holders: set[object] = {self}  # the handle is freed when the last has let go
-        self._not_freed = [True]
+        self._not_freed = {self: True}  # a dict, since only one thread can pop a key
 
     def report_to_logging(self, info: Any) -> None:
         call = "vkCreateDebugUtilsMessengerEXT"
@@ -95,7 +96,7 @@ class InstanceState(Child):
 
     def let_go(self, holder: object) -> None:
         self._holders.discard(holder)
-        if not self._holders and self._not_freed and self._not_freed.pop():
+        if not self._holders and self._not_freed.pop(self, False):
             if self._messenger:
                 self.table.vkDestroyDebugUtilsMessengerEXT(self.handle, self._messenger, NULL)
             if self._owned:
@@ -110,7 +111,7 @@ class Instance(Object[InstanceState]):
     this. Thread-safe, except for `destroy`.
     """
 
-    @uninterrupted
+    @constructor
     def __init__(
         self, *, extensions: Iterable[str] = (), validation: bool = False, name: str | None = None
     ) -> None:
@@ -132,13 +133,8 @@ class Instance(Object[InstanceState]):
             ppEnabledExtensionNames=sorted(enabled),
         )
         self._wrap(_create(info), True, enabled, layer_version, name)
-        try:
-            if reports:
-                self._inner.report_to_logging(reports)
-            checkpoint()  # now, while a failure still destroys the instance
-        except BaseException:
-            self.destroy()
-            raise
+        if reports:
+            self._inner.report_to_logging(reports)
 
     def _wrap(
         self, handle: Any, owned: bool, enabled: frozenset[str], layer: int, name: str | None

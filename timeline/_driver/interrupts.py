@@ -52,7 +52,8 @@ def uninterrupted(function: _Function) -> _Function:
         if _main.holding or get_ident() != _main.ident:
             return function(*arguments, **options)
         outer = _main.handler  # set if a user's callback has called back in
-        handler = outer or _signal.getsignal(_SIGINT)
+        found = _signal.getsignal(_SIGINT)
+        handler = outer if found is _on_signal else found
         if not callable(handler):
             return function(*arguments, **options)
         try:
@@ -62,8 +63,8 @@ def uninterrupted(function: _Function) -> _Function:
             return function(*arguments, **options)
         finally:
             try:
-                if outer is None:
-                    _signal.signal(_SIGINT, handler)
+                if found is not _on_signal and _signal.getsignal(_SIGINT) is _on_signal:
+                    _signal.signal(_SIGINT, handler)  # unless a callback has set a new one
             finally:
                 deliver = _main.arrived
                 _main.arrived = None

@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable
 from threading import get_ident
 from types import FrameType, TracebackType
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from .arguments import checked_name
 from .binding import NULL, address
@@ -136,10 +136,10 @@ class Child:
         self._site = frame.f_code.co_filename, frame.f_lineno
         self.title = type(face).__name__
         self.thread = get_ident()
-        self.watch(face)
-        self.owner.add(self)
         if name is not None:
             self.rename(name)
+        self.watch(face)
+        self.owner.add(self)  # last, since a thread that closes the owner may now destroy it
 
     def watch(self, face: object) -> None:
         """Have the owner call `drop` once `face` is gone."""
@@ -264,7 +264,25 @@ def refuse_live_children(parent: Child, children: list[Child]) -> None:
 
 
 _Inner = TypeVar("_Inner", bound=Child)
-_Self = TypeVar("_Self", bound="Object[Any]")
+Self = TypeVar("Self", bound="Object[Any]")
+_Constructor = TypeVar("_Constructor", bound=Callable[..., None])
+
+
+def constructor(method: _Constructor) -> _Constructor:
+    """Like `uninterrupted`. A Ctrl-C that is delivered at the end destroys what has been made,
+    since the caller never gets it."""
+    held = uninterrupted(method)
+
+    @functools.wraps(method)
+    def construct(self: Any, *arguments: Any, **options: Any) -> None:
+        try:
+            held(self, *arguments, **options)
+        except BaseException:
+            if hasattr(self, "_inner"):
+                self._inner.destroy_with_children()
+            raise
+
+    return cast(_Constructor, construct)
 
 
 class Object(Generic[_Inner]):
@@ -273,7 +291,7 @@ class Object(Generic[_Inner]):
     __slots__ = ("__weakref__", "_inner")
     _inner: _Inner
 
-    @uninterrupted
+    @constructor
     def _create(
         self, owner: Owner, name: str | None, make: Callable[..., _Inner], *arguments: Any
     ) -> None:
@@ -314,7 +332,7 @@ class Object(Generic[_Inner]):
             raise UsageError(f"{self} is the library's own, and is destroyed with its owner")
         self._inner.destroy()
 
-    def __enter__(self: _Self) -> _Self:
+    def __enter__(self: Self) -> Self:
         self._inner.check()
         return self
 

@@ -15,7 +15,7 @@ from .._driver import workers
 from .._driver.arguments import check_callable, integer
 from .._driver.errors import SetupError, TimelineError, UsageError
 from .._driver.interrupts import uninterrupted
-from .._driver.lifetime import Object, inner_of
+from .._driver.lifetime import Object, constructor, inner_of
 from .._sync.awaiting import outcome
 from .._sync.blocking import time_limit
 from .._sync.gates import wait_until_backed
@@ -39,7 +39,7 @@ class Swapchain(Object[Presenter]):
     One thread at a time may use it; others may submit to the queue meanwhile.
     """
 
-    @uninterrupted
+    @constructor
     def __init__(
         self,
         device: Device,
@@ -68,11 +68,7 @@ class Swapchain(Object[Presenter]):
             context, name, Presenter, device, target, settings, Pacer(surface.refresh_rate)
         )
         self._loop = _Loop(self._inner, device.graphics, surface)
-        try:
-            self._inner.run(self._inner.start, count, window)
-        except BaseException:
-            self._inner.destroy()
-            raise
+        self._inner.run(self._inner.start, count, window)
 
     @property
     def swapchain_frames(self) -> tuple[SwapchainFrame, ...]:

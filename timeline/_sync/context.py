@@ -107,7 +107,8 @@ class Context(Owner):
         return found or self.add_ons.setdefault(kind, make(self))
 
     def release(self, child: Child) -> None:
-        if self.holds_a_lock():
+        """Closing destroys objects under the hands of other threads, so their handles stay."""
+        if self.holds_a_lock() or (not self.health.alive and self.health.has_other_callers()):
             self.frees.add((), child.release)
         else:
             child.release()
@@ -177,6 +178,8 @@ class MomentWait:
     def hopeless(self) -> bool:
         # Threads are looked at first: one that has just ended may have signalled before it did.
         stuck = self._context.order.hopeless(self._counter, self._value, not alone())
+        if stuck:
+            self._context.health.check()  # closing destroys the gates, which is no deadlock
         return stuck and not self._counter.destroyed  # then the next read raises just that
 
     def moment(self) -> Moment:

@@ -39,6 +39,7 @@ class _BackedWait(MomentWait):
         counter, value = missing
         impatient = lonely and perf_counter_ns() - self._start > RAW_SIGNAL_PATIENCE_NS
         if context.order.hopeless(counter, value, not lonely) or (impatient and not counter.shared):
+            context.health.check()  # closing may have destroyed the gate just now
             raise DeadlockError(
                 "a present or a binary wait needs every signal before it to be submitted already, "
                 f"or the driver blocks (VUID-vkQueueSubmit2-semaphore-03873): {self.explain()}"

@@ -19,40 +19,40 @@ from .semaphore import HasPoint, Point, TimelinePoint, moment_of
 from .timelines import Timeline
 from .watcher import Key, Watcher
 
-_Item = TypeVar("_Item", bound=Point | Fence)
+Item = TypeVar("Item", bound=Point | Fence)
 _REACHED = Polled(lambda: True, "the empty point is reached")
 
 
 def wait_all(
     items: Iterable[Point | Fence], timeout: float | None = None, *, timeout_ns: int | None = None
 ) -> bool:
-    """Block until all the points, downloads and fences are done; False after `timeout` seconds."""
+    """Block until all the points, downloads and fences are done; False after `timeout` seconds.
+
+    With no timeout, raises `DeadlockError` if nothing could signal one of them.
+    """
     limit, start = time_limit(timeout, timeout_ns), perf_counter_ns()
     waits = [_wait_for(item) for item in _listed(items)]
     return all(block(wait, time_left(limit, start), observer) for wait, observer in waits)
 
 
 def wait_any(
-    items: Iterable[_Item], timeout: float | None = None, *, timeout_ns: int | None = None
-) -> _Item | None:
+    items: Iterable[Item], timeout: float | None = None, *, timeout_ns: int | None = None
+) -> Item | None:
     """Block until one of the points, downloads and fences is done, and return it.
 
-    Returns None after `timeout` seconds. Raises `UsageValueError` if there are no items.
+    Returns None after `timeout` seconds. Raises `UsageValueError` if there are no items. With no
+    timeout, raises `DeadlockError` if nothing could signal any of them.
     """
     limit = time_limit(timeout, timeout_ns)
     items = _listed(items)
     if not items:
         raise UsageValueError("wait_any needs at least one item")
     waits, observers = zip(*map(_wait_for, items), strict=True)
-    race = _Race(waits)
-    try:
-        block(race, limit, observers[0])
-    finally:
-        race.close()
-    return None if race.winner is None else items[race.winner]
+    winner = _Race(waits).run(limit, observers[0])
+    return None if winner is None else items[winner]
 
 
-def _listed(items: Iterable[_Item]) -> list[_Item]:
+def _listed(items: Iterable[Item]) -> list[Item]:
     if not isinstance(items, Iterable):
         raise wrong_type("items", "a list of points and fences", items)
     return list(items)
@@ -76,15 +76,29 @@ class _Race:
     """Sleeps until a watcher rings, since the driver's own wait-any spins a core on Mesa."""
 
     def __init__(self, waits: tuple[Waitable, ...]) -> None:
-        self.winner: int | None = None
+        self._winner: int | None = None
         self._waits = waits
         self._watched: dict[Moment, tuple[Watcher, Key]] = {}
         # Written in C: Ctrl-C can leave the lock of an Event or a Future held for good.
         self._bell: queue.SimpleQueue[object] = queue.SimpleQueue()
 
+    def run(self, limit: int | None, observer: Observer | None) -> int | None:
+        """Returns the index of the wait that is done."""
+        try:
+            block(self, limit, observer)
+            self._unwatch()  # not in a `finally`, where Ctrl-C would cut it short
+        except BaseException:
+            self._unwatch()
+            raise
+        return self._winner
+
+    def _unwatch(self) -> None:
+        for watcher, key in self._watched.values():
+            watcher.forget(key)
+
     def sleep(self, nanoseconds: int) -> bool:
         if self._poll() or nanoseconds == 0:
-            return self.winner is not None
+            return self._winner is not None
         if not self._watch_all():
             nanoseconds = min(nanoseconds, 5 * POLL_NS)
         with suppress(queue.Empty):
@@ -103,18 +117,14 @@ class _Race:
         return all(moments)
 
     def _poll(self) -> bool:
-        self.winner = next((i for i, wait in enumerate(self._waits) if wait.sleep(0)), None)
-        return self.winner is not None
+        self._winner = next((i for i, wait in enumerate(self._waits) if wait.sleep(0)), None)
+        return self._winner is not None
 
     def hopeless(self) -> bool:
         return all(wait.hopeless() for wait in self._waits)
 
     def moment(self) -> Moment | None:
-        return self._waits[self.winner or 0].moment()
+        return self._waits[self._winner or 0].moment()
 
     def explain(self) -> str:
         return "; or ".join(wait.explain() for wait in self._waits)
-
-    def close(self) -> None:
-        for watcher, key in self._watched.values():
-            watcher.forget(key)

@@ -148,6 +148,8 @@ class Watcher:
             value = last[0].value
             if not context.order.hopeless(counter, value, True) or counter.destroyed:
                 return
+            if not context.health.alive:  # closing has destroyed the gate, and will end the wait
+                return
             reason = context.explainer.explain(counter, value)
             self._finish(value, UINT64_MAX, DeadlockError(f"this wait could never end: {reason}"))
 
