@@ -23,6 +23,7 @@ _FEATURES_FOR_PRINTING = ("fragmentStoresAndAtomics", "vertexPipelineStoresAndAt
 # These are about the installation, and not the program: how the loader or NVIDIA's own layers look
 # functions up, and what the layer changes so that shaders can print.
 _NOTICES = ("vkGetDeviceProcAddr", "VALIDATION-SETTINGS", "Setting-Limit-Adjusted")
+_ADJUSTING = "vkCreateDevice(): Internal Warning"  # the last of them, as layer 1.4.313 words it
 
 
 def wanted_features() -> tuple[str, ...]:
@@ -69,15 +70,17 @@ def _callback() -> Any:
 
 def _report(severity: int, kind: int, data: Any, _: Any) -> int:
     rule = text(data.pMessageIdName) if data.pMessageIdName else ""
-    level = logging.WARNING
-    if severity == vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_INFO_BIT_EXT:
-        if "DEBUG-PRINTF" in rule:  # as a warning, or `logging` would hide it by default
-            log.log(level, "%s: %s", rule, text(data.pMessage))
-        return 0
-    from_loader = kind == vk.VK_DEBUG_UTILS_MESSAGE_TYPE_GENERAL_BIT_EXT  # on GPUs that are absent
-    if from_loader or any(notice in rule for notice in _NOTICES):
-        level = logging.INFO
-    elif severity >= vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT:
-        level = logging.ERROR
-    log.log(level, "%s: %s", rule, text(data.pMessage))
+    if severity != vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_INFO_BIT_EXT:
+        message = text(data.pMessage)
+        log.log(_level(severity, kind, rule, message), "%s: %s", rule, message)
+    elif "DEBUG-PRINTF" in rule:  # as a warning, or `logging` would hide it by default
+        log.warning("%s: %s", rule, text(data.pMessage))
     return 0
+
+
+def _level(severity: int, kind: int, rule: str, message: str) -> int:
+    from_loader = kind == vk.VK_DEBUG_UTILS_MESSAGE_TYPE_GENERAL_BIT_EXT  # on GPUs that are absent
+    if from_loader or _ADJUSTING in message or any(notice in rule for notice in _NOTICES):
+        return logging.INFO
+    error = severity >= vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT
+    return logging.ERROR if error else logging.WARNING
