@@ -89,7 +89,17 @@ def test_every_recipe_is_run():
 
 @pytest.mark.parametrize("toolkit", TOOLKITS)
 def test_a_recipe_draws_follows_resizes_and_closes(display, toolkit):
-    with running(recipe(toolkit)) as process:
+    resize_and_close(recipe(toolkit))
+
+
+def test_the_program_with_a_render_pass_follows_resizes(display):
+    _, code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/migrating.md").read_text(), re.S)
+    start, rest = code.split("for _ in range(120):")
+    resize_and_close(f"{start}while not glfw.window_should_close(window):{rest}")
+
+
+def resize_and_close(code):
+    with running(code) as process:
         expect_blue(process, 320, 200)
         window = int(xdotool("search", "--onlyvisible", "--class", "."))
         for size in ((500, 333), (150, 90)):
@@ -113,9 +123,9 @@ FROM_NATIVE = """timeline.Surface.from_native(
 )"""
 
 
-def blue_window(surface, mode="fifo"):
+def blue_window(surface):
     return f"""{DRAW}
-options = dict(usage=vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT, present_mode={mode!r})
+options = dict(usage=vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT)
 with (
     timeline.Instance(validation=True) as instance,
     {surface} as surface,
@@ -148,7 +158,7 @@ def test_a_wayland_window_is_hidden_and_shown(wayland):
 
 
 def test_a_wayland_window_is_minimised_and_restored(wayland):
-    with wayland.run(blue_window(FROM_GLFW, "mailbox")) as program:
+    with wayland.run(blue_window(FROM_GLFW)) as program:
         expect_blue(program.process, 320, 200)
         program.minimise()
         expect_blue(program.process, 0, 0)
