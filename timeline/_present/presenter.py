@@ -90,9 +90,10 @@ class Presenter(Child):
         self._tolerant = False  # a rebuild did not cure "suboptimal", so another will not
         self._for_next_images: list[Callable[[], object]] = []
         self._index = ffi.new("uint32_t*")
-        self._present_info = vk.VkPresentInfoKHR(
-            pWaitSemaphores=[NULL], pSwapchains=[NULL], pImageIndices=self._index
-        )
+        # Not the binding's struct, whose finaliser would swallow a Ctrl-C that lands in it.
+        self._handles = semaphore, swapchain = ffi.new("VkSemaphore*"), ffi.new("VkSwapchainKHR*")
+        fields = vk.VK_STRUCTURE_TYPE_PRESENT_INFO_KHR, NULL, 1, semaphore, 1, swapchain
+        self._present_info = ffi.new("VkPresentInfoKHR*", (*fields, self._index))
         surface.set_swapchain(self)
 
     def start(self, frames_in_flight: int, window: Size) -> None:
@@ -249,7 +250,7 @@ class Presenter(Child):
         info.pWaitSemaphores[0] = binary_of(held.images.frames[held.index].render_finished).handle
         info.pSwapchains[0] = held.images.handle
         self._index[0] = held.index
-        return self.queue.present(ffi.addressof(info), self.queues_to_clear())
+        return self.queue.present(info, self.queues_to_clear())
 
     def _judge(self, result: int, held: Acquired) -> None:
         """Decide from the results of acquire and present whether to rebuild."""
