@@ -1,13 +1,16 @@
 """Each Python block in the docs is a whole program, and runs in silence under the layer."""
 
+import dis
+import inspect
 import re
 
 import pytest
 from helpers import ROOT, run_program
 
 import timeline
+import timeline.cuda
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 VALIDATED = """
 import timeline
 init = timeline.Instance.__init__
@@ -32,12 +35,84 @@ def test_an_example(request, tmp_path, code):
     assert not run_program(VALIDATED + code, cwd=tmp_path, timeout=90).stderr
 
 
-def test_every_public_name_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in timeline.__all__ if not re.search(rf"\b{name}\b", text)] == []
+PUBLIC = {
+    name: getattr(module, name) for module in (timeline, timeline.cuda) for name in module.__all__
+}
+# What the API page calls an object, where that is not its class's name in snake case.
+VARIABLES = {
+    "CommandBuffer": "commands",
+    "ExportedTimeline": "exported",
+    "SharedBuffer": "shared",
+    "TimelinePoint": "point",
+    "TimelineSemaphore": "semaphore",
+}
+MADE_BY_THE_LIBRARY = "CommandBuffer CudaView DeviceFrame Download Frame Queue SwapchainFrame Use"
+COMMON = {"handle", "name", "destroy"}
+
+
+def signature(function):
+    """As the page writes it: with no annotations and no `self`."""
+    whole = inspect.signature(function)
+    parameters = [p.replace(annotation=p.empty) for p in whole.parameters.values()]
+    parameters = [p for p in parameters if p.name != "self"]
+    text = str(whole.replace(parameters=parameters, return_annotation=whole.empty))
+    return re.sub(r"<(Use\.\w+): \d+>", r"\1", text).replace("'", '"')
+
+
+def members(cls):
+    """The public methods and properties of a class, and the fields that its methods set."""
+    names = set(getattr(cls, "__dataclass_fields__", ()))
+    for base in cls.__mro__:
+        if base.__module__.startswith("timeline"):
+            names |= vars(base).keys()
+            for method in filter(inspect.isfunction, vars(base).values()):
+                steps = dis.get_instructions(inspect.unwrap(method))
+                names |= {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    return {name for name in names if re.match("(?!vkCmd)[a-z]", name)} - COMMON
+
+
+def entries(name, value):
+    """All that the page has to show for one public name."""
+    if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
+        yield name
+        return
+    yield name if name in MADE_BY_THE_LIBRARY.split() else name + signature(value)
+    if not inspect.isclass(value):
+        return
+    variable = VARIABLES.get(name) or re.sub(r"\B([A-Z])", r"_\1", name).lower()
+    inherited = members(value.__base__) if value.__base__ in PUBLIC.values() else set()
+    for member in members(value) - inherited:
+        found = getattr(value, member, None)
+        owner = name if inspect.ismethod(found) else variable
+        yield f"{owner}.{member}{signature(found) if callable(found) else ''}"
+
+
+def test_the_api_page_has_every_name_with_its_real_signature():
+    page = (ROOT / "docs" / "api.md").read_text()
+    real = {entry for item in PUBLIC.items() for entry in entries(*item)}
+    assert sorted(real - set(re.findall("`(.+?)`", page))) == []
+    first_column = "".join(re.findall(r"^\|[^|]*", page, re.M))
+    listed = re.findall(r"`(\w+[.(].+?)`", first_column)
+    assert sorted(set(listed) - real) == []
+
+
+def test_every_use_is_explained():
+    page = (ROOT / "docs" / "resources.md").read_text()
+    assert [use for use in timeline.Use if f"`{use.name}`" not in page] == []
+
+
+def test_the_readme_links_every_page():
+    readme = PAGES[0].read_text()
+    assert [page for page in PAGES[1:] if f"]({page.relative_to(ROOT)})" not in readme] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
