@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 from .._driver.binding import NULL, ffi, vk
 from .._sync.links import Links
 from .._sync.stages import ALL_COMMANDS
+from .recording import Commands
 
 _pack = struct.Struct("QQQ").pack_into  # semaphore, value and stageMask, faster than cffi sets one
 Arguments = tuple[Any, int, Any, Any]
@@ -46,12 +48,13 @@ class Batches:
         self._stride = ffi.sizeof("VkSemaphoreSubmitInfo")
         self._count = self._command_room = self._link_room = -1
 
-    def fill(self, value: int, command_buffers: list[int], links: Links | None) -> Arguments:
-        if len(command_buffers) != self._count:
-            self._resize(len(command_buffers))
+    def fill(self, value: int, together: Sequence[Commands], links: Links | None) -> Arguments:
+        """It ends the command buffers that are still recording."""
+        if len(together) != self._count:
+            self._resize(len(together))
         index = 0
-        for command_buffer in command_buffers:
-            self._addresses[index] = command_buffer
+        for commands in together:
+            self._addresses[index] = commands.end()
             index += 1  # noqa: SIM113  # `enumerate` costs more than the rest of the loop
         self._value[0] = value
         return self._without_links if links is None else self._link(links)

@@ -33,9 +33,11 @@ class CommandBuffer(Object[Recording]):
 
     __slots__ = ("_semaphore",)
 
-    def __init__(self, pool: CommandPool, semaphore: TimelineSemaphore, reusable: bool) -> None:
+    def __init__(
+        self, pool: CommandPool, semaphore: TimelineSemaphore, kind: type[Recording]
+    ) -> None:
         self._semaphore = semaphore  # the queue's, for the points of downloads
-        self._inner = Recording(pool, self, reusable)
+        self._inner = kind(pool, self)
 
     if TYPE_CHECKING:
 
@@ -80,8 +82,7 @@ class CommandBuffer(Object[Recording]):
         recording.use(inner, bits_of(use), discard, subresources)  # type: ignore[arg-type]
         if not inner.declared:
             inner.declare()
-        if recording.reusable:
-            recording.keep(resource)
+        recording.keep(resource)
 
     def _use_all(self, resources: Any, use: Any, discard: bool, subresources: Any) -> None:
         if isinstance(resources, Mapping):
@@ -100,8 +101,7 @@ class CommandBuffer(Object[Recording]):
         for inner, _ in uses:
             if not inner.declared:
                 inner.declare()
-        if self._inner.reusable:
-            self._inner.keep(pairs)
+        self._inner.keep(pairs)
 
     def upload(
         self,
@@ -124,8 +124,7 @@ class CommandBuffer(Object[Recording]):
         """
         inner = inner_of(target, Resource, "target", _A_RESOURCE)
         inner.upload(self._inner, data, (offset, extent, level, layer, aspect))
-        if self._inner.reusable:
-            self._inner.keep(target)
+        self._inner.keep(target)
 
     def download(
         self,

@@ -21,9 +21,9 @@ def {name}(self, {parameters}):
     if recording.stamp != recording.health.revision:
         recording.touch()
 {conversions}
-    result = recording.table.commands["{name}"](recording.handle, {parameters})
+    result = recording.pool.table.commands["{name}"](recording.handle, {parameters})
     if result and result < 0:
-        raise recording.table.error(result, "{name}")
+        raise recording.pool.table.error(result, "{name}")
 """
 _HANDLE = "    if not isinstance({0}, CData): {0} = convert({0}, types[{1}])"
 _BYTES = "    if type({0}) is not bytes: {0} = convert({0}, types[{1}])"

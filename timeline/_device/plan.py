@@ -8,7 +8,7 @@ the submit.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._driver.lifetime import Child
@@ -22,7 +22,6 @@ class Resource(Child):
     """All that queues and command buffers know of a buffer or an image."""
 
     declared = False  # whether it has been given to `use`, so that all its uses are known
-    host_visible = False  # whether the host reads what the GPU writes to it, with no download
     born = 0  # by the clock of `Health.tick`
 
     def declare(self) -> None:
@@ -66,15 +65,21 @@ class NotYet(Exception):
 class Plan:
     """What the library adds to one submit."""
 
-    on_behalf_of: object = None  # as in `Links`
-    undeclared: Resource | None = None  # one that is transferred, and whose uses are not known
-    # The barrier in front of the command buffer that is being entered.
-    source = target = 0
-    transitions: tuple[ImageBarrier, ...] | list[ImageBarrier] = ()
+    __slots__ = (
+        "host_reads", "on_behalf_of", "queue", "source", "states", "target", "together",
+        "transitions", "undeclared", "value", "waits",
+    )  # fmt: skip
 
-    def __init__(self, queue: Counter, value: int) -> None:
+    def __init__(self, queue: Counter, value: int, on_behalf_of: object) -> None:
         self.queue = queue
         self.value = value
+        self.on_behalf_of = on_behalf_of  # as in `Links`
+        self.together: list[Any] = []  # the command buffers that have been entered
+        self.undeclared: Resource | None = None  # one that is transferred, with uses unknown
+        self.host_reads = 0  # the writes that the host will read from mapped memory
+        # The barrier in front of the command buffer that is being entered.
+        self.source = self.target = 0
+        self.transitions: list[ImageBarrier] = []
         self.states: dict[Resource, Any] = {}
         self.waits: dict[Counter, tuple[int, object]] = {}  # the value, and what it is for
 
@@ -86,14 +91,14 @@ class Plan:
         self.source |= source
         self.target |= target
 
-    def add_transitions(self, transitions: list[ImageBarrier]) -> None:
-        if isinstance(self.transitions, list):
-            self.transitions += transitions
-        else:
-            self.transitions = transitions
+    def add_transitions(self, transitions: Iterable[ImageBarrier]) -> None:
+        self.transitions += transitions
 
-    def take_barrier(self) -> tuple[int, int, Sequence[ImageBarrier]]:
-        barrier = self.source, self.target, self.transitions
+    def show_to_host(self, write: int) -> None:
+        self.host_reads |= write
+
+    def add_front(self, barrier: Any) -> None:
+        """The barrier that has been asked for is in this command buffer."""
+        self.together.append(barrier)
         self.source = self.target = 0
-        self.transitions = ()
-        return barrier
+        self.transitions.clear()

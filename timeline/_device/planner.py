@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from .._driver.errors import UsageError
 from .._driver.interrupts import locked
 from .._sync.counter import Counter
 from .._sync.links import Links
@@ -14,7 +13,8 @@ from . import barriers
 from .plan import Plan
 from .pool import CommandPool
 from .recorded import Recorder
-from .recording import Commands, Recording
+from .recording import Commands, RawCommands, Recording
+from .uses import HOST_READ
 
 _Result = TypeVar("_Result")
 
@@ -35,41 +35,40 @@ class Planner:
         self._planners = planners
         self._waited: dict[Counter, int] = {}  # a wait covers all later submits of this queue
         self._recorder = Recorder(pool)
-        self._recorded: dict[tuple[int, int], int] = {}  # a command buffer for each memory barrier
-        self._fronts: list[Recording] = []  # those of the submit that is being made
+        self._recorded: dict[tuple[int, int], RawCommands] = {}  # one for each memory barrier
+        self._front: list[Recording] = []  # those with the transitions of the latest plan
 
     @locked
     def holding_lock(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         return function(*arguments)
 
-    def enter(self, plan: Plan, together: Sequence[Commands], links: Links | None) -> list[int]:
-        """Fill the plan in. Returns the command buffers to submit."""
-        if links is not None:
-            plan.on_behalf_of = links.on_behalf_of
-        addresses = []
+    def enter(self, plan: Plan, together: Sequence[Commands], links: Links | None) -> Links | None:
+        """Fill the plan in. Returns the links with its waits added."""
         for commands in together:
-            if commands.releases:
-                self._follow_releases(plan, commands, together)
-            for resource, summary in commands.uses.items():
-                if resource.destroyed and commands.reusable:
-                    resource.check()
-                resource.enter(summary, plan)
-            if plan.source or plan.transitions:
-                addresses.append(self._front(*plan.take_barrier()))
-            addresses.append(commands.address)
+            commands.enter(plan)
+            if plan.transitions:
+                plan.add_front(self._transitions(plan))
+            elif plan.source:
+                plan.add_front(self._barrier(plan.source, plan.target))
+            plan.together.append(commands)
+        if plan.host_reads:
+            plan.together.append(self._barrier(plan.host_reads, HOST_READ))
         if plan.undeclared is not None:
-            if links is not None and links.waits_given:
-                plan.undeclared = None  # the program orders this transfer itself
-            else:
-                for queue, value in self._pool.context.submitted():
-                    plan.wait_for(queue, value, plan.undeclared)
+            self._order_transfer(plan, links)
         if self.owed:
             for queue, (value, cause) in self.owed.items():
                 plan.wait_for(queue, value, cause)
-        return addresses
+        return self._link(plan, links) if plan.waits else links
 
-    def link(self, plan: Plan, links: Links | None) -> Links | None:
-        """Add the plan's waits, but for those that this queue has made already."""
+    def _order_transfer(self, plan: Plan, links: Links | None) -> None:
+        """Nothing is known of the buffer's other uses, so the submit stands between all others."""
+        if len(self._planners) == 1 or (links is not None and links.waits_given):
+            plan.undeclared = None  # its own barriers do, or the program orders it
+        else:
+            for queue, value in self._pool.context.submitted():
+                plan.wait_for(queue, value, plan.undeclared)
+
+    def _link(self, plan: Plan, links: Links | None) -> Links | None:
         for queue, (value, cause) in plan.waits.items():
             if queue is not self._timeline and value > self._waited.get(queue, 0):
                 links = links or Links(self._timeline)
@@ -88,41 +87,27 @@ class Planner:
             for planner in self._planners:
                 if planner is not self:
                     planner.owed[self._timeline] = plan.value, plan.undeclared
-        while self._fronts:
-            self._fronts[-1].submitted(plan.value)
-            self._fronts.pop()
+        if self._front:
+            self._front = []
 
     def cancel(self) -> None:
-        while self._fronts:
-            self._fronts.pop().destroy()
+        while self._front:
+            self._front.pop().destroy()
 
-    def _follow_releases(
-        self, plan: Plan, commands: Commands, together: Sequence[Commands]
-    ) -> None:
-        earlier = together[: together.index(commands)]
-        for release in commands.releases:
-            if release in earlier:
-                continue
-            if not release.value:
-                raise UsageError(
-                    f"{commands} takes over a resource from {release}, which must be submitted "
-                    "first (VUID-vkQueueSubmit2-commandBuffer-03879)"
-                )
-            plan.wait_for(release.pool.timeline, release.value, None)
+    def _transitions(self, plan: Plan) -> Recording:
+        front = Recording(self._pool, may_wait=False)
+        self._front.append(front)
+        front.barrier(plan.source, plan.target, plan.transitions)
+        return front
 
-    def _front(self, source: int, target: int, transitions: Sequence[barriers.ImageBarrier]) -> int:
-        if transitions:
-            front = Recording(self._pool, may_wait=False)
-            self._fronts.append(front)
-            front.barrier(source, target, transitions)
-            front.end()
-            return front.address
-        address = self._recorded.get((source, target))
-        if address is None:
-            table = self._pool.context.table
-            barrier = functools.partial(barriers.record, table, source=source, target=target)
-            address = self._recorded[source, target] = self._recorder.record(barrier)
-        return address
+    def _barrier(self, source: int, target: int) -> RawCommands:
+        recorded = self._recorded.get((source, target))
+        if recorded is None:
+            barrier = functools.partial(
+                barriers.record, self._pool.table, source=source, target=target
+            )
+            recorded = self._recorded[source, target] = self._recorder.record(barrier)
+        return recorded
 
     def free(self) -> None:
         self._recorder.free()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections import deque
-from typing import Any, NamedTuple
+import functools
+from bisect import bisect_right
+from operator import itemgetter
+from typing import Any
 
 from .._driver.binding import NULL, address, ffi, vk
 from .._driver.interrupts import locked, uninterrupted
@@ -18,12 +20,9 @@ MAX_IN_FLIGHT = 256  # NVIDIA's driver spends 150 KiB on each
 WAIT_FOR = MAX_IN_FLIGHT // 4  # so that one sleep pays for many submits
 
 
-class Slot(NamedTuple):
-    """A command buffer with a `VkCommandPool` of its own, so that recording needs no lock."""
-
-    handle: Any
-    address: int
-    pool: Any
+# A command buffer, its address, and a `VkCommandPool` of its own, so that recording needs no lock.
+Slot = tuple[Any, int, Any]
+_value, _slot = itemgetter(0), itemgetter(1)  # of what is in flight
 
 
 class CommandPool:
@@ -42,15 +41,17 @@ class CommandPool:
         step = info.minImageTransferGranularity
         self.granularity: tuple[int, int, int] = step.width, step.height, step.depth
         self.open: dict[Any, bool] = {}  # the recordings that hold a slot
+        # For the weak reference to each one's `CommandBuffer`. It has the device call `drop`.
+        self.on_drop = functools.partial(self.context.dropped.__setitem__, self)
         begin = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO
         once = (begin, NULL, vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
         often = (begin, NULL, vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
         self.for_one_submit = ffi.new("VkCommandBufferBeginInfo*", once)
         self.for_many_submits = ffi.new("VkCommandBufferBeginInfo*", often)
         self._lock = self.context.lock
-        self._table = self.context.table
+        self.table = self.context.table
         self._free: list[Slot] = []
-        self._in_flight: deque[tuple[int, Slot]] = deque()  # each with its submit, ascending
+        self._in_flight: list[tuple[int, Slot]] = []  # each with its submit, ascending
         self._discarded: list[Slot] = []
         self._pools: list[Any] = []
 
@@ -66,23 +67,27 @@ class CommandPool:
             ):
                 self._add()
 
-    def submitted(self, slot: Slot, value: int) -> None:
-        """Under the queue's lock, so that values come in order."""
-        self._in_flight.append((value, slot))
+    def submitted(self, recording: object, slot: Slot, value: int) -> None:
+        """Under the queue's lock, so that values come in order. Twice is harmless."""
+        if self.open.pop(recording, False):
+            self._in_flight.append((value, slot))
 
     def discarded(self, slot: Slot) -> None:
         self._discarded.append(slot)
+
+    def drop(self) -> None:
+        for recording in self.open.copy():
+            recording.drop_if_unreachable()
 
     @locked
     def _take_back(self) -> int:
         """Free what has finished. At the cap, returns the submit to wait for."""
         in_flight, timeline = self._in_flight, self.timeline
         reading = timeline.read() if len(in_flight) >= BATCH else timeline.value
-        finished = []
-        while in_flight and in_flight[0][0] <= reading:
-            _, slot = in_flight.popleft()
-            finished.append(slot)
-        self._free += finished
+        count = bisect_right(in_flight, reading, key=_value)
+        finished = in_flight[:count]
+        del in_flight[:count]
+        self._free += map(_slot, finished)
         if len(in_flight) < MAX_IN_FLIGHT:
             return 0
         value, _ = in_flight[WAIT_FOR]
@@ -94,7 +99,7 @@ class CommandPool:
 
     def _add_slots(self) -> None:
         self.context.health.check()
-        table = self._table
+        table = self.table
         try:
             slot = self._discarded.pop()
         except IndexError:
@@ -102,24 +107,25 @@ class CommandPool:
             for _ in range(BATCH if hurried else 1):  # or we would be back here at once
                 self._free.append(self._make())
         else:
-            table.call("vkResetCommandPool", table.handle, slot.pool, 0)  # it may be recording
+            _, _, pool = slot
+            table.call("vkResetCommandPool", table.handle, pool, 0)  # it may be recording
             self._free.append(slot)
 
     def _make(self) -> Slot:
-        table, out = self._table, ffi.new("VkCommandPool*")
+        table, out = self.table, ffi.new("VkCommandPool*")
         kind = vk.VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO
         flags = vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT
         info = ffi.new("VkCommandPoolCreateInfo*", (kind, NULL, flags, self.family))
         self._pools.append(out)  # first, so that no signal's handler can lose the handle
         table.call("vkCreateCommandPool", table.handle, info, NULL, out)
         handle = allocate(table, out[0])
-        return Slot(handle, address(handle), out[0])
+        return handle, address(handle), out[0]
 
     def free(self) -> None:
         self._free.clear()
         self._in_flight.clear()
         while self._pools:
-            self._table.vkDestroyCommandPool(self._table.handle, self._pools.pop()[0], NULL)
+            self.table.vkDestroyCommandPool(self.table.handle, self._pools.pop()[0], NULL)
 
 
 def allocate(table: Any, pool: Any) -> Any:

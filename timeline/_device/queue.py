@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from .._driver.binding import raw_handle
+from .._driver.binding import address, raw_handle
 from .._driver.errors import wrong_type
 from .._driver.lifetime import Object, inner_of
 from .._sync.fence import Fence
@@ -14,7 +14,7 @@ from .._sync.semaphore import PrivateSemaphore, TimelinePoint, point_at
 from .._sync.timelines import QueueTimeline
 from .commands import CommandBuffer
 from .logical import LogicalDevice
-from .recording import Commands, RawCommands
+from .recording import Commands, RawCommands, Recording, ReusableRecording
 from .submitter import Submitter
 
 _NOTHING: tuple[()] = ()
@@ -45,7 +45,7 @@ class Queue(Object[Submitter]):
         """A command buffer that is recording, for one submit. It is recycled after that."""
         queue = self._inner
         queue.context.catch_up()
-        return CommandBuffer(queue.pool, self._semaphore, False)
+        return CommandBuffer(queue.pool, self._semaphore, Recording)
 
     def record(self) -> CommandBuffer:
         """A command buffer that is recording, to submit many times, also while it is pending.
@@ -55,7 +55,7 @@ class Queue(Object[Submitter]):
         """
         queue = self._inner
         queue.context.catch_up()
-        return CommandBuffer(queue.pool, self._semaphore, True)
+        return CommandBuffer(queue.pool, self._semaphore, ReusableRecording)
 
     def submit(
         self,
@@ -105,7 +105,7 @@ def to_submit(command_buffers: Iterable[Any]) -> list[Commands]:
         if type(given) is CommandBuffer:
             together.append(given._inner)  # noqa: SLF001  # `inner_of` would show in the time
         elif raw_handle(given, "VkCommandBuffer"):
-            together.append(RawCommands(given))
+            together.append(RawCommands(address(given)))
         else:
             raise wrong_type("what to submit", "a CommandBuffer or a VkCommandBuffer", given)
     return together

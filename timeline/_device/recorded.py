@@ -8,6 +8,7 @@ from typing import Any
 from .._driver.binding import NULL, address, vk
 from .._driver.interrupts import uninterrupted
 from .pool import CommandPool, allocate
+from .recording import RawCommands
 
 
 class Recorder:
@@ -20,8 +21,8 @@ class Recorder:
         self._handle = NULL
 
     @uninterrupted
-    def record(self, commands: Callable[[Any], object]) -> int:
-        """Call `commands` with a raw command buffer. Returns its address, for many submits."""
+    def record(self, commands: Callable[[Any], object]) -> RawCommands:
+        """Call `commands` with a raw command buffer. The result serves many submits."""
         table = self._table
         if not self._handle:
             info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=self._family)
@@ -30,7 +31,7 @@ class Recorder:
         table.call("vkBeginCommandBuffer", handle, self._begin_info)
         commands(handle)
         table.call("vkEndCommandBuffer", handle)
-        return address(handle)
+        return RawCommands(address(handle))
 
     def free(self) -> None:
         if self._handle:

@@ -6,21 +6,20 @@ import enum
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
+from weakref import ref
 
-from .._driver.binding import address
 from .._driver.errors import DestroyedObjectError, UsageError, UsageValueError
 from .._driver.lifetime import Child
 from .._sync.counter import Moment
-from .._sync.links import Links
 from . import barriers
 from .barriers import ImageBarrier
-from .plan import Resource, Step
+from .plan import Plan, Resource
 from .pool import CommandPool
-from .uses import ANY, HOST_READ, PRESENT, TRANSFER_READ, TRANSFER_WRITE, WRITES, name_of, scope
+from .uses import name_of, scope, tracked
 
-_TRANSFERS = TRANSFER_READ | TRANSFER_WRITE
-_NO_USES: dict[Resource, Any] = {}
+_ESCAPED = math.inf  # the program has the bare handle, so commands may be recorded unseen
+_NO_USES: dict[Any, Any] = {}
 
 
 class State(enum.Enum):
@@ -38,51 +37,54 @@ class State(enum.Enum):
 RECORDING, ENDED, SUBMITTED, DISCARDED = State
 
 
-class Recording(Child):
-    """One thread at a time may use it. Others only ask `may_name` and `poll`.
+class Transfers(Protocol):
+    """The uploads and downloads of one recording. Its staging memory goes when this does."""
 
-    Transfers of buffers that were never declared have unknown neighbours, so each run of them
-    stands between two full barriers. The second is recorded when something else comes along.
-    """
+    def pause(self, recording: Recording) -> None:
+        """Some other command is about to be recorded."""
+
+    def finish(self, recording: Recording) -> None:
+        """The recording is about to be ended."""
+
+    def discard(self) -> None:
+        """The recording will not be submitted again."""
+
+
+class Recording(Child):
+    """For one submit. One thread at a time may use it; others only ask `may_name` and `poll`."""
 
     kind = "COMMAND_BUFFER"
     title = "CommandBuffer"
+    reusable = False
     stopped = False
-    value = 0  # of its last submit
-    frame_image: object = None  # if only the frame of this image may submit it
-    releases: tuple[Recording, ...] = ()  # those that hand resources over to this one
-    staging: Any = None  # the memory of its transfers
-    _named_until: float = 0  # raw commands may name resources that were born before this
-    _escaped = False  # the program has the bare handle, so commands are recorded unseen
-    _submitting = False
-    _host_reads = 0  # the uses whose writes the host will read
-    _run: dict[Resource, float] | None = None  # in a run of transfers: where each upload ended
-    _owes_barrier = False
-    _kept: list[object] | None = None
+    __slots__ = (
+        "_named_until", "_reference", "_slot", "address", "handle", "health", "owner", "pool",
+        "stamp", "state", "transfers", "uses", "value",
+    )  # fmt: skip
 
-    def __init__(
-        self, pool: CommandPool, face: object = None, reusable: bool = False, may_wait: bool = True
-    ) -> None:
+    def __init__(self, pool: CommandPool, face: object = None, may_wait: bool = True) -> None:
         self.pool = pool
         self.owner = context = pool.context
         self.health = health = context.health
-        self.table = table = context.table
-        self.reusable = reusable
         self.state = RECORDING
-        self.uses: dict[Resource, Any] = {}  # each one's summary
+        self.value = 0  # of its last submit
+        self.uses: dict[Any, Any] = {}  # the summary of each `Resource`, and any `_HandOver`
+        self.transfers: Transfers | None = None
         # Equal to the health's revision while commands can be recorded with no further step.
         self.stamp = -1
-        self._slot = slot = pool.take(may_wait)
-        self.handle, self.address, _ = slot
-        if face is not None:
-            self.watch(face)
+        self._named_until: float = 0  # raw commands may name resources that were born before this
+        self._reference = None if face is None else ref(face, pool.on_drop)
+        self._slot = self.handle, self.address, _ = pool.take(may_wait)
         pool.open[self] = True  # before the check, so that closing sees one or the other
         if not health.alive:
             health.check()
-        begin = table.vkBeginCommandBuffer  # it resets the buffer, too
-        if result := begin(self.handle, pool.for_many_submits if reusable else pool.for_one_submit):
+        begin = context.table.vkBeginCommandBuffer  # it resets the buffer, too
+        if result := begin(self.handle, self._begin_info(pool)):
             self.destroy()
-            raise table.error(result, "vkBeginCommandBuffer")
+            raise context.table.error(result, "vkBeginCommandBuffer")
+
+    def _begin_info(self, pool: CommandPool) -> Any:
+        return pool.for_one_submit
 
     # Recording
 
@@ -103,20 +105,28 @@ class Recording(Child):
         revision = health.revision
         if self.state is not RECORDING or not health.alive:
             self.check()
-        if self._run is not None:
-            self._end_run()
-        if not self._escaped:
+        if self.transfers is not None:
+            self.transfers.pause(self)
+        if self._named_until is not _ESCAPED:
             self._named_until = health.tick()
         self.stamp = revision
 
     def expose(self) -> Any:
         self.touch()
-        self._escaped = True
-        self._named_until = math.inf
+        self._named_until = _ESCAPED
         return self.handle
 
+    def start_transfers(self, transfers: Transfers) -> None:
+        """Until `transfers.pause` is called, nothing else is recorded."""
+        self.transfers = transfers
+        self.stamp = -1
+
+    @property
+    def escaped(self) -> bool:
+        return self._named_until is _ESCAPED
+
     def barrier(self, source: int, target: int, *by_handle: Any) -> None:
-        barriers.record(self.table, self.handle, source, target, *by_handle)
+        barriers.record(self.pool.table, self.handle, source, target, *by_handle)
 
     def check_queue_serves(self, use: int) -> None:
         if missing := use & ~self.pool.uses:
@@ -126,136 +136,89 @@ class Recording(Child):
                 f"this queue's family has no pipeline stage {stages:#x}"
             )
 
-    def use(self, resource: Resource, use: int, discard: bool, subresources: Any) -> None:
-        summary, source, transitions = self._step(resource, use, discard, subresources)
-        self._note(resource, use, summary)
+    def use(
+        self,
+        resource: Resource,
+        use: int,
+        discard: bool = False,
+        subresources: Any = None,
+        shared: _SharedBarrier | None = None,
+    ) -> None:
+        """Record the barrier that this use needs, if any, or add it to a `shared` one."""
+        if resource.owner is not self.owner or use & ~self.pool.uses:
+            resource.check_for(self.owner)
+            self.check_queue_serves(use)
+        before = self.uses.get(resource)
+        self.uses[resource], source, transitions = resource.step(before, use, discard, subresources)
+        if resource.destroyed:  # looked at last: a thread that destroys it later sees this use
+            self._restore(resource, before)
+            resource.check()
         if source or transitions:
-            self.barrier(source, use | ANY if use & PRESENT else use, transitions)
+            (shared or self).barrier(source, tracked(use), transitions)
 
     def use_all(self, uses: Iterable[tuple[Resource, int]], discard: bool) -> None:
         """With one barrier. If one of them is refused, none has happened."""
-        steps = [(each, use, self._step(each, use, discard, None)) for each, use in uses]
-        sources = targets = 0
-        images: list[ImageBarrier] = []
-        for resource, use, (summary, source, transitions) in steps:
-            self._note(resource, use, summary)
-            images += transitions
-            if source:
-                sources |= source
-                targets |= use | ANY if use & PRESENT else use
-        if sources or images:
-            self.barrier(sources, targets, images)
+        shared, before = _SharedBarrier(), {}
+        try:
+            for resource, use in uses:
+                before[resource] = self.uses.get(resource)
+                self.use(resource, use, discard, None, shared)
+        except BaseException:
+            for resource, summary in before.items():
+                self._restore(resource, summary)
+            raise
+        if shared.source or shared.transitions:
+            self.barrier(shared.source, shared.target, shared.transitions)
 
-    def _step(self, resource: Resource, use: int, discard: bool, subresources: Any) -> Step:
-        if resource.owner is not self.owner or resource.destroyed:
-            resource.check_for(self.owner)
-        if use & ~self.pool.uses:
-            self.check_queue_serves(use)
-        return resource.step(self.uses.get(resource), use, discard, subresources)
-
-    def _note(self, resource: Resource, use: int, summary: Any) -> None:
-        known = resource in self.uses
+    def _restore(self, resource: Resource, summary: Any) -> None:
         self.uses[resource] = summary
-        if resource.destroyed and not known:  # just now, by a thread that did not see this use
+        if summary is None:
             del self.uses[resource]
-            resource.check()
-        if resource.host_visible and use & WRITES:
-            self._host_reads |= use
 
     def keep(self, face: object) -> None:
-        """Keep an object of the program's from being dropped while this can be submitted."""
-        if self._kept is None:
-            self._kept = []
-        self._kept.append(face)
-
-    def begin_transfer(
-        self, resource: Resource, use: int, start: int, end: float, discard: bool, part: Any
-    ) -> None:
-        """Record what has to precede a copy. An upload gives the bytes that it writes: uploads
-        that follow each other upwards through a buffer need no barrier between them."""
-        run = self._run
-        if run is None or not self.health.alive:
-            self.check()
-            self.stamp = -1  # so that the next command ends the run
-            self._run = run = {}
-        if run.get(resource, math.inf) > start:
-            self.use(resource, use, discard, part)
-        elif resource.destroyed:
-            resource.check()
-        run[resource] = end
-        if not (resource.declared or self._owes_barrier):
-            self.barrier(ANY, _TRANSFERS)
-            self._owes_barrier = True
-
-    def end_transfer(self, to_host: bool) -> None:
-        if to_host:
-            self._host_reads |= TRANSFER_WRITE
-        if self._escaped:
-            self._end_run()
-
-    def _end_run(self) -> None:
-        if self._owes_barrier:
-            self.barrier(_TRANSFERS, ANY)
-            self._owes_barrier = False
-        self._run = None
+        """The program has named this resource. One submit needs no more than `may_name`."""
 
     def take_over_from(self, release: Recording) -> None:
-        self.releases += (release,)
-
-    def keep_for_frame(self, image: object) -> None:
-        self.frame_image = image
+        self.uses[_HandOver(release, self)] = None
 
     # Submitting. The queue calls these in this order, under its lock.
 
-    def check_submit(self, pool: CommandPool, links: Links | None) -> bool:
-        """Raise unless it can go to that pool's queue. Says whether the submit needs a plan."""
-        if self.state is not RECORDING:
-            self.check_not_over()
+    def check_submit(self, pool: CommandPool) -> None:
+        """Raise unless it can go to that pool's queue."""
+        self.check_not_over()
+        if pool.context is not self.owner:
+            raise UsageError(f"{self} belongs to another device")
         if pool is not self.pool:
-            self._refuse_queue(pool)
-        if self.frame_image is not None and self.frame_image is not (links and links.on_behalf_of):
-            raise UsageError("a frame's commands have to wait for its image: use frame.submit()")
-        if self.reusable:
-            self._submitting = True  # before its resources are checked: see `may_name`
-        return bool(self.uses or self.releases)
+            raise UsageError(
+                f"{self} was begun on Queue {self.pool.timeline.name!r} of family "
+                f"{self.pool.family}, not on Queue {pool.timeline.name!r} of family {pool.family} "
+                "(VUID-vkQueueSubmit2-commandBuffer-03878)"
+            )
 
-    def end(self) -> None:
+    def enter(self, plan: Plan) -> None:
+        for resource, summary in self.uses.items():
+            resource.enter(summary, plan)
+
+    def end(self) -> int:
+        """Returns its address."""
         if self.state is RECORDING:
-            if self._owes_barrier or self._host_reads:
-                self._record_last_barrier()
-            end = self.table.vkEndCommandBuffer
+            if self.transfers is not None:
+                self.transfers.finish(self)
+            end = self.pool.table.vkEndCommandBuffer
             self.stamp = -1
-            self._run = None
             self.state = ENDED
             if result := end(self.handle):
                 self.destroy()
-                raise self.table.error(result, "vkEndCommandBuffer")
-
-    def _record_last_barrier(self) -> None:
-        source, target = self._host_reads, HOST_READ if self._host_reads else 0
-        if self._owes_barrier:
-            source |= _TRANSFERS
-            target |= ANY
-        self.barrier(source, target)
+                raise self.pool.table.error(result, "vkEndCommandBuffer")
+        return self.address
 
     def submitted(self, value: int) -> None:
         """Twice is harmless, as Ctrl-C may cut the first call short."""
         self.value = value
-        if self.reusable:
-            self._submitting = False
-            return
         self.state = SUBMITTED
-        if self._let_go():
-            self.pool.submitted(self._slot, value)
-
-    def _refuse_queue(self, pool: CommandPool) -> None:
-        if pool.context is not self.owner:
-            raise UsageError(f"{self} belongs to another device")
-        raise UsageError(
-            f"{self} was begun on Queue {self.pool.timeline.name!r} of family {self.pool.family}, "
-            f"not on Queue {pool.timeline.name!r} of family {pool.family} "
-            "(VUID-vkQueueSubmit2-commandBuffer-03878)"
-        )
+        self.uses = _NO_USES
+        self.transfers = self._reference = None
+        self.pool.submitted(self, self._slot, value)
 
     def check_not_over(self) -> None:
         if self.state is DISCARDED:
@@ -272,25 +235,20 @@ class Recording(Child):
         """Takes no lock. Twice is harmless, and after its one submit there is nothing to do."""
         if self.state is not SUBMITTED:
             self.stamp = -1
-            self._run = None
             self.state = DISCARDED
             self.destroyed = True
-            if (staging := self.staging) is not None:
-                staging.discard()
-            if self._let_go():
+            if (transfers := self.transfers) is not None:
+                transfers.discard()
+            self.uses = _NO_USES
+            self.transfers = self._reference = None
+            if self.pool.open.pop(self, False):
                 give_back = functools.partial(self.pool.discarded, self._slot)
                 self.pool.context.frees.add_or_run(self.last_submit(), give_back)
 
-    def drop(self) -> None:
-        self.destroy()
-
-    def _let_go(self) -> bool:
-        """True for the one caller who has to give the slot back."""
-        self.uses = _NO_USES
-        self.staging = self._kept = None
-        self.releases = ()
-        self.unwatch()
-        return self.pool.open.pop(self, False)
+    def drop_if_unreachable(self) -> None:
+        reference = self._reference
+        if reference is not None and reference() is None:
+            self.destroy()
 
     def poll(self, wanted: int) -> int:
         """For `Deferred`: 1 once it will not be submitted again."""
@@ -300,14 +258,10 @@ class Recording(Child):
         return [(self.pool.timeline, self.value)] if self.value else []
 
     def may_name(self, resource: Resource) -> bool:
-        """Whether a submit of this could still use a resource that has been destroyed.
-
-        A reusable one refuses to be submitted with such a resource, if it has declared it. But until
-        it has ended, the free would make its further commands invalid.
-        """
+        """Whether a submit of this could still use a resource that has been destroyed."""
         if resource in self.uses:
-            return not self.reusable or self._submitting or self.state is RECORDING
-        return not resource.provably_unused() and resource.born < self._named_until
+            return True
+        return resource.born < self._named_until and not resource.provably_unused()
 
     def describe(self, with_site: bool = False) -> str:
         if self.name is None:
@@ -315,26 +269,106 @@ class Recording(Child):
         return super().describe()
 
     def details(self) -> str:
-        return (
-            f"submitted as {self.pool.timeline.label} {self.value}" if self.value else "recording"
-        )
+        label = self.pool.timeline.label
+        return f"submitted as {label} {self.value}" if self.value else "recording"
+
+
+class ReusableRecording(Recording):
+    """For any number of submits. It keeps the resources that it declares from being dropped, but
+    not from being destroyed: its submit is refused then."""
+
+    reusable = True
+    __slots__ = ("_kept", "_submitting")
+
+    def __init__(self, pool: CommandPool, face: object) -> None:
+        self._kept: list[object] = []
+        self._submitting = False
+        super().__init__(pool, face)
+
+    def _begin_info(self, pool: CommandPool) -> Any:
+        return pool.for_many_submits
+
+    def keep(self, face: object) -> None:
+        self._kept.append(face)
+
+    def enter(self, plan: Plan) -> None:
+        self._submitting = True  # first: a thread that destroys a resource later sees this
+        try:
+            for resource, summary in self.uses.items():
+                if resource.destroyed:
+                    resource.check()
+                resource.enter(summary, plan)
+        except BaseException:
+            self._submitting = False
+            raise
+
+    def submitted(self, value: int) -> None:
+        self.value = value
+        self._submitting = False
+
+    def may_name(self, resource: Resource) -> bool:
+        if resource in self.uses:  # until it has ended, a free would spoil its further commands
+            return self._submitting or self.state is RECORDING
+        return super().may_name(resource)
+
+    def destroy(self) -> None:
+        super().destroy()
+        self._kept = []
+
+
+class _SharedBarrier:
+    def __init__(self) -> None:
+        self.source = self.target = 0
+        self.transitions: list[ImageBarrier] = []
+
+    def barrier(self, source: int, target: int, transitions: Iterable[ImageBarrier]) -> None:
+        self.transitions += transitions
+        if source:
+            self.source |= source
+            self.target |= target
+
+
+class _HandOver:
+    """Stands among the uses of a recording that takes a raw resource over from another."""
+
+    destroyed = False
+
+    def __init__(self, release: Recording, acquire: Recording) -> None:
+        self._release = release
+        self._acquire = acquire
+
+    def enter(self, summary: None, plan: Plan) -> None:
+        release = self._release
+        if release in plan.together:
+            return
+        if not release.value:
+            raise UsageError(
+                f"{self._acquire} takes over a resource from {release}, which must be submitted "
+                "first (VUID-vkQueueSubmit2-commandBuffer-03879)"
+            )
+        plan.wait_for(release.pool.timeline, release.value, None)
 
 
 class RawCommands:
-    """A `VkCommandBuffer` of the program's, in a submit. Nothing is known of it."""
+    """A `VkCommandBuffer` in a submit, of which nothing is known but its address."""
 
-    uses = _NO_USES
-    releases = ()
+    __slots__ = ("_address", "pool", "state", "uses")
     reusable = True
 
-    def __init__(self, handle: Any) -> None:
-        self.address = address(handle)
+    def __init__(self, address: int) -> None:
+        self._address = address
+        self.pool = None
+        self.state = ENDED
+        self.uses = _NO_USES
 
-    def check_submit(self, pool: CommandPool, links: Links | None) -> bool:
-        return False
-
-    def end(self) -> None:
+    def check_submit(self, pool: CommandPool) -> None:
         pass
+
+    def enter(self, plan: Plan) -> None:
+        pass
+
+    def end(self) -> int:
+        return self._address
 
     def submitted(self, value: int) -> None:
         pass

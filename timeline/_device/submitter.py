@@ -15,7 +15,7 @@ from .batches import Batches
 from .plan import NotYet, Plan
 from .planner import Planner
 from .pool import CommandPool
-from .recording import Commands, Recording
+from .recording import RECORDING, Commands, Recording
 
 _Result = TypeVar("_Result")
 
@@ -23,7 +23,9 @@ _Result = TypeVar("_Result")
 class SubmitHook(Protocol):
     """Sees each submit of one queue, under that queue's lock."""
 
-    def before(self, value: int, command_buffers: list[int], label: str | None) -> list[int]:
+    def before(
+        self, value: int, together: Sequence[Commands], label: str | None
+    ) -> Sequence[Commands]:
         """Returns the command buffers to submit."""
 
     def after(self, links: Links | None) -> None:
@@ -54,7 +56,9 @@ class Submitter(Child):
 
     def catch_up(self) -> None:
         """What comes before a submit, with no lock held: callbacks, frees and the backlog."""
-        self.context.catch_up()
+        context = self.context
+        if context.dropped or context.frees.pending or context.callbacks.pending:
+            context.catch_up()
         if self._room <= 0:
             self.pool.backlog.end_stretch()
             self._room = self.pool.backlog.limits.stretch
@@ -64,10 +68,16 @@ class Submitter(Child):
     ) -> int:
         """Returns its value."""
         while True:
-            try:
+            try:  # as `@locked` does, which would add a tenth to the time
+                self._lock.acquire()
                 return self._submit(together, links, label)
             except NotYet as obstacle:
                 prepare = obstacle.prepare
+            finally:
+                try:  # noqa: SIM105
+                    self._lock.release()
+                except RuntimeError:
+                    pass
             prepare()
 
     @uninterrupted
@@ -88,7 +98,6 @@ class Submitter(Child):
             raise
         return recording
 
-    @locked
     def _submit(self, together: Sequence[Commands], links: Links | None, label: str | None) -> int:
         timeline = self.timeline
         if timeline.claimed != timeline.last or not self._health.alive:
@@ -97,42 +106,39 @@ class Submitter(Child):
             raise NotYet(links.wait_for_gates)
         if len(together) > 1:
             _refuse_repeats(together)
-        needs_plan = self.planner.owed
-        addresses = []
+        needs_plan: object = self.planner.owed
         for commands in together:
-            needs_plan = commands.check_submit(self.pool, links) or needs_plan  # type: ignore[assignment]
-            addresses.append(commands.address)
+            if commands.state is not RECORDING or commands.pool is not self.pool:
+                commands.check_submit(self.pool)
+            needs_plan = needs_plan or commands.uses
         if not needs_plan:
-            return self._send(together, addresses, links, label, None)
-        plan = Plan(timeline, timeline.last + 1)
-        return self.planner.holding_lock(self._send, together, addresses, links, label, plan)
+            return self._send(together, links, label, None)
+        plan = Plan(timeline, timeline.last + 1, links and links.on_behalf_of)
+        return self.planner.holding_lock(self._send, together, links, label, plan)
 
     def _send(
         self,
         together: Sequence[Commands],
-        addresses: list[int],
         links: Links | None,
         label: str | None,
         plan: Plan | None,
     ) -> int:
-        value, hook, in_driver = self.timeline.last + 1, self._hook, False
+        value = self.timeline.last + 1
+        hook = self._hook
+        in_driver = False
         try:
             self.timeline.claim(value)
             if plan is not None:
-                addresses = self.planner.enter(plan, together, links)
-                links = self.planner.link(plan, links) if plan.waits else links
+                links = self.planner.enter(plan, together, links)
+                together = plan.together
             if links is not None or self._schedule.may_have_dead_gates:
                 self._claim(links, value)
-            for commands in together:
-                commands.end()
             if hook is not None:
-                addresses = hook.before(value, addresses, label)
-            arguments, submit = (
-                self._batches.fill(value, addresses, links),
-                self._table.vkQueueSubmit2,
-            )
+                together = hook.before(value, together, label)
+            queue, count, infos, fence = self._batches.fill(value, together, links)
+            submit = self._table.vkQueueSubmit2
             in_driver = True  # Python looks for Ctrl-C when a call returns, so the call is made
-            if result := submit(*arguments):
+            if result := submit(queue, count, infos, fence):
                 in_driver = False
                 raise self._table.submit_error(result, "vkQueueSubmit2")
             self._commit(value, together, plan)

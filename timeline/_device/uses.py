@@ -107,6 +107,11 @@ def bits_of(use: Use, what: str = "a use") -> int:
     return use._value_
 
 
+def tracked(bits: int) -> int:
+    """A declared use as barriers see it. See `WRITES` for why presenting stands for anything."""
+    return bits | ANY if bits & PRESENT else bits
+
+
 def _parts(bits: int) -> list[Use]:
     return [use for use in _MEANINGS if use.value & bits]
 

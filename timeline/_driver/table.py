@@ -114,6 +114,9 @@ class DeviceTable(Table):
     def __init__(self, handle: Any, health: Health) -> None:
         super().__init__(handle, vk.lib.vkGetDeviceProcAddr, DEVICE_CALLS)
         self.commands = _Commands(handle)
+        # With its regions as `void*`, which takes bytes as they are.
+        kind = "void(*)(VkCommandBuffer, VkBuffer, VkBuffer, uint32_t, void*)"
+        self.vkCmdCopyBuffer: Any = ffi.cast(kind, self.vkCmdCopyBuffer)
         self._health = health
 
     def error(self, result: int, call: str) -> ResultError:

@@ -18,7 +18,7 @@ from .._sync.fence import Fence
 from .._sync.gates import wait_until_backed
 from .._sync.links import NOT_GIVEN, Signals, Waits
 from .._sync.semaphore import TimelinePoint
-from .images import SwapchainFrame, state_of
+from .images import SwapchainFrame
 from .presenter import Acquired, DeviceFrame, Presenter
 
 
@@ -43,7 +43,6 @@ class Drawing:
         self._callbacks: list[Callable[[], object]] = []
         self.commands = self._begin()
         self._recording = inner_of(self.commands, Recording, "", "")
-        self._recording.keep_for_frame(state_of(self.image))
 
     def _begin(self) -> CommandBuffer:
         commands = self._queue.begin()

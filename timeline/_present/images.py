@@ -45,7 +45,10 @@ class SwapchainImage(ImageState):
 
     def enter(self, summary: Runs, plan: Plan) -> None:
         if plan.on_behalf_of is not self:
-            raise UsageError(f"{self} can only be used by its own frame: use frame.submit()")
+            raise UsageError(
+                "a frame's commands have to wait for its image: use frame.submit(). "
+                f"Only its own frame may use {self}"
+            )
         super().enter(summary, plan)
 
     def refuse(self, use: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import struct
 from typing import Any
 
 from .._device.barriers import BufferBarrier
@@ -20,9 +20,10 @@ from .history import NO_HISTORY, History, Summary, advance, extended, last_uses,
 from .memory import Allocation
 from .ownership import Ownership
 from .resource import Tracked
-from .transfers import Readback, area_of
+from .transfers import Readback, transfers_of
 
 _ALIGNMENT = 16  # of each transfer in staging memory
+_pack_region = struct.Struct("QQQ").pack
 _NOT_AN_IMAGE = (None, 0, None, None)
 
 
@@ -84,15 +85,12 @@ class BufferState(Tracked):
         view = host.checked_view(data, "data")
         size = view.nbytes
         offset = self.checked_offset(recording.owner, where, size)
-        area = area_of(recording)
+        transfers = transfers_of(recording)
         if size:
-            region = area.region
-            source, region.srcOffset = area.write(recording, view, _ALIGNMENT)
-            region.dstOffset = offset
-            region.size = size
-            recording.begin_transfer(self, TRANSFER_WRITE, offset, offset + size, False, None)
-            recording.table.vkCmdCopyBuffer(recording.handle, source, self.handle, 1, region)
-            recording.end_transfer(False)
+            source, position = transfers.write(recording, view, _ALIGNMENT)
+            transfers.before_copy(recording, self, TRANSFER_WRITE, offset, offset + size)
+            _copy(recording, source, self.handle, position, offset, size)
+            transfers.after_copy(recording)
 
     def download(self, recording: Recording, size: int | None, into: Any, where: Place) -> Readback:
         view = None if into is None else host.writable_view(into)
@@ -103,19 +101,13 @@ class BufferState(Tracked):
             size = view.nbytes
         offset = self.checked_offset(recording.owner, where, size or 0)
         size = self.size - offset if size is None else size
-        area = area_of(recording)
+        transfers = transfers_of(recording)
         if not size:
             return Readback(None, 0, 0, into, view)
-        lease, position = area.room(recording, size, _ALIGNMENT)
-        region = area.region
-        region.srcOffset = offset
-        region.dstOffset = position
-        region.size = size
-        recording.begin_transfer(self, TRANSFER_READ, 0, math.inf, False, None)
-        recording.table.vkCmdCopyBuffer(
-            recording.handle, self.handle, lease.chunk.handle, 1, region
-        )
-        recording.end_transfer(True)
+        lease, position = transfers.room_for_download(recording, size, _ALIGNMENT)
+        transfers.before_copy(recording, self, TRANSFER_READ)
+        _copy(recording, self.handle, lease.chunk.handle, offset, position, size)
+        transfers.after_copy(recording)
         return Readback(lease, position, size, into, view)
 
     def checked_offset(self, context: Any, where: Place, size: int) -> int:
@@ -136,3 +128,9 @@ class BufferState(Tracked):
     def free(self) -> None:
         if self.allocation:
             self.context.add_on(Handles).free_buffer(self.handle, self.allocation)
+
+
+def _copy(recording: Recording, source: Any, target: Any, *region: int) -> None:
+    """`region` has the fields of a `VkBufferCopy`. Packing them is faster than making one."""
+    copy = recording.pool.table.vkCmdCopyBuffer
+    copy(recording.handle, source, target, 1, _pack_region(*region))

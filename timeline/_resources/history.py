@@ -7,14 +7,15 @@ Everything here is an immutable value, so a submit that fails has changed nothin
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from .._device.plan import Plan
 from .._device.uses import WRITES
 from .._sync.counter import Counter, Moment
 
 
-class Summary(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Summary:
     """What one command buffer does with a buffer, or with part of an image."""
 
     first: int  # the uses that no barrier of its own orders after earlier work
@@ -23,6 +24,9 @@ class Summary(NamedTuple):
     write: int  # the last write
     reads: int  # those since then. They have seen the write, so they need no barrier again.
     layout: int
+
+
+_summary = functools.cache(Summary)  # equal ones are one object, so they compare and hash quickly
 
 
 # What one queue has done with a resource: the submit with its last write, that write's use, the
@@ -38,15 +42,14 @@ def advance(summary: Summary | None, use: int, layout: int, discard: bool) -> tu
     """Add a use. Returns the new summary, and the earlier uses that a barrier must order first."""
     write, reads = (use, 0) if use & WRITES else (0, use)
     if summary is None:
-        return Summary(use, layout, discard, write, reads, layout), 0
+        return _summary(use, layout, discard, write, reads, layout), 0
+    start = summary.first_layout, summary.discard
     if write or layout != summary.layout:
-        return summary._replace(
-            write=use, reads=reads, layout=layout
-        ), summary.write | summary.reads
+        return _summary(summary.first, *start, use, reads, layout), summary.write | summary.reads
     if not use & ~summary.reads:
         return summary, 0
     first = summary.first if summary.write else summary.first | use
-    return summary._replace(first=first, reads=summary.reads | use), summary.write
+    return _summary(first, *start, summary.write, summary.reads | use, layout), summary.write
 
 
 def order_after(

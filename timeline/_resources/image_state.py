@@ -12,7 +12,7 @@ from .._device.plan import Place, Plan, Step
 from .._device.pool import CommandPool
 from .._device.recording import Recording
 from .._device.submitter import Submitter
-from .._device.uses import ANY, DISCARD, PRESENT, TRANSFER_READ, TRANSFER_WRITE, layout_of
+from .._device.uses import DISCARD, PRESENT, TRANSFER_READ, TRANSFER_WRITE, layout_of, tracked
 from .._driver.binding import NULL, ffi, vk
 from .._driver.errors import UsageValueError
 from .._driver.interrupts import locked, uninterrupted
@@ -27,7 +27,7 @@ from .ownership import Ownership
 from .resource import Tracked
 from .runs import Runs
 from .shape import Region, Shape, check_data, is_aligned
-from .transfers import Readback, area_of
+from .transfers import Readback, Transfers, transfers_of
 
 UNDEFINED = 0  # VK_IMAGE_LAYOUT_UNDEFINED
 
@@ -67,7 +67,7 @@ class ImageState(Tracked):
             self.refuse(use)
         layout = layout_of(use)
         assert layout is not None
-        scope = use | ANY if use & PRESENT else use
+        scope = tracked(use)
         sources = 0
         transitions: list[ImageBarrier] = []
 
@@ -116,7 +116,7 @@ class ImageState(Tracked):
             transition = layout != use.first_layout
             if transition:
                 layouts = UNDEFINED if use.discard else layout, use.first_layout
-                plan.add_transitions(list(self._barriers(start, end, DISCARD, use.first, *layouts)))
+                plan.add_transitions(self._barriers(start, end, DISCARD, use.first, *layouts))
             order_after(history, use, transition, plan, self)
             return use.layout, extended(history, use, transition, plan)
 
@@ -153,12 +153,13 @@ class ImageState(Tracked):
         view = host.checked_view(data, "data")
         region = self._checked_region(recording, where, TRANSFER_WRITE)
         check_data(view, region, "data")
-        source, offset = area_of(recording).write(recording, view, math.lcm(region.block_size, 16))
-        self._begin_transfer(recording, TRANSFER_WRITE, region)
+        transfers = transfers_of(recording)
+        source, offset = transfers.write(recording, view, math.lcm(region.block_size, 16))
+        self._before_copy(recording, transfers, TRANSFER_WRITE, region)
         target = self.handle, vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL
         copy = _copy_of(region, offset)
-        recording.table.vkCmdCopyBufferToImage(recording.handle, source, *target, 1, copy)
-        recording.end_transfer(False)
+        recording.pool.table.vkCmdCopyBufferToImage(recording.handle, source, *target, 1, copy)
+        transfers.after_copy(recording)
 
     def download(self, recording: Recording, size: int | None, into: Any, where: Place) -> Readback:
         view = None if into is None else host.writable_view(into)
@@ -170,14 +171,15 @@ class ImageState(Tracked):
         if view is not None:
             check_data(view, region, "into")
         alignment = math.lcm(region.block_size, 16)
-        lease, offset = area_of(recording).room(recording, region.size, alignment)
-        self._begin_transfer(recording, TRANSFER_READ, region)
+        transfers = transfers_of(recording)
+        lease, offset = transfers.room_for_download(recording, region.size, alignment)
+        self._before_copy(recording, transfers, TRANSFER_READ, region)
         source = self.handle, vk.VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL
         copy = _copy_of(region, offset)
-        recording.table.vkCmdCopyImageToBuffer(
+        recording.pool.table.vkCmdCopyImageToBuffer(
             recording.handle, *source, lease.chunk.handle, 1, copy
         )
-        recording.end_transfer(True)
+        transfers.after_copy(recording)
         return Readback(lease, offset, region.size, into, view)
 
     def _checked_region(self, recording: Recording, where: Place, use: int) -> Region:
@@ -199,12 +201,14 @@ class ImageState(Tracked):
             return f"this part of {self} in its steps of {pool.granularity}: use device.graphics"
         return None
 
-    def _begin_transfer(self, recording: Recording, use: int, region: Region) -> None:
+    def _before_copy(
+        self, recording: Recording, transfers: Transfers, use: int, region: Region
+    ) -> None:
         if not self.declared:
             self.declare()
         aspect, *_ = region.subresources
         overwrites = use == TRANSFER_WRITE and region.whole and aspect == self.shape.format.aspects
-        recording.begin_transfer(self, use, 0, math.inf, overwrites, region)
+        transfers.before_copy(recording, self, use, discard=overwrites, part=region)
 
     # Views and its end
 

@@ -22,7 +22,6 @@ from .usages import MAPPED_BUFFER_USES
 class MappedState(BufferState):
     """No submit may use it while the host has it. Thread-safe."""
 
-    host_visible = True
     allocation: Allocation
 
     def __init__(
@@ -38,6 +37,7 @@ class MappedState(BufferState):
         if self._mappings and any(mapping() for mapping in self._mappings):
             raise UsageError(f"{self} is mapped: leave its `with buffer.map()` before the submit")
         super().enter(summary, plan)
+        plan.show_to_host(summary.write)
 
     def map(self, mapping: Mapping, limit: int | None) -> memoryview:
         self.check()

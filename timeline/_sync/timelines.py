@@ -95,6 +95,7 @@ class QueueTimeline(PrivateTimeline):
     """
 
     of_queue = True
+    __slots__ = ("claimed", "last")  # faster than fields that hide a default of the class
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -9,6 +9,7 @@ from .._device import barriers
 from .._device.logical import LogicalDevice
 from .._device.pool import CommandPool
 from .._device.recorded import Recorder
+from .._device.recording import RawCommands
 from .._device.uses import HOST_READ, TRANSFER_WRITE
 from .._driver.binding import NULL, ffi, vk
 from .._resources.handles import Handles
@@ -23,8 +24,8 @@ class Pair(NamedTuple):
     """Two queries, and the command buffers that write them."""
 
     number: int
-    opening: int
-    closing: int
+    opening: RawCommands
+    closing: RawCommands
 
 
 def obstacle(context: LogicalDevice, pool: CommandPool, features: frozenset[str]) -> str | None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import Any
 
+from .._device.recording import Commands
 from .._device.submitter import Submitter
 from .._driver.interrupts import locked
 from .._sync.counter import Moment, name_of
@@ -59,14 +60,16 @@ class QueueTrack:
         self._stopped = False
 
     @locked
-    def before(self, value: int, command_buffers: list[int], label: str | None) -> list[int]:
+    def before(
+        self, value: int, together: Sequence[Commands], label: str | None
+    ) -> Sequence[Commands]:
         if self._stopped:
-            return command_buffers
+            return together
         pair = self._pair_left_over() or (self._stamps.take() if self._stamps else None)
         anchor = self._clock.anchor() if self._clock else None
         call = Slice(self._events.thread_track(), perf_counter_ns())
         self._current = _Submit(value, label, pair, anchor, call, Slice(self._track))
-        return [pair.opening, *command_buffers, pair.closing] if pair else command_buffers
+        return [pair.opening, *together, pair.closing] if pair else together
 
     def _pair_left_over(self) -> Pair | None:
         """That of a submit which failed. One that Ctrl-C cut short may be in use: let it go."""
