@@ -26,6 +26,10 @@ class Animation:
         pictures = []
         for _ in tqdm(range(len(self.frames)), "converting", leave=False, disable=None):
             pictures.append(PIL.ImageOps.fit(picture(*self.frames.pop(0)), size))
+        if path.suffix.lower() == ".gif":
+            # Pillow's own choice of 256 colours would lose the rare ones, and flicker.
+            palette = pictures[0].quantize(method=PIL.Image.Quantize.MAXCOVERAGE, kmeans=1)
+            pictures = [each.quantize(palette=palette) for each in pictures]
         print(f"Saving {len(pictures)} frames as {path}", flush=True)
         first, *rest = pictures
         first.save(path, save_all=True, append_images=rest, duration=1000 // self.RATE, loop=0)
