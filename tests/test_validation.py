@@ -7,7 +7,7 @@ import pytest
 import vulkan as vk
 from helpers import eventually, fill, layer_version, words
 
-from timeline import Buffer, Use
+from timeline import Buffer, DeadlockError, Use
 
 SHADERS = Path(__file__).parent / "shaders"
 COMPUTE = vk.VK_PIPELINE_BIND_POINT_COMPUTE
@@ -104,6 +104,8 @@ def test_what_a_shader_prints_reaches_the_logger(device, gate, messages):
         assert messages == []
         gate.signal(1)
     assert take_counts(messages, 3) == [1, 2, 3]
+    with pytest.raises(DeadlockError):  # the layer's thread is none that could signal
+        gate.at(2).wait()
 
 
 @pytest.mark.isolated

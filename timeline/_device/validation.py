@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import logging
 import os
+import sys
 from typing import Any
 
 from .._driver.binding import ffi, text, vk
+from .._driver.workers import disregard_this_thread
 
 log = logging.getLogger("timeline.validation")
 
@@ -69,6 +71,8 @@ def _callback() -> Any:
 
 
 def _report(severity: int, kind: int, data: Any, _: Any) -> int:
+    if sys._getframe().f_back is None:  # noqa: SLF001  # no Python code has called the layer
+        disregard_this_thread()
     rule = text(data.pMessageIdName) if data.pMessageIdName else ""
     if severity != vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_INFO_BIT_EXT:
         message = text(data.pMessage)

@@ -6,6 +6,7 @@ look like threads of the program that could still open a gate.
 
 import queue
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from .interrupts import uninterrupted
 
 _IDLE_SECONDS = 1.0  # until a worker with nothing to do ends
+_disregarded: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
 class LibraryThread(threading.Thread):
@@ -21,11 +23,16 @@ class LibraryThread(threading.Thread):
         return False
 
 
+def disregard_this_thread() -> None:
+    """For a thread of a driver or a layer, which Python goes on listing once it has logged."""
+    _disregarded.add(threading.current_thread())
+
+
 def alone() -> bool:
     """Whether there is no other thread that could end a wait of this one."""
     me, main = threading.current_thread(), threading.main_thread()
     for thread in threading.enumerate():
-        if thread is me or (thread is main and not main.is_alive()):
+        if thread is me or thread in _disregarded or (thread is main and not main.is_alive()):
             continue
         if not isinstance(thread, LibraryThread) or thread.could_signal():
             return False
