@@ -67,7 +67,7 @@ bench-new: .venv/with-bench $(NEW)/installed
 shaders:
 	@$(NEEDS) glslang-tools
 	for source in $(foreach stage,vert frag comp,samples/shaders/*.$(stage) \
-		tests/benchmarks/shaders/*.$(stage)); do \
+		tests/benchmarks/shaders/*.$(stage)) tests/shaders/*.comp; do \
 		glslangValidator -V $$source -o $$source.spv || exit; done
 
 .venv/installed: pyproject.toml
