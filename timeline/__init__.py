@@ -6,6 +6,7 @@ from ._device.download import Download
 from ._device.instance import Instance
 from ._device.queue import Queue
 from ._device.uses import Use
+from ._driver import naming as _naming
 from ._driver.errors import (
     DeadlockError,
     DestroyedObjectError,
@@ -45,6 +46,7 @@ __all__ = [
     "UsageTypeError", "UsageValueError", "Use", "Wait", "trace", "wait_all", "wait_any",
 ]  # fmt: skip
 
-for _name in __all__:  # so that tracebacks and help() show the public name
-    if callable(globals()[_name]):
-        globals()[_name].__module__ = __name__
+for _name in __all__:
+    _naming.publish(globals()[_name], __name__)
+for _class in (CommandBuffer, Download, Frame, Queue):
+    _naming.hide_constructor(_class)

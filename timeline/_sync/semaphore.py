@@ -42,10 +42,12 @@ class TimelinePoint:
 
     @property
     def semaphore(self) -> TimelineSemaphore | None:
+        """Its timeline, or None for the empty point."""
         return self._semaphore
 
     @property
     def value(self) -> int:
+        """The value of the counter at which it is reached."""
         return self._value
 
     @property
@@ -72,7 +74,10 @@ class TimelinePoint:
         return timeline.context.wait(timeline, self._value, limit)
 
     def future(self) -> Future[TimelinePoint]:
-        """A future whose result is this point. Its callbacks may run on a background thread."""
+        """A future whose result is this point. Its callbacks may run on a background thread.
+
+        It fails with what `wait` would raise if the semaphore, the device or a gate is destroyed.
+        """
         if self._timeline is None:
             future: Future[TimelinePoint] = Future()
             future.set_result(self)
@@ -198,7 +203,10 @@ class TimelineSemaphore(Object[Timeline]):
 
     @uninterrupted
     def export(self) -> ExportedTimeline:
-        """A new file descriptor for this timeline, for `from_export` here or in another process."""
+        """A new file descriptor for this timeline, for `from_export` here or in another process.
+
+        Raises `UsageError` unless it was made with `exportable`.
+        """
         return self._inner.context.health.keep_open(self._export)
 
     def _export(self) -> ExportedTimeline:

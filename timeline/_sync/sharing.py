@@ -27,11 +27,13 @@ class ExportedTimeline:
         self._file = io.FileIO(integer("fd", fd, high=2**31 - 1))
 
     def fileno(self) -> int:
+        """The descriptor. Raises `DestroyedObjectError` after `close()`."""
         if self._file.closed:
             raise DestroyedObjectError("the exported timeline has been closed")
         return self._file.fileno()
 
     def close(self) -> None:
+        """Twice is harmless. Timelines that were made from it live on."""
         self._file.close()
 
     def __enter__(self) -> ExportedTimeline:

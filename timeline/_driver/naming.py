@@ -1,0 +1,24 @@
+"""Makes tracebacks and `help()` show the names that a program imports, and no private module."""
+
+from inspect import Parameter, Signature
+from typing import Any
+
+_INTERNAL = Signature(
+    [Parameter("self", Parameter.POSITIONAL_ONLY), Parameter("internal", Parameter.VAR_POSITIONAL)]
+)
+
+
+def publish(value: Any, module: str) -> None:
+    if not callable(value):
+        return
+    value.__module__ = module
+    for cls in getattr(value, "__mro__", ()):
+        if cls.__module__.startswith("timeline._"):
+            cls.__module__ = "timeline"
+        if cls.__module__.startswith("timeline") and "__orig_bases__" in vars(cls):
+            del cls.__orig_bases__  # it names the library's half, and is only for type checkers
+
+
+def hide_constructor(cls: Any) -> None:
+    """For a class whose objects come from the library."""
+    cls.__init__.__signature__ = _INTERNAL
