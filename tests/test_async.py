@@ -6,6 +6,7 @@ import threading
 import time
 
 import pytest
+import trio
 from helpers import count_calls, eventually, in_thread
 
 import timeline
@@ -113,3 +114,33 @@ def test_a_long_wait_any_sleeps(device, gate):
     assert timeline.wait_any([gate.at(1), other.at(1)]) == other.at(1)
     assert calls.total() < 12 * ((time.monotonic() - start) / 0.05 + 3)
     opener.result(10)
+
+
+@pytest.mark.parametrize("size", [4, 2 << 20])
+def test_points_and_downloads_under_trio(device, queue, gate, size):
+    async def submit_late(commands):
+        await trio.sleep(0.02)
+        queue.submit(commands, wait=gate.at(1))
+        await trio.sleep(0.02)
+        gate.signal(1)
+
+    async def main():
+        commands = queue.begin()
+        commands.upload(buffer, data)
+        download = commands.download(buffer)
+        with trio.move_on_after(0.01) as scope:
+            await gate.at(1)
+        assert scope.cancelled_caught
+        with trio.fail_after(10):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(submit_late, commands)
+                assert await download == data
+                assert await download.point == download.point
+            gate_point = gate.at(2)
+            trio.lowlevel.current_trio_token().run_sync_soon(gate.destroy)
+            with pytest.raises(timeline.DestroyedObjectError):
+                await gate_point
+
+    buffer, data = timeline.Buffer(device, size), b"trio" * (size // 4)
+    trio.run(main)
+    eventually(lambda: not watchers())

@@ -1,10 +1,12 @@
 """Deadlocks that can be proved are refused, and the other stuck waits explain themselves."""
 
+import _thread
+import threading
 import time
 
 import pytest
 import vulkan as vk
-from helpers import count_calls, eventually, in_thread
+from helpers import count_calls, eventually, in_thread, table_of
 
 import timeline
 from timeline import BinarySemaphore, DeadlockError, TimelineSemaphore
@@ -112,3 +114,91 @@ def test_more_submits_behind_a_gate_than_the_driver_takes(new_device, vendor, dr
             queue.submit()
     gate.signal(1)
     assert queue.submit().wait(30)
+
+
+@pytest.mark.isolated
+def test_every_endless_wait_of_a_lone_thread(device, gate):
+    queue, fence = device.transfer, timeline.Fence(device)
+    buffer = timeline.Buffer(device, 4, mapped=True)
+    staging = timeline.Staging(queue, 4)
+    point = staging.upload(buffer, b"data", wait=gate.at(1))
+    staging.upload(buffer, b"more")  # its capacity is used up, behind the gate
+    download = timeline.Staging(device.graphics).download(buffer)
+    queue.submit(fence=fence)
+    forgotten = gate.at(5).future()  # its thread is no help, since it cannot finish either
+    for wait in (
+        *(gate.at(1).wait, point.wait, fence.wait, queue.wait_idle, device.wait_idle),
+        *(download.result, download.wait, buffer.wait, buffer.map().__enter__),
+        lambda: timeline.wait_all([timeline.TimelinePoint(), point]),
+        lambda: timeline.wait_any([point, download, fence, gate.at(2)]),
+    ):
+        with pytest.raises(DeadlockError, match=r"could never end.*'gate' 1"):
+            wait()
+    assert not point.wait(0.06) and forgotten.cancel()
+    gate.signal(1)
+    assert download.result() == b"more"
+
+    commands = queue.begin()
+    with pytest.raises(DeadlockError, match="has not been submitted"):
+        commands.download(buffer).result()
+
+
+@pytest.mark.isolated
+def test_a_lone_wait_goes_on_while_a_signal_could_still_come(device, queue, gate):
+    def open_gate(_):
+        time.sleep(0.2)
+        gate.signal(1)
+
+    first = TimelineSemaphore(device)
+    first.at(1).future().add_done_callback(open_gate)
+    point = queue.submit(wait=gate.at(1))
+    first.signal(1)
+    assert point.wait()
+
+    # A thread that Python does not know of, as in a C library, makes a raw call.
+    raw = TimelineSemaphore(device)
+    info = vk.VkSemaphoreSignalInfo(semaphore=raw, value=1)
+    signal = table_of(device).vkSignalSemaphore
+    _thread.start_new_thread(
+        lambda: (time.sleep(0.2), signal(device.handle, vk.ffi.addressof(info))), ()
+    )
+    assert queue.submit(wait=raw.at(1)).wait()
+
+
+@pytest.mark.isolated
+def test_a_wait_raises_once_the_last_other_thread_has_ended(queue, gate):
+    other = threading.Thread(target=time.sleep, args=(0.2,))
+    other.start()
+    with pytest.raises(DeadlockError):
+        queue.submit(wait=gate.at(1)).wait()
+    assert not other.is_alive()
+
+
+@pytest.mark.parametrize("end", ["destroyed", "dropped"])
+def test_submits_behind_a_dead_gate(device, end):
+    gate = TimelineSemaphore(device, name="gate")
+    held = device.transfer.submit(wait=gate.at(1))
+    if end == "destroyed":
+        gate.destroy()
+    del gate
+    commands, calls = device.transfer.begin(), count_calls(device)
+    for submit in (
+        lambda: device.transfer.submit(commands),
+        lambda: device.graphics.submit(wait=held),
+    ):
+        with pytest.raises(DeadlockError, match=r"could never run.*'gate' 1.*destroyed"):
+            submit()
+    assert not calls["vkQueueSubmit2"] and device.transfer.last_point == held
+    if len(device.queues) > 1:
+        assert device.graphics.submit().wait(10)
+
+
+def test_a_destroyed_gate_whose_signal_is_submitted_is_not_dead(device, two_queues, gate):
+    first, second = two_queues
+    middle = TimelineSemaphore(device)
+    second.submit(wait=middle.at(1))
+    first.submit(wait=gate.at(1), signal=middle.at(1))
+    middle.destroy()
+    point = second.submit()
+    gate.signal(1)
+    assert point.wait(10)

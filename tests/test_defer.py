@@ -1,5 +1,7 @@
 """Callbacks that wait for points."""
 
+from functools import partial
+
 import pytest
 from helpers import in_thread
 
@@ -56,17 +58,22 @@ def test_callbacks_hold_no_lock_of_ours(device, queue, gate):
     assert ran == [1]
 
 
-def test_threads_run_each_callback_exactly_once(device, queue):
-    ran = []
+def test_threads_run_each_callback_exactly_once(new_device, scale):
+    device, ran, each = new_device(validated=False), [], scale(5000, 500_000)
 
-    def work(base):
-        for number in range(base, base + 200):
-            device.defer(queue.submit(), lambda number=number: ran.append(number))
+    def work(thread):
+        queue = device.queues[thread % len(device.queues)]
+        for base in range(thread * each, (thread + 1) * each, 20):
+            commands = queue.begin()
+            commands.defer(partial(ran.append, base))
+            point = queue.submit(commands)
+            for number in range(base + 1, base + 20):
+                device.defer(point, partial(ran.append, number))
 
-    for job in [in_thread(work, base) for base in range(0, 800, 200)]:
-        job.result(60)
+    for job in [in_thread(work, thread) for thread in range(4)]:
+        job.result(300)
     device.wait_idle()
-    assert sorted(ran) == list(range(800))
+    assert sorted(ran) == list(range(4 * each))
 
 
 @pytest.mark.isolated

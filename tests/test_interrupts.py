@@ -8,7 +8,8 @@ import sys
 import time
 
 import pytest
-from helpers import in_thread, intercepted, run_program
+from helpers import count_calls, in_thread, intercepted, live_handles, run_program
+from sweeps import At, Operations, draw, new_swapchain, positions
 
 import timeline
 
@@ -32,8 +33,134 @@ def interrupted_within(seconds, wait):
     return time.monotonic() - sent.result(5) < seconds
 
 
+def interrupt_at(position, operation):
+    at, delivered = At(position, lambda: signal.raise_signal(signal.SIGINT)), False
+    try:
+        at.run(operation)
+    except KeyboardInterrupt:
+        delivered = True
+    assert delivered == (at.place is not None), at.place
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler, at.place
+    return at.place
+
+
+def interrupt_everywhere(operation, afterwards, most=None):
+    """Press Ctrl-C at each position of `operation`. `afterwards` checks what it has left."""
+    operation()
+    for position in positions(operation, most):
+        place = interrupt_at(position, operation)
+        try:
+            afterwards()
+        except Exception as error:
+            raise AssertionError(f"after Ctrl-C in {operation.__name__}, at {place}") from error
+
+
+def assert_left_the_library(device):
+    assert not device._context.holds_a_lock() and not device._context.health.called_from_here()
+
+
+def test_ctrl_c_at_every_call_of_every_operation(new_device, messages, scale):
+    for name in Operations.NAMES:
+        device = new_device()
+        calls, operations = count_calls(device), Operations(device)
+        operation, children = getattr(operations, name), device._context.children()
+
+        def afterwards(device=device, operations=operations, operation=operation):
+            assert_left_the_library(device)
+            operations.tidy()
+            operation()
+            assert device.wait_idle(10) and not messages
+
+        interrupt_everywhere(operation, afterwards, scale(40, None))
+        gc.collect()
+        device.wait_idle()
+        assert device._context.children() == children and not device._context.open_recordings()
+        del operations, operation, afterwards
+        device.destroy()
+        assert live_handles(calls) == {"Device": -1, "Semaphore": -len(device.queues)}, name
+
+
+def test_ctrl_c_at_every_call_of_making_and_destroying_a_device(instance, messages, scale):
+    made = []
+
+    def make():
+        made.append(timeline.Device(instance))
+
+    def make_with_an_instance():
+        made.append(timeline.Device(validation=True))
+
+    def tidy():
+        while made:
+            made.pop().destroy()
+        assert timeline._driver.lifetime.live_owners() == [instance._inner.owner] and not messages
+
+    def prepare():
+        tidy()
+        make()
+        device, gate = made[0], timeline.TimelineSemaphore(made[0])
+        timeline.Staging(device.transfer).upload(timeline.Buffer(device, 4), b"data")
+        device.defer(device.graphics.submit(wait=gate.at(1)), int)
+
+    def destroy():
+        made[0].destroy()
+
+    interrupt_everywhere(make, tidy, scale(3, 300))
+    interrupt_everywhere(make_with_an_instance, tidy, scale(1, 100))
+    prepare()
+    for position in positions(destroy, scale(10, None)):
+        prepare()
+        interrupt_at(position, destroy)
+    tidy()
+
+
+@pytest.mark.window
+def test_ctrl_c_at_every_call_of_a_swapchain(screen, surface, messages, scale):
+    made, calls = [], count_calls(screen)
+
+    def make_and_destroy():
+        made.append(new_swapchain(screen, surface))
+        made[0].destroy()
+        made.clear()
+
+    def tidy():
+        assert_left_the_library(screen)
+        while made:
+            made.pop().destroy()
+        assert screen.wait_idle(10) and not messages
+        assert set(live_handles(calls)) <= {"CommandPool"}
+
+    def frame():
+        draw(swapchain)
+
+    def draw_on():
+        assert_left_the_library(screen)
+        before = calls["vkQueuePresentKHR"]
+        frame()
+        assert calls["vkQueuePresentKHR"] > before and not messages
+
+    interrupt_everywhere(make_and_destroy, tidy, scale(10, None))
+    with new_swapchain(screen, surface) as swapchain:
+        interrupt_everywhere(frame, draw_on, scale(60, None))
+    assert calls["vkCreateSwapchainKHR"] == calls["vkDestroySwapchainKHR"]
+
+
+def test_a_callback_can_be_interrupted_and_can_set_a_handler(device, queue):
+    def handler(*_):
+        ran.append("handler")
+
+    ran = []
+    device.defer([], lambda: (signal.raise_signal(signal.SIGINT), ran.append("first")))
+    device.defer([], lambda: ran.append("second"))
+    with pytest.raises(KeyboardInterrupt):
+        queue.submit()
+    device.defer([], lambda: signal.signal(signal.SIGINT, handler))
+    queue.submit()
+    signal.raise_signal(signal.SIGINT)
+    assert ran == ["second", "handler"]
+
+
 def test_ctrl_c_ends_every_wait(device, queue, gate):
-    fence, buffer = timeline.Fence(device), timeline.Buffer(device, 1024)
+    fence, buffer = timeline.Fence(device), timeline.Buffer(device, 1024, mapped=True)
     staging = timeline.Staging(queue, 256)
     point = queue.submit(wait=gate.at(1), fence=fence)
     in_thread(time.sleep, 60)  # it might open the gate, so the waits are not refused
@@ -41,7 +168,7 @@ def test_ctrl_c_ends_every_wait(device, queue, gate):
         *(point.wait, fence.wait, queue.wait_idle, device.wait_idle, lambda: point.wait(100)),
         lambda: timeline.wait_all([point, fence]),
         lambda: timeline.wait_any([point, gate.at(2)]),
-        staging.download(buffer).result,
+        *(staging.download(buffer).result, buffer.wait, buffer.map().__enter__),
     ):
         assert interrupted_within(0.2, wait)
 

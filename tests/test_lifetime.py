@@ -2,13 +2,29 @@
 
 import copy
 import gc
+import inspect
+import os
+import pydoc
+import re
 import time
+import traceback
 
 import pytest
 import vulkan as vk
-from helpers import NO_HOST_MEMORY, count_calls, failing, fill, in_thread, live_handles
+from helpers import (
+    NO_DEVICE_MEMORY,
+    NO_HOST_MEMORY,
+    count_calls,
+    failing,
+    fill,
+    in_thread,
+    intercepted,
+    live_handles,
+)
+from sweeps import RGBA
 
 import timeline
+import timeline.cuda
 from timeline import (
     BinarySemaphore,
     Buffer,
@@ -16,6 +32,7 @@ from timeline import (
     Fence,
     LiveChildrenError,
     TimelineSemaphore,
+    Use,
 )
 
 MAKERS = {
@@ -169,3 +186,111 @@ def test_dropping_a_device_warns():
     with pytest.warns(ResourceWarning, match="never destroyed"):
         timeline.Device()
         gc.collect()
+
+
+def test_dropped_resources_are_freed_once_the_gpu_has_finished(device, queue, gate):
+    calls, commands = count_calls(device), queue.begin()
+    declared, image = Buffer(device, 64), timeline.Image(device, (4, 4), RGBA)
+    commands.use([declared, image], Use.TRANSFER_WRITE)
+    vk.vkCmdFillBuffer(commands, declared, 0, 64, 1)
+    Buffer(device, 64)
+    del declared, image
+    queue.submit(commands, wait=gate.at(1))
+    queue.submit()
+    assert (calls["vkDestroyBuffer"], calls["vkDestroyImage"]) == (1, 0)
+    gate.signal(1)
+    device.wait_idle()
+    assert live_handles(calls) == {"CommandPool": calls["vkCreateCommandPool"]}
+
+
+def test_rebinding_a_buffer_in_a_loop_holds_only_a_few(device):
+    calls, staging = count_calls(device), timeline.Staging(device.transfer)
+    for _ in range(100):
+        buffer = Buffer(device, 64)
+        staging.upload(buffer, b"data").wait()
+    assert calls["vkDestroyBuffer"] == 99
+
+
+def test_a_dropped_buffer_that_raw_calls_have_had_warns_and_stays(device, queue):
+    buffer, line = Buffer(device, 64, name="raw"), inspect.currentframe().f_lineno
+    handle, calls = buffer.handle, count_calls(device)
+    with pytest.warns(ResourceWarning, match=f"'raw' made at .*test_lifetime.py:{line} was"):
+        del buffer
+    device.wait_idle()
+    commands = queue.begin()
+    commands.vkCmdFillBuffer(handle, 0, 64, 1)
+    queue.submit(commands)
+    assert not calls["vkDestroyBuffer"]
+    device.destroy()
+    assert calls["vkDestroyBuffer"] == 1
+
+
+def test_nothing_unreachable_keeps_a_device_from_closing(device, queue):
+    def litter():
+        cycle = [make(device) for make in MAKERS.values()]
+        assert all(thing.handle is not None for thing in cycle)
+        reusable, unsubmitted = queue.record(), queue.begin()
+        reusable.use(Buffer(device, 64), Use.TRANSFER_WRITE)
+        unsubmitted.defer(Buffer(device, 64).destroy)
+        gate = TimelineSemaphore(device)
+        device.defer(queue.submit(wait=gate.at(1)), Buffer(device, 64).destroy)
+        cycle += [cycle, reusable, unsubmitted, gate, timeline.trace(device, os.devnull)]
+
+    gc.disable()
+    try:
+        litter()
+        device.destroy()
+    finally:
+        gc.enable()
+    assert "destroyed" in repr(device)
+
+
+def test_many_live_children_make_a_short_error(device):
+    buffers = [Buffer(device, 64, name=f"buffer {number}") for number in range(1000)]
+    with pytest.raises(LiveChildrenError, match=r"'buffer 999'.* and 995 more$") as caught:
+        device.destroy()
+    assert len(str(caught.value)) < 400 and "destroyed" not in repr(buffers[0])
+
+
+def test_an_open_recording_pins_only_what_it_may_have_named(device, queue):
+    earlier, declared, unseen = (Buffer(device, 64) for _ in range(3))
+    commands = queue.begin()
+    commands.use(declared, Use.TRANSFER_WRITE)
+    commands.vkCmdFillBuffer(earlier, 0, 64, 1)
+    later = Buffer(device, 64)
+    fill(queue, later, 1).wait()
+    freed, handles = [], [later.handle]
+    with intercepted(device, "vkDestroyBuffer", lambda real, *a: (freed.append(a[1]), real(*a))):
+        for buffer in (later, unseen, earlier, declared):
+            buffer.destroy()
+        device.wait_idle()
+        assert len(freed) == 2 and freed[:1] == handles
+        queue.submit(commands)
+        device.wait_idle()
+        assert len(freed) == 4
+
+
+@pytest.mark.parametrize("kind", ["Buffer", "Image"])
+def test_an_allocation_first_reclaims_finished_frees(device, queue, gate, kind):
+    with Buffer(device, 32 << 20) as old:
+        point = fill(queue, old, 1, wait=gate.at(1))
+    gate.signal(1)
+    point.wait()
+    calls = count_calls(device)
+
+    def full_until_a_free(real, *arguments):
+        return real(*arguments) if calls["vkFreeMemory"] else NO_DEVICE_MEMORY
+
+    with intercepted(device, "vkAllocateMemory", full_until_a_free):
+        Buffer(device, 32 << 20) if kind == "Buffer" else timeline.Image(device, (4, 4), RGBA)
+    assert calls["vkFreeMemory"] == calls["vkAllocateMemory"] == 1
+
+
+def test_tracebacks_and_help_show_public_names(device, gate):
+    with pytest.raises(timeline.UsageError) as caught:
+        gate.signal(0)
+    assert traceback.format_exception(caught.value)[-1].startswith("timeline.UsageValueError: ")
+    for module in (timeline, timeline.cuda):
+        for name in module.__all__:
+            text = pydoc.render_doc(getattr(module, name), renderer=pydoc.plaintext)
+            assert not re.search(r"timeline(\.cuda)?\._|LogicalDevice|'Recording'", text), name
