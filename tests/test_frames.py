@@ -37,7 +37,7 @@ GREEN, MAGENTA = (0, 255, 0, 255), (255, 0, 255, 255)  # the same in RGBA and in
 
 @pytest.fixture
 def swapchain(screen, surface):
-    return Swapchain(screen, surface, usage=TRANSFERS)
+    return Swapchain(screen, surface, usage=TRANSFERS, image_count=4)
 
 
 @pytest.fixture
@@ -311,15 +311,19 @@ def test_the_frames_semaphores_are_refused(screen, swapchain):
 
 
 def test_the_usage_that_the_error_advises_can_be_stored_to(screen, surface):
+    def storable(format):
+        found = vk.vkGetPhysicalDeviceFormatProperties(screen.physical_device, format)
+        return found.optimalTilingFeatures & vk.VK_FORMAT_FEATURE_STORAGE_IMAGE_BIT
+
     with Swapchain(screen, surface) as swapchain:
         with pytest.raises(ValueError, match="usage=0x8"), swapchain.frame(Use.COMPUTE_WRITE):
             pass
         srgb = swapchain.format
-    with pytest.raises(SetupError, match="STORAGE"):
-        Swapchain(screen, surface, usage=0x8, format=srgb)
+    if not storable(srgb):
+        with pytest.raises(SetupError, match="STORAGE"):
+            Swapchain(screen, surface, usage=0x8, format=srgb)
     swapchain = Swapchain(screen, surface, usage=0x8)
-    found = vk.vkGetPhysicalDeviceFormatProperties(screen.physical_device, swapchain.format)
-    assert found.optimalTilingFeatures & vk.VK_FORMAT_FEATURE_STORAGE_IMAGE_BIT
+    assert storable(swapchain.format)
     with swapchain.frame(Use.COMPUTE_WRITE) as frame:
         pass
     assert frame.point.wait(10)

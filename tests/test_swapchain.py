@@ -109,7 +109,7 @@ def test_out_of_date_in_every_slot(screen, surface, frames_in_flight):
 
 @in_flight
 def test_the_present_semaphore_follows_the_image(screen, surface, frames_in_flight):
-    swapchain, presented = Swapchain(screen, surface, frames_in_flight), []
+    swapchain, presented = Swapchain(screen, surface, frames_in_flight, image_count=4), []
 
     def spy(real, queue, info):
         presented.append((info.pImageIndices[0], info.pWaitSemaphores[0]))
@@ -320,13 +320,13 @@ def test_misuse(screen, surface):
     for options in ({"frames_in_flight": 0}, {"present_mode": "fast"}):
         with pytest.raises(ValueError):
             Swapchain(screen, surface, **options)
-    assert all(draw(Swapchain(screen, surface, present_mode="immediate"), 2))
+    assert all(draw(Swapchain(screen, surface, present_mode=("immediate", "mailbox")), 2))
 
 
 def test_the_layer_catches_one_render_finished_semaphore_for_each_frame(screen, surface, messages):
     if layer_version() < (1, 4, 313):
         pytest.skip("this layer is too old to see present semaphores reused: make test-new")
-    swapchain = Swapchain(screen, surface, 2)
+    swapchain = Swapchain(screen, surface, 2, image_count=4)
     images = swapchain.swapchain_frames
     per_image = [image.render_finished for image in images]
     per_frame = [timeline.BinarySemaphore(screen) for _ in range(2)]
@@ -373,7 +373,7 @@ def test_a_block_that_never_got_to_its_end(screen, surface):
 
 
 def test_an_old_swapchain_stays_until_an_image_of_the_new_one_comes_back(screen, surface):
-    swapchain = Swapchain(screen, surface)
+    swapchain = Swapchain(screen, surface, image_count=4)
     with reporting(screen, PRESENT, OUT_OF_DATE):
         draw(swapchain, 1)
     calls = count_calls(screen)

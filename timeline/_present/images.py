@@ -93,6 +93,10 @@ class Images:
         self._callbacks: list[Callable[[], object]] = []
         with ExitStack() as on_failure:
             on_failure.callback(self.free)
+            if self._context.gpu.is_cpu:
+                # SwiftShader only queues its requests to share the images with the X server. If
+                # they are freed before a round trip, the X error ends the process.
+                settings.capabilities()
             for raw in table.array("vkGetSwapchainImagesKHR", "VkImage", table.handle, self.handle):
                 self._add_frame(device, settings, raw)
             on_failure.pop_all()
