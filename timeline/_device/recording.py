@@ -5,12 +5,13 @@ from __future__ import annotations
 import enum
 import functools
 import math
-from collections.abc import Iterable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, TypeVar
 from weakref import ref
 
 from .._driver.errors import DestroyedObjectError, UsageError, UsageValueError
 from .._driver.lifetime import Child
+from .._sync.context import Context
 from .._sync.counter import Moment
 from . import barriers
 from .barriers import ImageBarrier
@@ -50,6 +51,9 @@ class Transfers(Protocol):
         """The recording will not be submitted again."""
 
 
+_Transfers = TypeVar("_Transfers", bound=Transfers)
+
+
 class Recording(Child):
     """For one submit. One thread at a time may use it; others only ask `may_name` and `poll`."""
 
@@ -79,12 +83,11 @@ class Recording(Child):
         if not health.alive:
             health.check()
         begin = context.table.vkBeginCommandBuffer  # it resets the buffer, too
-        if result := begin(self.handle, self._begin_info(pool)):
+        if result := begin(
+            self.handle, pool.for_many_submits if self.reusable else pool.for_one_submit
+        ):
             self.destroy()
             raise context.table.error(result, "vkBeginCommandBuffer")
-
-    def _begin_info(self, pool: CommandPool) -> Any:
-        return pool.for_one_submit
 
     # Recording
 
@@ -116,14 +119,19 @@ class Recording(Child):
         self._named_until = _ESCAPED
         return self.handle
 
-    def start_transfers(self, transfers: Transfers) -> None:
-        """Until `transfers.pause` is called, nothing else is recorded."""
-        self.transfers = transfers
-        self.stamp = -1
+    def start_transfer(self, kind: Callable[[Context], _Transfers]) -> _Transfers:
+        """Raises unless commands can be recorded. The first call makes the one `kind`."""
+        if self.state is not RECORDING or not self.health.alive:
+            self.check()
+        self.stamp = -1  # so that any other command calls `pause` first
+        transfers: Any = self.transfers
+        if transfers is None:
+            transfers = self.transfers = kind(self.pool.context)
+        return transfers  # type: ignore[no-any-return]
 
-    @property
-    def escaped(self) -> bool:
-        return self._named_until is _ESCAPED
+    def end_transfer(self) -> None:
+        if self._named_until is _ESCAPED:  # the next command may come with no warning
+            self.touch()
 
     def barrier(self, source: int, target: int, *by_handle: Any) -> None:
         barriers.record(self.pool.table, self.handle, source, target, *by_handle)
@@ -284,9 +292,6 @@ class ReusableRecording(Recording):
         self._kept: list[object] = []
         self._submitting = False
         super().__init__(pool, face)
-
-    def _begin_info(self, pool: CommandPool) -> Any:
-        return pool.for_many_submits
 
     def keep(self, face: object) -> None:
         self._kept.append(face)

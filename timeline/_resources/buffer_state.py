@@ -20,19 +20,16 @@ from .history import NO_HISTORY, History, Summary, advance, extended, last_uses,
 from .memory import Allocation
 from .ownership import Ownership
 from .resource import Tracked
-from .transfers import Readback, transfers_of
+from .transfers import Readback, Transfers
 
 _ALIGNMENT = 16  # of each transfer in staging memory
-_pack_region = struct.Struct("QQQ").pack
-_NOT_AN_IMAGE = (None, 0, None, None)
+_region = struct.Struct("QQQ").pack  # a VkBufferCopy, in a fifth of the time that cffi takes
 
 
 class BufferState(Tracked):
     """Thread-safe."""
 
     kind = "BUFFER"
-    _history = NO_HISTORY
-    _ownership: Ownership | None = None
 
     def __init__(
         self,
@@ -47,6 +44,8 @@ class BufferState(Tracked):
         self.allocation = allocation
         self.size = size
         self.serves = serves
+        self._history = NO_HISTORY
+        self._ownership: Ownership | None = None
 
     def step(self, summary: Summary | None, use: int, discard: bool, subresources: Any) -> Step:
         if use & ~self.serves:
@@ -73,7 +72,8 @@ class BufferState(Tracked):
         self._history = state
 
     def known_uses(self) -> list[Moment]:
-        return last_uses(self._history) + (self._ownership.last_half if self._ownership else [])
+        moments = last_uses(self._history) if self._history else []
+        return moments + self._ownership.last_half if self._ownership else moments
 
     def make_exclusive(self, owner: Submitter | None) -> None:
         def record_half(recording: Recording, source: int, target: int, families: Any) -> None:
@@ -85,12 +85,12 @@ class BufferState(Tracked):
         view = host.checked_view(data, "data")
         size = view.nbytes
         offset = self.checked_offset(recording.owner, where, size)
-        transfers = transfers_of(recording)
+        transfers = recording.start_transfer(Transfers)
         if size:
             source, position = transfers.write(recording, view, _ALIGNMENT)
             transfers.before_copy(recording, self, TRANSFER_WRITE, offset, offset + size)
-            _copy(recording, source, self.handle, position, offset, size)
-            transfers.after_copy(recording)
+            _copy(recording, source, self.handle, _region(position, offset, size))
+            recording.end_transfer()
 
     def download(self, recording: Recording, size: int | None, into: Any, where: Place) -> Readback:
         view = None if into is None else host.writable_view(into)
@@ -101,21 +101,23 @@ class BufferState(Tracked):
             size = view.nbytes
         offset = self.checked_offset(recording.owner, where, size or 0)
         size = self.size - offset if size is None else size
-        transfers = transfers_of(recording)
+        transfers = recording.start_transfer(Transfers)
         if not size:
             return Readback(None, 0, 0, into, view)
         lease, position = transfers.room_for_download(recording, size, _ALIGNMENT)
         transfers.before_copy(recording, self, TRANSFER_READ)
-        _copy(recording, self.handle, lease.chunk.handle, offset, position, size)
-        transfers.after_copy(recording)
+        _copy(recording, self.handle, lease.chunk.handle, _region(offset, position, size))
+        recording.end_transfer()
         return Readback(lease, position, size, into, view)
 
     def checked_offset(self, context: Any, where: Place, size: int) -> int:
         if self.owner is not context or self.destroyed:
             self.check_for(context)
-        if where[1:] != _NOT_AN_IMAGE:
+        offset, extent, level, layer, aspect = where
+        if level or extent is not None or layer is not None or aspect is not None:
             raise UsageValueError(f"extent, level, layer and aspect are for images, not for {self}")
-        offset = integer("offset", where[0])
+        if type(offset) is not int or offset < 0:
+            offset = integer("offset", offset)
         if offset + size > self.size:
             raise UsageValueError(
                 f"bytes {offset} to {offset + size} are outside {self}, which has {self.size}"
@@ -130,7 +132,6 @@ class BufferState(Tracked):
             self.context.add_on(Handles).free_buffer(self.handle, self.allocation)
 
 
-def _copy(recording: Recording, source: Any, target: Any, *region: int) -> None:
-    """`region` has the fields of a `VkBufferCopy`. Packing them is faster than making one."""
+def _copy(recording: Recording, source: Any, target: Any, region: bytes) -> None:
     copy = recording.pool.table.vkCmdCopyBuffer
-    copy(recording.handle, source, target, 1, _pack_region(*region))
+    copy(recording.handle, source, target, 1, region)

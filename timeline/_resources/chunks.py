@@ -46,6 +46,8 @@ class Chunk:
 class Lease:
     """The right to a chunk. Thread-safe."""
 
+    __slots__ = ("__weakref__", "_chunks", "_lock", "_saved", "chunk", "read_later")
+
     def __init__(self, chunks: Chunks, chunk: Chunk) -> None:
         self.chunk = chunk
         self.read_later = False  # whether a download holds it
@@ -86,7 +88,7 @@ class Chunks(AddOn):
         self._idle_bytes = 0  # in flight or free
 
     def lend(self, recording: Recording, size: int) -> Lease:
-        size = slot_size_for(size, SMALLEST_CHUNK)
+        size = SMALLEST_CHUNK if size <= SMALLEST_CHUNK else slot_size_for(size, SMALLEST_CHUNK)
         chunk = self._take(size) or self._take_or_make(size)
         lease = Lease(self, chunk)
         chunk.recording = recording

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, constant, ffi, vk
 from .._driver.errors import OutOfMemoryError
 from .._sync.context import AddOn
-from .memory import ON_THE_GPU, Allocation, Allocator
+from .memory import ON_THE_GPU, Allocation, Allocator, Kind
 
 _DEVICE_ADDRESS = constant("VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT")
+_Needs = tuple[Kind, int, int]  # and the size and the alignment
+
+
+@dataclass(slots=True)
+class _Recipe:
+    """For buffers of one size and usage. Vulkan promises that they all need the same memory."""
+
+    info: Any
+    chained: Any  # kept alive for `info`
+    needs: _Needs | None = None  # known once the first has been made
 
 
 class Handles(AddOn):
@@ -24,54 +36,60 @@ class Handles(AddOn):
         self.allocator = context.add_on(Allocator)
         self._context = context
         self._table = context.table
+        self._handle_pointer = ffi.typeof("VkBuffer*")
+        self._recipe = functools.lru_cache(256)(self._new_recipe)
         self._families = ffi.new("uint32_t[]", context.families)
-        self.sharing: tuple[Any, ...] = vk.VK_SHARING_MODE_EXCLUSIVE, 0, NULL
+        self._sharing: tuple[Any, ...] = vk.VK_SHARING_MODE_EXCLUSIVE, 0, NULL
         if len(context.families) > 1:
-            self.sharing = vk.VK_SHARING_MODE_CONCURRENT, len(context.families), self._families
+            self._sharing = vk.VK_SHARING_MODE_CONCURRENT, len(context.families), self._families
 
     def make_buffer(
         self, size: int, usage: int, choices: Sequence[int], export_as: int = 0
     ) -> tuple[Any, Allocation]:
         """`choices` are memory properties. `export_as` is an external handle type, or 0."""
-        self._check_size(size)
-        if self._context.dropped or self._context.frees.pending:
-            self._context.reclaim()
-        table = self._table
-        external = vk.VkExternalMemoryBufferCreateInfo(handleTypes=export_as) if export_as else None
-        head = (
-            vk.VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-            ffi.addressof(external) if external else NULL,
-        )
-        info = ffi.new("VkBufferCreateInfo*", (*head, 0, size, usage, *self.sharing))
-        out, needs = ffi.new("VkBuffer*"), ffi.new("VkMemoryRequirements*")
-        if result := table.vkCreateBuffer(table.handle, info, NULL, out):
+        self._context.reclaim()
+        table, out = self._table, ffi.new(self._handle_pointer)
+        recipe = self._recipe(size, usage, choices, export_as)
+        if result := table.vkCreateBuffer(table.handle, recipe.info, NULL, out):
             raise table.error(result, "vkCreateBuffer")
         handle, chain = out[0], None
-        table.vkGetBufferMemoryRequirements(table.handle, handle, needs)
-        if export_as:
-            dedicated = vk.VkMemoryDedicatedAllocateInfo(buffer=handle)
-            chain = vk.VkExportMemoryAllocateInfo(pNext=dedicated, handleTypes=export_as)
-        addressable = bool(usage & _DEVICE_ADDRESS)
         try:
-            kind = self.allocator.kind_for(needs.memoryTypeBits, choices, False, addressable)
-            allocation = self.allocator.allocate(kind, needs.size, needs.alignment, chain)
+            if export_as:
+                dedicated = vk.VkMemoryDedicatedAllocateInfo(buffer=handle)
+                chain = vk.VkExportMemoryAllocateInfo(pNext=dedicated, handleTypes=export_as)
+            if recipe.needs is None:
+                addressable = bool(usage & _DEVICE_ADDRESS)
+                recipe.needs = self._needs(
+                    "vkGetBufferMemoryRequirements", handle, choices, addressable
+                )
+            allocation = self.allocator.allocate(*recipe.needs, chain)
             self._bind("vkBindBufferMemory", handle, allocation)
         except BaseException:
             table.vkDestroyBuffer(table.handle, handle, NULL)
             raise
         return handle, allocation
 
+    def _new_recipe(self, size: int, usage: int, choices: Sequence[int], export_as: int) -> _Recipe:
+        self._check_size(size)
+        external = vk.VkExternalMemoryBufferCreateInfo(handleTypes=export_as) if export_as else None
+        chain = ffi.addressof(external) if external else NULL
+        fields = vk.VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, chain, 0, size, usage, *self._sharing
+        return _Recipe(ffi.new("VkBufferCreateInfo*", fields), external)
+
+    def _needs(self, call: str, handle: Any, choices: Sequence[int], addressable: bool) -> _Needs:
+        needs = self._table.get(call, "VkMemoryRequirements", self._table.handle, handle)
+        self._check_size(needs.size)
+        kind = self.allocator.kind_for(needs.memoryTypeBits, choices, "Image" in call, addressable)
+        return kind, needs.size, needs.alignment
+
     def make_image(self, info: Any) -> tuple[Any, Allocation]:
         self._context.reclaim()
         table = self._table
-        info.sharingMode, info.queueFamilyIndexCount, info.pQueueFamilyIndices = self.sharing
+        info.sharingMode, info.queueFamilyIndexCount, info.pQueueFamilyIndices = self._sharing
         handle = table.create("vkCreateImage", "VkImage", info)
         try:
-            call = "vkGetImageMemoryRequirements"
-            needs = table.get(call, "VkMemoryRequirements", table.handle, handle)
-            self._check_size(needs.size)
-            kind = self.allocator.kind_for(needs.memoryTypeBits, ON_THE_GPU, True, False)
-            allocation = self.allocator.allocate(kind, needs.size, needs.alignment)
+            needs = self._needs("vkGetImageMemoryRequirements", handle, ON_THE_GPU, False)
+            allocation = self.allocator.allocate(*needs)
             self._bind("vkBindImageMemory", handle, allocation)
         except BaseException:
             table.vkDestroyImage(table.handle, handle, NULL)

@@ -49,8 +49,7 @@ def writable_view(into: Any) -> memoryview:
 
 
 def new_bytearray(size: int) -> bytearray:
-    result: bytearray = _unfilled_bytearray(None, size)
-    return result
+    return bytearray(size) if size < SMALL else _unfilled_bytearray(None, size)
 
 
 def copy(target: Any, source: Any, size: int) -> None:

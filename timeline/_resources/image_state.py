@@ -27,7 +27,7 @@ from .ownership import Ownership
 from .resource import Tracked
 from .runs import Runs
 from .shape import Region, Shape, check_data, is_aligned
-from .transfers import Readback, Transfers, transfers_of
+from .transfers import Readback, Transfers
 
 UNDEFINED = 0  # VK_IMAGE_LAYOUT_UNDEFINED
 
@@ -153,13 +153,13 @@ class ImageState(Tracked):
         view = host.checked_view(data, "data")
         region = self._checked_region(recording, where, TRANSFER_WRITE)
         check_data(view, region, "data")
-        transfers = transfers_of(recording)
+        transfers = recording.start_transfer(Transfers)
         source, offset = transfers.write(recording, view, math.lcm(region.block_size, 16))
         self._before_copy(recording, transfers, TRANSFER_WRITE, region)
         target = self.handle, vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL
         copy = _copy_of(region, offset)
         recording.pool.table.vkCmdCopyBufferToImage(recording.handle, source, *target, 1, copy)
-        transfers.after_copy(recording)
+        recording.end_transfer()
 
     def download(self, recording: Recording, size: int | None, into: Any, where: Place) -> Readback:
         view = None if into is None else host.writable_view(into)
@@ -171,7 +171,7 @@ class ImageState(Tracked):
         if view is not None:
             check_data(view, region, "into")
         alignment = math.lcm(region.block_size, 16)
-        transfers = transfers_of(recording)
+        transfers = recording.start_transfer(Transfers)
         lease, offset = transfers.room_for_download(recording, region.size, alignment)
         self._before_copy(recording, transfers, TRANSFER_READ, region)
         source = self.handle, vk.VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL
@@ -179,7 +179,7 @@ class ImageState(Tracked):
         recording.pool.table.vkCmdCopyImageToBuffer(
             recording.handle, *source, lease.chunk.handle, 1, copy
         )
-        transfers.after_copy(recording)
+        recording.end_transfer()
         return Readback(lease, offset, region.size, into, view)
 
     def _checked_region(self, recording: Recording, where: Place, use: int) -> Region:

@@ -16,12 +16,16 @@ from .._sync.counter import Moment
 class Tracked(Resource):
     """Thread-safe. Its history changes only under the resources' lock, and is replaced whole."""
 
-    serves = 0  # the uses that it was made for
+    serves: int  # the uses that it was made for
+    # These hide defaults of the base classes, which Python 3.11 looks up three times as slowly.
+    __slots__ = ("born", "declared", "destroyed", "exposed", "handle", "number")
     _unseen: list[Moment] | tuple[()] = ()  # may have used it raw, before it was declared
 
     def __init__(self, context: LogicalDevice) -> None:
         self.owner = self.context = context
         self.born = context.health.revise()
+        self.declared = self.destroyed = self.exposed = False
+        self.number = 0
 
     def known_uses(self) -> list[Moment]:
         """The last submit of each queue that is known to use it."""

@@ -13,6 +13,7 @@ from typing import Any
 from .._device.plan import Resource
 from .._device.recording import Recording
 from .._device.uses import ANY, HOST_READ, TRANSFER_READ, TRANSFER_WRITE
+from .._sync.context import Context
 from . import host
 from .chunks import LARGEST_STEP, Chunks, Lease
 
@@ -25,8 +26,8 @@ class Transfers:
 
     __slots__ = ("_chunks", "_leases", "_owes_barrier", "_size", "_to_host", "_used", "_written")
 
-    def __init__(self, chunks: Chunks) -> None:
-        self._chunks = chunks
+    def __init__(self, context: Context) -> None:
+        self._chunks = context.add_on(Chunks)
         self._leases: list[Lease] = []
         self._used = self._size = 0  # of the last
         self._written: dict[Resource, float] = {}  # in this run: where each one's last upload ended
@@ -79,10 +80,6 @@ class Transfers:
             recording.barrier(ANY, _TRANSFERS)
             self._owes_barrier = True
 
-    def after_copy(self, recording: Recording) -> None:
-        if recording.escaped:  # the next command may come with no warning
-            self.pause(recording)
-
     def pause(self, recording: Recording) -> None:
         if self._owes_barrier:
             recording.barrier(_TRANSFERS, ANY)
@@ -96,16 +93,6 @@ class Transfers:
     def discard(self) -> None:
         while self._leases:
             self._chunks.revoke(self._leases.pop())
-
-
-def transfers_of(recording: Recording) -> Transfers:
-    """Raises unless commands can be recorded."""
-    recording.check()
-    transfers = recording.transfers
-    if not isinstance(transfers, Transfers):
-        transfers = Transfers(recording.pool.context.add_on(Chunks))
-    recording.start_transfers(transfers)
-    return transfers
 
 
 class Readback:
