@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import vulkan as vk
 
 import timeline
@@ -144,9 +145,14 @@ def layer_version():
     return vk.VK_VERSION_MAJOR(version), vk.VK_VERSION_MINOR(version), vk.VK_VERSION_PATCH(version)
 
 
+def _own_process():
+    return Path("/proc/self") if sys.platform == "linux" else pytest.skip("needs /proc")
+
+
 def descriptors():
-    return len(os.listdir("/proc/self/fd"))
+    return len(os.listdir(_own_process() / "fd"))
 
 
 def resident_mib():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
+    pages = int((_own_process() / "statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGESIZE") / 2**20

@@ -169,7 +169,7 @@ def test_a_loss_that_closing_finds_masks_nothing(new_device):
 
 def test_a_real_ctrl_c_with_a_worker_ends_the_program():
     done = run_program("""
-        import os, signal, threading, time, timeline
+        import signal, threading, time, timeline
         signal.signal(signal.SIGINT, signal.default_int_handler)
         def work():
             try:
@@ -179,7 +179,7 @@ def test_a_real_ctrl_c_with_a_worker_ends_the_program():
                         commands.vkCmdFillBuffer(buffer, 0, 4096, 1)
                         device.graphics.submit(commands).wait()
                     if turn == 20:
-                        os.kill(os.getpid(), signal.SIGINT)
+                        signal.raise_signal(signal.SIGINT)
             except timeline.DestroyedObjectError:
                 print("refused")
         try:

@@ -14,6 +14,7 @@ from sweeps import At, Operations, draw, new_swapchain, positions
 import timeline
 
 pytestmark = pytest.mark.isolated
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork or setitimer")
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +25,7 @@ def ctrl_c_is_heard():
 
 def interrupted_within(seconds, wait):
     def ctrl_c():
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
         return time.monotonic()
 
     sent = in_thread(ctrl_c, after=0.12)
@@ -198,6 +199,7 @@ def test_ctrl_c_at_the_drivers_door(device, queue, reaches_driver):
     assert queue.wait_idle(10) and queue.submit(queue.begin()).wait(10)
 
 
+@posix
 def test_a_storm_of_interrupts_corrupts_nothing(device, queue, gate):
     def interrupt(*_):
         if armed:
@@ -241,6 +243,7 @@ def test_exit_with_work_and_an_await_pending():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@posix
 def test_a_forked_child_gets_a_clear_error(device, queue, gate):
     point = queue.submit()
     attempts = [queue.submit, queue.begin, point.wait, gate.reserve, timeline.Device]
@@ -256,6 +259,7 @@ def test_a_forked_child_gets_a_clear_error(device, queue, gate):
     assert os.waitpid(child, 0)[1] == 0 and queue.submit().wait(10)
 
 
+@posix
 def test_a_storm_of_interrupts_in_wait_any(device, gate):
     points, chance = [gate.at(1), timeline.TimelineSemaphore(device).at(1)], random.Random(1)
     signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))

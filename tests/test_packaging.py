@@ -2,12 +2,14 @@
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 from helpers import ROOT, python
 
 
 @pytest.mark.window
+@pytest.mark.skipif(sys.platform == "win32", reason="commands are not scripts there")
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_commands_run(display, tmp_path, source):
     def pip(*arguments):

@@ -76,9 +76,9 @@ def test_finished_work_succeeds_at_any_timeout(queue, timeout):
 @pytest.mark.parametrize("timeout", [0, 1e-12, 0.12])
 def test_gated_work_times_out(device, queue, gate, timeout):
     point = queue.submit(wait=gate.at(1))
-    start = time.monotonic()
+    start = time.perf_counter()
     assert point.wait(timeout) is False
-    assert time.monotonic() - start >= timeout
+    assert time.perf_counter() - start >= timeout
     assert point.wait(timeout_ns=1) is device.wait_idle(timeout) is False
     assert wait_all([point], timeout) is False and wait_any([point], timeout) is None
 

@@ -44,6 +44,8 @@ def xdotool(*arguments):
 @contextmanager
 def running(*arguments):
     """A sample and its window, once it is drawing."""
+    if sys.platform != "linux":
+        pytest.skip("needs xdotool")
     with subprocess.Popen(
         [sys.executable, *arguments],
         env=child_environment(),
