@@ -33,6 +33,13 @@ class Explainer:
         reasons.extend(_Reason(submit, *item) for item in causes.items())
 
     @locked
+    def forget(self, queue: Counter, submit: int) -> None:
+        """The queue's newest submit has failed, and the next will have its value."""
+        reasons = self._reasons.get(queue)
+        while reasons and reasons[-1].submit == submit:
+            reasons.pop()
+
+    @locked
     def describe(self, chain: list[Moment]) -> str:
         """For example: graphics 41 waits for transfer 7, which waits for 'upload' 3."""
         steps = []

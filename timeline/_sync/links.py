@@ -197,6 +197,8 @@ class Links:
             self.fence.claim(source)
         for counter, value in self.signalled.items():
             schedule.add_signal(source, counter, value)
+        if self.causes:
+            self._context.explainer.note(self._queue, submit, self.causes)
 
     def _claim_binaries(self, source: Moment) -> None:
         self._before = tuple((b, b.state) for b in (*self.binary_waits, *self.binary_signals))
@@ -211,6 +213,7 @@ class Links:
         """Take back as much of `claim` as has happened."""
         source = self._queue, submit
         self._context.schedule.cancel(source, self.moments, self.signalled)
+        self._context.explainer.forget(self._queue, submit)
         for binary, state in self._before:
             if binary.state.last_use == source:
                 binary.set_state(state)
