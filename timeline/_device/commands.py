@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._driver.arguments import check_callable
-from .._driver.binding import checked_handle, raw_handle, vk
+from .._driver.binding import checked_handle, ffi, raw_handle, vk
 from .._driver.errors import UsageError, UsageValueError, wrong_type
 from .._driver.lifetime import Object, inner_of
 from .._sync.semaphore import TimelineSemaphore
@@ -89,7 +89,7 @@ class CommandBuffer(Object[Recording]):
             if use is not None:
                 raise UsageValueError("a dict gives each resource's use, so leave `use` out")
             pairs = [(resource, bits_of(each)) for resource, each in resources.items()]
-        elif isinstance(resources, Iterable):
+        elif isinstance(resources, Iterable) and not isinstance(resources, ffi.CData):
             bits = bits_of(use)
             pairs = [(resource, bits) for resource in dict.fromkeys(resources)]
         else:

@@ -32,8 +32,7 @@ _POINTER = "    {0} = NULL if {0} is None else convert({0}, types[{1}])"
 
 def add_methods(cls: type) -> None:
     if vk:  # without a loader there is no binding, and no command buffer either
-        for name in vars(_internals()):
-            name = name.removeprefix("_wrap_")
+        for name in [*vars(vk), *_extensions()]:
             if name.startswith("vkCmd"):
                 setattr(cls, name, _Uncompiled(name))
 
@@ -41,6 +40,12 @@ def add_methods(cls: type) -> None:
 def _internals() -> Any:
     """The binding's own module. Its package leaves the extensions' wrappers out."""
     return inspect.getmodule(vk.vkCmdDraw)
+
+
+def _extensions() -> dict[str, Any]:
+    """What makes the wrapper of each extension's command, promoted ones under their old names."""
+    module = _internals()
+    return {**module._instance_ext_funcs, **module._device_ext_funcs}  # noqa: SLF001
 
 
 class _Uncompiled:
@@ -57,7 +62,7 @@ class _Uncompiled:
 
 
 def _compile(name: str) -> Callable[..., None]:
-    wrapper = getattr(vk, name, None) or getattr(_internals(), f"_wrap_{name}")(None)
+    wrapper = getattr(vk, name, None) or _extensions()[name](None)
     parameters = list(inspect.signature(wrapper).parameters)[1:]
     types = ffi.typeof(f"PFN_{name}").args[1:]
     conversions = [
