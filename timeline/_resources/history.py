@@ -80,3 +80,8 @@ def extended(history: History, summary: Summary, transition: bool, plan: Plan) -
 
 def last_uses(history: History) -> list[Moment]:
     return [(queue, used) for queue, (_, _, used, _) in history.items()]
+
+
+def latest(moments: list[Moment]) -> list[Moment]:
+    """One for each queue."""
+    return list(dict(sorted(moments, key=lambda moment: moment[1])).items())

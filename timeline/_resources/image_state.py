@@ -21,7 +21,7 @@ from .._sync.stages import GRAPHICS
 from . import host, runs, usages
 from .formats import COLOR
 from .handles import Handles
-from .history import NO_HISTORY, History, Summary, advance, extended, last_uses, order_after
+from .history import NO_HISTORY, History, Summary, advance, extended, last_uses, latest, order_after
 from .memory import Allocation
 from .ownership import Ownership
 from .resource import Tracked
@@ -57,6 +57,7 @@ class ImageState(Tracked):
         self._views: dict[Range, Any] = {}
         count = shape.levels * shape.layers
         self._state: Runs = ((count, (layout, NO_HISTORY)),)
+        self._whole = shape.whole
         self._everything: Runs = ((count, True),)
         self._unused: Runs = ((count, None),)
 
@@ -68,6 +69,9 @@ class ImageState(Tracked):
         layout = layout_of(use)
         assert layout is not None
         scope = tracked(use)
+        chosen = self._chosen(subresources)
+        aspects, *_ = chosen
+        discard = discard and aspects == self.shape.format.aspects  # they share one layout
         sources = 0
         transitions: list[ImageBarrier] = []
 
@@ -83,16 +87,20 @@ class ImageState(Tracked):
                 transitions.extend(self._barriers(start, end, source, scope, *layouts))
             return new
 
-        summary = runs.combine(summary or self._unused, self._selection(subresources), add)
+        summary = runs.combine(summary or self._unused, self._selection(chosen), add)
         return summary, sources, transitions
 
-    def _selection(self, subresources: Any) -> Runs:
+    def _chosen(self, subresources: Any) -> Range:
         if subresources is None:
+            return self._whole
+        if isinstance(subresources, Region):
+            return subresources.subresources
+        return self.shape.checked_range(subresources)
+
+    def _selection(self, chosen: Range) -> Runs:
+        if chosen == self._whole:
             return self._everything
-        shape = self.shape
-        part = subresources if isinstance(subresources, Region) else None
-        chosen = part.subresources if part else shape.checked_range(subresources)
-        return runs.selection(chosen, shape.levels, shape.layers)
+        return runs.selection(chosen, self.shape.levels, self.shape.layers)
 
     def _barriers(
         self, start: int, end: int, source: int, target: int, *rest: Any
@@ -131,7 +139,7 @@ class ImageState(Tracked):
     def known_uses(self) -> list[Moment]:
         moments = [moment for _, (_, history) in self._state for moment in last_uses(history)]
         moments += self._ownership.last_half if self._ownership else []
-        return list(dict(sorted(moments, key=lambda moment: moment[1])).items())
+        return latest(moments)
 
     def make_exclusive(self, owner: Submitter | None) -> None:
         self._ownership = Ownership(self, owner, self._record_half)
@@ -206,8 +214,7 @@ class ImageState(Tracked):
     ) -> None:
         if not self.declared:
             self.declare()
-        aspect, *_ = region.subresources
-        overwrites = use == TRANSFER_WRITE and region.whole and aspect == self.shape.format.aspects
+        overwrites = use == TRANSFER_WRITE and region.whole
         transfers.before_copy(recording, self, use, discard=overwrites, part=region)
 
     # Views and its end

@@ -23,6 +23,7 @@ from .._driver.interrupts import locked, uninterrupted
 from .._driver.lifetime import inner_of
 from .._sync.counter import Moment
 from .._sync.links import Links
+from .history import latest
 from .resource import Tracked
 
 # Records one half: the command buffer, the source and target uses, and the two families.
@@ -69,7 +70,7 @@ class Ownership:
 
     def _submit(self, queue: Submitter, label: str, *half: Any) -> None:
         links = Links(queue.timeline)
-        for moment in self._resource.known_uses():
+        for moment in latest(self._resource.known_uses()):
             links.follow(moment, self._resource)
         value = queue.submit_own(lambda commands: self._record_half(commands, *half), links, label)
         self.last_half = [(queue.timeline, value)]

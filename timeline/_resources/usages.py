@@ -113,6 +113,11 @@ def why_no_buffer_use(use: int) -> str:
 def for_image(context: LogicalDevice, format: int, usage: int) -> int:
     """All the bits of a new image: those asked for, and the defaults that its format allows."""
     usage = integer("usage", usage, 0, _MOST)
+    if usage & _bits("IMAGE_USAGE", "TRANSIENT_ATTACHMENT"):
+        raise UsageValueError(
+            "VK_IMAGE_USAGE_TRANSIENT_ATTACHMENT_BIT is for lazily allocated memory, which an "
+            "Image does not have: leave it out, or make the image yourself and Image.adopt it"
+        )
     _check_extra(context, "IMAGE_USAGE", usage & ~_bits("IMAGE_USAGE", *_IMAGE_BITS), _IMAGE_NEEDS)
     features = context.gpu.format_features(format)
     for name in _IMAGE_DEFAULTS:
