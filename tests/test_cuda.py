@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 import time
 
 import pytest
@@ -111,6 +112,83 @@ def test_taking_turns_on_every_queue_with_no_host_wait(device, buffer, tensor, s
         tensor.add_(1)
         point = buffer.to_vulkan(stream, queue)
     assert not calls["vkWaitSemaphores"] and words(buffer, point) == {60}
+
+
+def declared_fill(queue, buffer, word, **links):
+    commands = queue.begin()
+    commands.use(buffer, timeline.Use.TRANSFER_WRITE)
+    commands.vkCmdFillBuffer(buffer, 0, buffer.size, word)
+    return queue.submit(commands, **links)
+
+
+@pytest.mark.parametrize("writer", ["compute", "transfer"])
+def test_a_hand_off_follows_a_declared_write(device, gate, buffer, tensor, stream, writer):
+    declared_fill(device.graphics, buffer, 1).wait()
+    declared_fill(getattr(device, writer), buffer, 2, wait=gate.at(1))
+    buffer.to_cuda(device.graphics, stream)
+    seen = tensor.clone()
+    time.sleep(0.1)
+    held = not stream.query()
+    gate.signal(1)
+    assert held and set(seen.tolist()) == {2}
+
+
+def test_a_hand_off_follows_a_declared_read(device, gate, buffer, tensor, stream):
+    declared_fill(device.graphics, buffer, 1).wait()
+    download = timeline.Staging(device.transfer).download(buffer, wait=gate.at(1))
+    buffer.to_cuda(device.graphics, stream)
+    tensor.add_(1)
+    time.sleep(0.1)
+    gate.signal(1)
+    assert set(memoryview(download.result(10)).cast("I")) == {1}
+    assert set(tensor.tolist()) == {2}
+
+
+@pytest.mark.parametrize("reader", ["compute", "transfer"])
+def test_a_declared_use_follows_a_hand_off(device, gate, buffer, tensor, stream, reader):
+    staging = timeline.Staging(getattr(device, reader))
+    declared_fill(device.graphics, buffer, 1)
+    staging.download(buffer).result(10)  # so that nothing is allocated behind the gate
+    buffer.to_cuda(device.graphics, stream)
+    stream_wait(stream, gate.at(1))
+    tensor.add_(1)
+    buffer.to_vulkan(stream, device.graphics)
+    download = staging.download(buffer, wait=())
+    early = download.wait(0.1)
+    gate.signal(1)
+    assert not early and set(memoryview(download.result(10)).cast("I")) == {2}
+
+
+@pytest.mark.isolated
+def test_clean_up_does_not_disturb_another_threads_capture(torch, new_device):
+    device = new_device(validated=False)
+    buffer, counter = SharedBuffer(device, SIZE), torch.zeros(4, device="cuda").add_(1)
+    buffer.to_cuda(device.graphics, 0)
+    buffer.to_vulkan(0, device.graphics).wait()
+    torch.cuda.synchronize()
+    graph, capturing, cleaned = torch.cuda.CUDAGraph(), threading.Event(), threading.Event()
+
+    def capture():
+        with torch.cuda.graph(graph):  # in the global mode, which other threads' calls can ruin
+            counter.add_(1)
+            capturing.set()
+            assert cleaned.wait(30)
+            counter.add_(1)
+
+    job, frees = in_thread(capture), buffer._bridge.cuda._frees
+    try:
+        assert capturing.wait(30) and frees
+        buffer.destroy()
+        device.destroy()
+        del buffer
+        gc.collect()
+        eventually(lambda: not frees)
+        time.sleep(0.2)  # the last free has begun, and has to end
+    finally:
+        cleaned.set()
+    job.result(30)
+    graph.replay()
+    assert counter.tolist() == [3] * 4
 
 
 @pytest.mark.parametrize("kind", ["host", "queue", "user's", "before a gate"])

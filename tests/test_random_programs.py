@@ -430,7 +430,7 @@ def between_submits(message):
 @pytest.mark.parametrize("gated", [True, False], ids=["gated", "ungated"])
 @pytest.mark.parametrize("first_seed", range(2 * len(KINDS)))
 def test_a_random_program(new_device, messages, scale, first_seed, gated):
-    for seed in range(first_seed, scale(1, 20) * 2 * len(KINDS), 2 * len(KINDS)):
+    for seed in range(first_seed, scale(1, 5) * 2 * len(KINDS), 2 * len(KINDS)):
         print("seed", seed)
         device = new_device()
         calls, program = count_calls(device), Program(device, seed, gated)

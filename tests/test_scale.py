@@ -105,3 +105,49 @@ def test_rebuilding_the_swapchain(window, scale):
                 assert_flat(work, scale(400, 10_000))
             device.wait_idle()
             assert set(live_handles(calls)) == {"CommandPool"}
+
+
+def declaring(queue, resources, use):
+    commands = queue.begin()
+    commands.use(resources, use)
+    return queue.submit(commands)
+
+
+def test_declared_submits(new_device, scale):
+    device = new_device(validated=False)
+    buffer, calls = timeline.Buffer(device, 64), count_calls(device)
+    image = timeline.Image(device, (4, 4), vk.VK_FORMAT_R8_UNORM, layers=2)
+    uses = [timeline.Use.TRANSFER_WRITE, timeline.Use.TRANSFER_READ]
+
+    def work(rounds):
+        for number in range(rounds // 10):
+            queue, use = device.queues[number % len(device.queues)], uses[number % 2]
+            for _ in range(8):
+                declaring(queue, buffer, use)
+            declaring(queue, [image, timeline.Buffer(device, 64)], use)
+            commands = queue.begin()
+            commands.upload(buffer, b"a")
+            commands.download(buffer)
+            queue.submit(commands)
+
+    assert_flat(work, scale(10_000, 1_000_000))
+    assert live_handles(calls)["CommandPool"] <= 300 * len(device.queues)
+
+
+def test_a_submit_costs_by_the_resources_that_it_names(new_device, scale):
+    device = new_device(validated=False)
+    queue, write = device.graphics, timeline.Use.TRANSFER_WRITE
+    named = [timeline.Buffer(device, 4) for _ in range(40)]
+
+    def cost(resources):
+        costs = []
+        for _ in range(5):  # the least, since now and then a submit recycles for the others
+            device.wait_idle()
+            costs.append(lines_run(lambda: declaring(queue, resources, write)))
+        return min(costs)
+
+    one, twenty, forty = cost(named[:1]), cost(named[:20]), cost(named)
+    others = [timeline.Buffer(device, 4) for _ in range(scale(2000, 100_000))]
+    for each in device.queues:
+        declaring(each, others, write)
+    assert cost(named[:1]) < 1.2 * one and forty < 2.2 * twenty

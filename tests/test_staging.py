@@ -1,4 +1,4 @@
-"""Data up and down through the ring."""
+"""Data up and down, each transfer in a submit of its own."""
 
 import array
 import asyncio
@@ -25,7 +25,7 @@ DATA = {
     "scalar": np.float64(2),
     "no rows": np.zeros((0, 3)),
     "structured": np.ones(3, dtype=[("Offset", "u1"), ("b", "f8")]),
-    "larger than the ring": np.arange(5001, dtype=np.uint16),
+    "larger than the capacity": np.arange(5001, dtype=np.uint16),
 }
 
 
@@ -110,7 +110,7 @@ def test_a_large_upload_does_not_wait_for_its_own_gate(buffer, staging, gate):
     assert staging.download(buffer, len(data)).result(10) == data
 
 
-def test_threads_share_a_ring(device, staging):
+def test_threads_share_one(device, staging):
     def work(byte):
         with Buffer(device, 700) as buffer:
             for number in range(30):
@@ -141,7 +141,7 @@ def test_bad_input_raises_before_anything_is_submitted(buffer, staging):
     assert staging.queue.last_point.value == 0
 
 
-def test_a_failed_submit_leaves_the_ring_usable(device, buffer, staging):
+def test_a_failed_submit_leaves_it_usable(device, buffer, staging):
     with (
         failing(device, "vkQueueSubmit2", NO_HOST_MEMORY),
         pytest.raises(timeline.OutOfMemoryError),
@@ -170,3 +170,32 @@ def test_a_download_ends_with_a_barrier_to_the_host(device, buffer, staging):
         staging.download(buffer, 4)
     stages, access = targets[-1]
     assert stages & vk.VK_PIPELINE_STAGE_2_HOST_BIT and access & vk.VK_ACCESS_2_HOST_READ_BIT
+
+
+def test_a_large_upload_waits_only_for_what_came_before_it(device, monkeypatch):
+    """Small uploads go on arriving, and the GPU never catches up with them."""
+    staging, buffer, queue = Staging(device.transfer, 1024), Buffer(device, 1024), device.transfer
+    waits, backlog, gate = [], queue._inner.pool.backlog, timeline.TimelineSemaphore(device)
+    real = backlog.wait_unless_gated
+
+    def wait_while_more_arrive(value):
+        waits.append(value)
+        with monkeypatch.context() as patch:
+            patch.setattr(backlog, "wait_unless_gated", real)
+            staging.upload(buffer, b"s", wait=gate.at(2))
+        return real(value)
+
+    last = [staging.upload(buffer, b"s", wait=gate.at(1)) for _ in range(3)][-1]
+    gate.signal(1)
+    monkeypatch.setattr(backlog, "wait_unless_gated", wait_while_more_arrive)
+    staging.upload(buffer, b"L" * 1024)
+    gate.signal(2)
+    assert waits == [last.value]
+    assert Staging(queue).download(buffer).result(10) == b"L" * 1024
+
+
+def test_uploads_in_flight_are_held_to_the_capacity(device, buffer, staging):
+    points = [staging.upload(buffer, bytes(512)) for _ in range(3)]
+    for _ in range(50):
+        assert points[-3].semaphore._inner.value >= points[-3].value  # as seen, with no new poll
+        points.append(staging.upload(buffer, bytes(512)))

@@ -1,0 +1,186 @@
+"""Buffers that the host maps."""
+
+import gc
+
+import numpy as np
+import pytest
+import vulkan as vk
+from helpers import count_calls, destroy_with_children, intercepted, live_handles, run_program
+from raw_vulkan import Raw, barriers, between, scrambled
+
+import timeline
+from timeline import Buffer, UsageError, Use
+
+
+@pytest.fixture
+def buffer(device):
+    return Buffer(device, 64, mapped=True, name="settings")
+
+
+def fill(queue, buffer, word, declared=True, **links):
+    commands = queue.begin()
+    if declared:
+        commands.use(buffer, Use.TRANSFER_WRITE)
+    commands.vkCmdFillBuffer(buffer, 0, buffer.size, word)
+    return queue.submit(commands, **links)
+
+
+def words_in(buffer, timeout=10):
+    with buffer.map(timeout) as view:
+        return set(view.cast("I"))
+
+
+def test_the_host_and_a_shader_in_alternation(device, buffer, gate):
+    raw, model = Raw(device, gate), np.zeros(16, np.uint32)
+    for queue in (device.compute, device.graphics) * 3:
+        with buffer.map() as view:
+            assert len(view) == 64 and not view.readonly
+            np.frombuffer(view, np.uint32)[:] = model = model + np.uint32(1)
+        commands = queue.begin()
+        commands.use(buffer, Use.COMPUTE_WRITE)
+        raw.scramble(commands, buffer)
+        queue.submit(commands)
+        model = scrambled(model)
+        assert words_in(buffer) == set(model)
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_map_waits_for_a_write(device, buffer, gate, declared):
+    fill(device.transfer, buffer, 7, declared, wait=gate.at(1))
+    with pytest.raises(TimeoutError, match="still using Buffer 'settings'"):
+        words_in(buffer, 0.01)
+    if declared:
+        fill(device.compute, buffer, 7)  # a map that timed out does not hold it
+    gate.signal(1)
+    assert words_in(buffer) == {7}
+
+
+def test_map_waits_for_a_read_and_for_nothing_else(device, buffer, gate):
+    fill(device.graphics, buffer, 7)
+    timeline.Staging(device.transfer).download(buffer, wait=gate.at(1))
+    for queue in device.queues:
+        queue.submit(wait=gate.at(2))
+    with pytest.raises(TimeoutError):
+        words_in(buffer, 0)
+    gate.signal(1)
+    assert words_in(buffer) == {7}
+
+
+def test_a_declared_write_ends_with_a_barrier_to_the_host(device, queue, buffer):
+    with barriers(device) as seen:
+        fill(queue, buffer, 7)
+        assert words_in(buffer) == {7}
+    assert [barrier.memory for barrier in seen] == [between(Use.TRANSFER_WRITE, Use.HOST_READ)]
+
+
+def test_so_does_an_upload(device, queue, buffer):
+    with barriers(device) as seen:
+        timeline.Staging(queue).upload(buffer, bytes(64))
+    assert between(Use.TRANSFER_WRITE, Use.HOST_READ) in [barrier.memory for barrier in seen]
+
+
+def test_raw_writes_get_one_barrier_to_the_host_from_map(device, buffer):
+    fill(device.transfer, buffer, 7, declared=False)
+    with barriers(device) as seen:
+        assert words_in(buffer) == words_in(buffer) == {7}
+    assert [barrier.memory for barrier in seen] == [between(Use.ANY, Use.HOST_READ)]
+
+
+def test_no_submit_may_use_it_while_it_is_mapped(queue, buffer):
+    commands = queue.begin()
+    commands.upload(buffer, b"\7\0\0\0" * 16)
+    with buffer.map():
+        with buffer.map():
+            pass
+        with pytest.raises(UsageError, match="'settings' is mapped"):
+            queue.submit(commands)
+    queue.submit(commands)
+    assert words_in(buffer) == {7}
+
+
+def test_the_view_ends_with_its_block(buffer):
+    with buffer.map() as view:
+        view[0] = 1
+    with pytest.raises(ValueError, match="released"):
+        view[0]
+
+
+def test_what_cannot_be_mapped(device, buffer):
+    with pytest.raises(UsageError, match="mapped=True"):
+        Buffer(device, 4).map()
+    buffer.destroy()
+    with pytest.raises(timeline.DestroyedObjectError):
+        words_in(buffer)
+
+
+def test_small_buffers_do_not_overlap(device):
+    buffers = [Buffer(device, size, mapped=True) for size in (1, 255, 256, 257, 700, 700, 5000)]
+    for number, buffer in enumerate(buffers):
+        with buffer.map() as view:
+            view[:] = bytes([number]) * buffer.size
+    staging = timeline.Staging(device.transfer)
+    for number, buffer in enumerate(buffers):
+        assert staging.download(buffer).result(10) == bytes([number]) * buffer.size
+
+
+@pytest.mark.parametrize("size", [3, 1000, (16 << 20) + 1])
+def test_memory_that_is_not_coherent(device, monkeypatch, size):
+    """The layer checks each range against the atom size and the allocation."""
+    monkeypatch.setattr(timeline._resources.memory, "HOST_COHERENT", 0)
+    buffers, events = [Buffer(device, size, mapped=True) for _ in range(2)], []
+
+    def noting(verb):
+        def note(real, handle, count, span):
+            events.append((verb, vk.ffi.cast("size_t", span.memory), span.offset, span.size))
+            return real(handle, count, span)
+
+        return intercepted(device, f"vk{verb}MappedMemoryRanges", note)
+
+    with noting("Flush"), noting("Invalidate"):
+        for buffer in buffers:
+            with buffer.map():
+                events.append(("inside",))
+    assert [verb for verb, *_ in events] == ["Invalidate", "inside", "Flush"] * 2
+    (_, one, start, length), (_, other, next_start, _) = events[0], events[3]
+    assert events[0][1:] == events[2][1:] and length >= size
+    assert one != other or start + length <= next_start
+
+
+def test_an_array_keeps_the_memory_of_a_destroyed_buffer(device):
+    calls = count_calls(device)
+    with Buffer(device, 64, mapped=True) as buffer, buffer.map() as view:
+        array = np.frombuffer(view, np.uint8)
+    device.wait_idle()
+    array[:] = 1
+    assert live_handles(calls) == {"Memory": 1}
+    del array, view
+    gc.collect()
+    device.wait_idle()
+    assert not live_handles(calls)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_an_array_outlives_the_device(device, inside):
+    calls, buffer = count_calls(device), Buffer(device, 64, mapped=True)
+    with buffer.map() as view:
+        array = np.frombuffer(view, np.uint8)
+        array[:] = 3
+        if inside:
+            destroy_with_children(device)
+    destroy_with_children(device)
+    assert array.sum() == 192 and not calls["vkFreeMemory"]
+    del array, view
+    gc.collect()
+    assert calls["vkFreeMemory"] == calls["vkDestroyDevice"] == 1
+
+
+def test_an_array_outlives_the_instance_until_the_exit():
+    code = """
+        import numpy, timeline
+        with timeline.Device() as device, timeline.Buffer(device, 64, mapped=True) as buffer:
+            with buffer.map() as view:
+                array = numpy.frombuffer(view, "u1")
+        array[:] = 2
+        print(array.sum())
+    """
+    assert run_program(code).stdout == "128\n"
