@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+import vulkan as vk
 from helpers import in_thread
 
 import timeline
@@ -84,3 +85,14 @@ def test_a_callback_that_always_defers_itself_again(device, queue):
     tick()
     device.destroy()
     assert "destroyed" in repr(device)
+
+
+def test_all_that_are_due_run_though_the_last_reading_is_older(device, queue, gate):
+    ran = []
+    for value in (1, 3, 2):
+        device.defer(gate.at(value), partial(ran.append, value))
+    queue.submit()
+    gate.signal(2)
+    vk.vkSignalSemaphore(device, vk.VkSemaphoreSignalInfo(semaphore=gate, value=3))
+    queue.begin()
+    assert ran == [1, 2, 3]

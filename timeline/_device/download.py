@@ -105,13 +105,13 @@ class Download(HasPoint):
         value = self._value()
         if not timeline.destroyed and not context.wait(timeline, value, limit):
             raise TimeoutError(context.explainer.explain(timeline, value))
-        if timeline.was_forced(value):
+        if timeline.destroyed and (value > timeline.poll(value) or context.health.was_lost):
+            timeline.check()
+        if timeline.was_forced(value):  # only now, since closing notes it before the copy runs
             raise DestroyedObjectError(
                 "this download was behind a gate that nobody opened before its semaphore was "
                 "destroyed, so it does not hold the data that was asked for"
             )
-        if timeline.destroyed and (value > timeline.value or context.health.was_lost):
-            timeline.check()
 
     @locked
     def _collect(self) -> None:

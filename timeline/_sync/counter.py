@@ -36,7 +36,10 @@ class Callers(set[_Probe]):
 
 
 class Counter(Child):
-    """Thread-safe, with no lock: `value` may lag behind the driver's, and is never ahead."""
+    """Thread-safe, with no lock: `value` may lag behind the driver's, and is never ahead.
+
+    Without a GIL it can even step back, when a slow thread stores an older reading.
+    """
 
     kind = "SEMAPHORE"
     of_queue = False
@@ -55,6 +58,7 @@ class Counter(Child):
         self._table = table
         self._health = owner.health
         self._final = -1  # the counter when it was destroyed
+        self._when_stopped = 0
         self._probes: list[_Probe] = []
 
     @property
@@ -98,7 +102,7 @@ class Counter(Child):
         try:
             self.callers.add(probe)
             if self.stopped or not (self._health.alive or self._health.state is State.CLOSING):
-                return self.value
+                return max(self.value, self._when_stopped)
             if nanoseconds:
                 probe.value[0] = wanted
                 if (result := table.vkWaitSemaphores(table.handle, probe.info, nanoseconds)) < 0:
@@ -152,7 +156,7 @@ class Counter(Child):
         super().invalidate()
 
     def stop(self) -> None:
-        self.poll()  # the last value, for callbacks that were deferred on it
+        self._when_stopped = self.poll()  # the last value, for callbacks that were deferred on it
         self.stopped = True
 
     def details(self) -> str:

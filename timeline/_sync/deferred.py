@@ -33,6 +33,10 @@ Condition = tuple[Progress, int]
 GivenUp = Callable[[Progress], bool]
 
 
+def _met(progress: Progress, value: int, given_up: GivenUp | None) -> bool:
+    return value <= progress.poll(value) or (given_up is not None and given_up(progress))
+
+
 @dataclass(slots=True)
 class _Job:
     conditions: list[Condition]
@@ -43,7 +47,7 @@ class _Job:
         while True:
             while self.conditions:
                 progress, value = self.conditions[-1]
-                if value > progress.poll(value) and not (given_up and given_up(progress)):
+                if not _met(progress, value, given_up):
                     return progress, value
                 self.conditions.pop()
             if self.then is None:
@@ -131,10 +135,11 @@ class Deferred:
     @locked
     def _collect(self, given_up: GivenUp | None) -> None:
         for progress, heap in list(self._heaps.items()):
-            highest, _, _ = heap[-1]
-            reading = progress.poll(highest)
-            while heap and (heap[0][0] <= reading or (given_up and given_up(progress))):
-                _, _, job = heapq.heappop(heap)
+            while heap:
+                value, _, job = heap[0]
+                if not _met(progress, value, given_up):
+                    break
+                heapq.heappop(heap)
                 self._file(job, given_up)
             if not heap:
                 del self._heaps[progress]

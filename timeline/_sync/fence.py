@@ -17,6 +17,9 @@ from .blocking import POLL_NS, SLICE_NS, block, time_limit
 from .context import Context, Device, MomentWait, context_of
 from .counter import Moment, name_of
 
+# A fence follows its submit's point by moments, which a busy machine can stretch.
+_MOST_LAG_NS = 1_000_000_000
+
 
 class FenceState(Child):
     """Thread-safe."""
@@ -41,7 +44,7 @@ class FenceState(Child):
         queue, value = self.submit
         if value > queue.last or not queue.reaches(value):  # first, let the submit call return
             return False
-        if self._ask(SLICE_NS):  # a fence follows its submit's point by moments
+        if self._ask(self._lag()):
             return True
         if self.exposed:  # a raw call has reset it
             self.submit = None
@@ -78,6 +81,10 @@ class FenceState(Child):
         if self.submit == source:
             self.submit = None
 
+    def _lag(self) -> int:
+        """How long to give it once its submit's point is reached. A raw call may have reset it."""
+        return SLICE_NS if self.exposed else _MOST_LAG_NS
+
     def _ask(self, nanoseconds: int) -> bool:
         table = self.context.table
         return table.call("vkWaitForFences", table.handle, 1, self._array, 1, nanoseconds) == 0
@@ -92,7 +99,7 @@ class FenceState(Child):
     def _free(self) -> None:
         table = self.context.table
         if self.submit is not None:
-            table.vkWaitForFences(table.handle, 1, self._array, 1, SLICE_NS)
+            table.vkWaitForFences(table.handle, 1, self._array, 1, self._lag())
         table.vkDestroyFence(table.handle, self.handle, NULL)
 
 
