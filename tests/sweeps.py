@@ -9,13 +9,14 @@ import inspect
 import os
 import sys
 
+import helpers
 import vulkan as vk
 
 import timeline
 from timeline import Use
 
 RGBA = vk.VK_FORMAT_R8G8B8A8_UNORM
-ENDS = 4  # the first and the last positions are in every sample
+ENDS = 4  # of the first and the last positions in a sample, where Ctrl-C is not held back yet
 
 
 class At:
@@ -38,7 +39,8 @@ class At:
         code = frame.f_code
         # The hook is also told of a generator that is being closed, which runs no handler.
         begins = event == "call" and not code.co_flags & inspect.CO_GENERATOR
-        if begins or event == "c_return":
+        counts_calls = frame.f_globals is vars(helpers)  # it stands for the driver, which is C
+        if (begins or event == "c_return") and not counts_calls:
             self.left -= 1
             if self.left == -1:
                 sys.setprofile(None)
@@ -53,9 +55,8 @@ def positions(function, most=None):
     everything = range(-1 - counter.left)
     if most is None or len(everything) <= most:
         return everything
-    return sorted(
-        {*everything[:ENDS], *everything[:: len(everything) // most], *everything[-ENDS:]}
-    )
+    step, ends = len(everything) // most, min(most // 2, ENDS)
+    return sorted({*everything[:ends], *everything[step // 2 :: step], *everything[::-1][:ends]})
 
 
 class Operations:

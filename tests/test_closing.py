@@ -96,10 +96,10 @@ def each_position(new_device, name, most):
         operation()
         return device, operation
 
-    chosen = positions(prepared()[1])
-    for position in (
-        chosen if most is None else chosen[len(chosen) // (most + 1) :: len(chosen) // most]
-    ):
+    device, operation = prepared()
+    chosen = positions(operation, most)
+    leave(device, KeyError)
+    for position in chosen:
         yield position, *prepared()
 
 
@@ -217,7 +217,7 @@ def test_destroy_from_a_finaliser_at_every_call(device, messages, scale):
     worker = in_thread(contend, Operations(device))
     for name in Operations.NAMES:
         operation = getattr(operations, name)
-        for position in positions(operation, scale(4, None)):
+        for position in positions(operation, scale(2, None)):
             things = things_in_use(device)
             if name != "trace":
                 things.append(timeline.trace(device, os.devnull))

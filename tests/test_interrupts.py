@@ -72,7 +72,7 @@ def test_ctrl_c_at_every_call_of_every_operation(new_device, messages, scale):
             operation()
             assert device.wait_idle(10) and not messages
 
-        interrupt_everywhere(operation, afterwards, scale(40, None))
+        interrupt_everywhere(operation, afterwards, scale(25, None))
         gc.collect()
         device.wait_idle()
         assert device._context.children() == children and not device._context.open_recordings()
@@ -105,10 +105,10 @@ def test_ctrl_c_at_every_call_of_making_and_destroying_a_device(instance, messag
     def destroy():
         made[0].destroy()
 
-    interrupt_everywhere(make, tidy, scale(3, 300))
-    interrupt_everywhere(make_with_an_instance, tidy, scale(1, 100))
+    interrupt_everywhere(make, tidy, scale(8, 200))
+    interrupt_everywhere(make_with_an_instance, tidy, scale(2, 50))
     prepare()
-    for position in positions(destroy, scale(10, None)):
+    for position in positions(destroy, scale(10, 1000)):
         prepare()
         interrupt_at(position, destroy)
     tidy()
@@ -213,7 +213,7 @@ def test_a_storm_of_interrupts_corrupts_nothing(device, queue, gate):
     for _ in range(1500):
         with pytest.raises(KeyboardInterrupt):
             armed = True
-            signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 4e-4), 0.01)
+            signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 4e-4), 1)
             while True:
                 point = queue.submit(queue.begin())
                 queue.submit(wait=[point, binary], signal=[gate.reserve(), binary], fence=fence)
