@@ -177,7 +177,10 @@ def test_each_buffer_usage_bit_is_refused_or_valid(device):
 
 
 def test_buffer_usage_of_an_extension_that_is_enabled(new_device):
-    device = new_device(extensions=["VK_EXT_conditional_rendering"])
+    try:
+        device = new_device(extensions=["VK_EXT_conditional_rendering"])
+    except timeline.SetupError as lack:
+        pytest.skip(str(lack))
     assert Buffer(device, 16, usage=0x200).size == 16
 
 

@@ -83,7 +83,7 @@ def test_resizing_the_triangle_and_pressing_escape(display, tmp_path, frames_in_
 
 @pytest.mark.window
 def test_the_triangles_flags(display, tmp_path):
-    flags = "--frames 9 --size 320x200 --present-mode immediate --validate --device 0"
+    flags = "--frames 9 --size 320x200 --present-mode mailbox --validate --device 0"
     done = python(TRIANGLE, *flags.split(), "--screenshot=a.png", "--trace=a.json", cwd=tmp_path)
     assert done.stdout.startswith("9 frames") and "bound by" in done.stdout and not done.stderr
     assert_triangle(tmp_path / "a.png", (320, 200))

@@ -141,7 +141,7 @@ def test_asking_for_what_is_not_there(instance):
 
 
 def test_choosing_a_gpu_and_features(device, new_device):
-    wanted = ["shaderInt64", vk.VkPhysicalDeviceVulkan12Features(bufferDeviceAddress=True)]
+    wanted = ["imageCubeArray", vk.VkPhysicalDeviceVulkan12Features(bufferDeviceAddress=True)]
     other = new_device(gpu=device.gpu_name[:6].upper(), features=wanted)
     assert other.gpu_name == device.gpu_name
     buffer = timeline.Buffer(other, 64, usage=0x20000)  # the binding lacks SHADER_DEVICE_ADDRESS

@@ -168,7 +168,7 @@ def test_structs_survive_garbage_collection(new_device):
 
     instance = new_device().instance
     with intercepted(instance, "vkCreateDevice", churn):
-        device = new_device(features=["shaderInt64"])
+        device = new_device(features=["imageCubeArray"])
     gate, queue = TimelineSemaphore(device), device.graphics
     with intercepted(device, "vkQueueSubmit2", churn), intercepted(device, "vkCreateBuffer", churn):
         with intercepted(device, "vkCmdPipelineBarrier2", churn):
