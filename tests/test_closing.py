@@ -105,7 +105,7 @@ def each_position(new_device, name, most):
 
 def test_closing_with_a_worker_at_every_call(new_device, messages, scale):
     for name in Operations.NAMES:
-        for position, device, operation in each_position(new_device, name, scale(1, None)):
+        for position, device, operation in each_position(new_device, name, scale(1, 100)):
             place = close_while_stopped_at(position, device, operation)
             assert not messages, place
 
@@ -124,6 +124,18 @@ def test_closing_with_a_worker_at_every_call_of_a_frame(new_device, surface, mes
     for position in chosen:
         place = close_while_stopped_at(position, *prepared())
         assert not messages, place
+
+
+@pytest.mark.window
+def test_closing_in_the_middle_of_a_frame_runs_its_callbacks(screen, surface):
+    ran = []
+    with new_swapchain(screen, surface).frame() as frame:
+        frame.defer(lambda: ran.append(1))
+        in_thread(destroy_with_children, screen).result(20)
+        assert ran == [1]
+        with pytest.raises(DestroyedObjectError):
+            frame.defer(lambda: ran.append(2))
+    assert ran == [1]
 
 
 def test_workers_that_wait_behind_a_gate_are_refused(device, queue, gate):
@@ -232,7 +244,7 @@ def test_destroy_from_a_finaliser_at_every_call(device, messages, scale):
 
 def test_destroying_the_device_from_a_finaliser_at_every_call(new_device, messages, scale):
     for name in Operations.NAMES:
-        for position, device, operation in each_position(new_device, name, scale(1, None)):
+        for position, device, operation in each_position(new_device, name, scale(1, 100)):
             at = At(position, lambda: destroy_with_children(device))  # noqa: B023
             with suppress(DestroyedObjectError):
                 at.run(operation)

@@ -40,7 +40,6 @@ class Drawing:
         self._queue = queue
         self._first_use = use
         self._awaited = awaited
-        self._callbacks: list[Callable[[], object]] = []
         self.commands = self._begin()
         self._recording = inner_of(self.commands, Recording, "", "")
 
@@ -57,7 +56,16 @@ class Drawing:
     def defer(self, callback: Callable[[], object]) -> None:
         if self.over:
             raise UsageError("this frame is over: use device.defer(frame.point, callback)")
-        self._callbacks.append(callback)
+        self._context.health.keep_open(self._add_callback, callback)
+
+    def _add_callback(self, callback: Callable[[], object]) -> None:
+        """At once, so that it also runs if the device is closed in the middle of the frame."""
+        recording, timeline = self._recording, self._presenter.queue.timeline
+        self._context.health.check_clean_up()
+        # With no submit, earlier frames may still use what the callback frees.
+        self._context.callbacks.add(
+            [(recording, 1)], callback, lambda: [(timeline, recording.value or timeline.last)]
+        )
 
     def submit(
         self,
@@ -94,14 +102,9 @@ class Drawing:
     @uninterrupted
     def end(self) -> None:
         """The block is over, whether or not the frame was submitted. Twice is harmless."""
-        self._point = point = self.point
+        self._point = self.point
         self.over = True
         self.commands.destroy()
-        timeline = self._presenter.queue.timeline
-        # With no submit, earlier frames may still use what the callbacks free.
-        value = timeline.last if point is None else point.value
-        while self._callbacks:
-            self._context.callbacks.add([(timeline, value)], self._callbacks.pop(0))
 
 
 class Frame:

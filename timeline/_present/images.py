@@ -127,8 +127,8 @@ class Images:
 
     def free(self) -> None:
         """Only once no work and no present uses the images. Twice is harmless."""
-        while self.images:
-            state_of(self.images.pop()).destroy()
+        for image in self.images:  # they stay listed, for a frame that another thread is beginning
+            state_of(image).destroy()
         if self.handle:
             self._table.vkDestroySwapchainKHR(self._table.handle, self.handle, NULL)
             self.handle = NULL
