@@ -217,7 +217,8 @@ def test_compressed_formats(new_device, name, size):
     staging, blocks, last = Staging(device.transfer), noise(2, 3, size), noise(size)
     staging.upload(image, blocks)
     staging.upload(image, last, level=3)
-    staging.upload(image, last, offset=(8, 4))
+    # Layer 1.4.341 takes these writes to reach into other memory, and would see a hazard there.
+    staging.upload(image, last, offset=(8, 4)).wait()
     blocks[1, 2] = last
     assert staging.download(image).result(10) == blocks.tobytes()
     assert staging.download(image, level=3).result(10) == last.tobytes()

@@ -83,6 +83,7 @@ def test_a_writer_waits_for_the_readers_of_every_queue(two_queues, device, buffe
 
 def test_a_read_that_changes_the_layout_waits_for_other_readers(two_queues, device, image):
     one, other = two_queues
+    submit_use(one, image, Use.GRAPHICS_READ)  # this one changes the layout, too
     sampled = submit_use(one, image, Use.GRAPHICS_READ)
     with submits(device) as seen:
         copied = submit_use(other, image, READ)
