@@ -163,7 +163,7 @@ class DeviceState(Child):
 
     def _stop_work(self) -> None:
         self._context.health.refuse_other_threads()
-        _wait_for_recording_threads(self._context)
+        _wait_for_recording_threads()
         self._wait_for_threads()
         self._settle()
         self._wait_for_threads()  # callbacks may have made objects
@@ -254,14 +254,13 @@ def _wait_for_waiters(context: LogicalDevice) -> None:
     block(Polled(lambda: not any(c.callers for c in counters), "a thread is still in a wait"))
 
 
-def _wait_for_recording_threads(context: LogicalDevice) -> None:
+def _wait_for_recording_threads() -> None:
     """Wait for threads that are in the middle of one command. Their next is refused.
 
     A command is too short to announce itself, and a raw one goes past the library. So the threads'
     stacks are looked at instead.
     """
-    if context.open_recordings():
-        busy = _command_frames()
+    if busy := _command_frames():
         block(Polled(lambda: not busy & _command_frames(), "a thread is still recording"))
 
 

@@ -37,7 +37,7 @@ class CommandBuffer(Object[Recording]):
         self, pool: CommandPool, semaphore: TimelineSemaphore, kind: type[Recording]
     ) -> None:
         self._semaphore = semaphore  # the queue's, for the points of downloads
-        self._inner = kind(pool, self)
+        self._inner = kind(pool)
 
     if TYPE_CHECKING:
 
@@ -46,12 +46,12 @@ class CommandBuffer(Object[Recording]):
     @property
     def handle(self) -> Any:
         """The raw Vulkan handle. Keep this object for as long as you use it."""
-        return self._inner.expose()
+        return self._inner.escape(self)
 
     def __int__(self) -> int:
         recording = self._inner
         if recording.stamp != recording.health.revision:
-            recording.touch()
+            recording.touch(self)
         return recording.address
 
     def use(
@@ -74,7 +74,7 @@ class CommandBuffer(Object[Recording]):
         """
         recording = self._inner
         if recording.stamp != recording.health.revision:
-            recording.touch()
+            recording.touch(self)
         if not isinstance(resource, Object):
             self._use_all(resource, use, discard, subresources)
             return
@@ -123,6 +123,7 @@ class CommandBuffer(Object[Recording]):
         Raises `UsageValueError`, and records nothing, if the size or the shape is wrong.
         """
         inner = inner_of(target, Resource, "target", _A_RESOURCE)
+        self._inner.open(self)
         inner.upload(self._inner, data, (offset, extent, level, layer, aspect))
         self._inner.keep(target)
 
@@ -147,6 +148,7 @@ class CommandBuffer(Object[Recording]):
         if recording.reusable:
             raise UsageError("a Download has one result, so it needs a command buffer from begin()")
         inner = inner_of(source, Resource, "source", _A_RESOURCE)
+        recording.open(self)
         readback = inner.download(recording, size, into, (offset, extent, level, layer, aspect))
         return Download(recording, self._semaphore, readback)
 
@@ -159,6 +161,7 @@ class CommandBuffer(Object[Recording]):
         recording = self._inner
         recording.check_not_over()
         recording.health.check_clean_up()
+        recording.open(self)
         recording.pool.context.callbacks.add([(recording, 1)], callback, recording.last_submit)
 
     def barrier(
@@ -212,7 +215,7 @@ class CommandBuffer(Object[Recording]):
     def _checked(self, use: Use) -> int:
         recording = self._inner
         if recording.stamp != recording.health.revision:
-            recording.touch()
+            recording.touch(self)
         bits = bits_of(use)
         recording.check_queue_serves(bits)
         return bits

@@ -19,10 +19,9 @@ def {name}(self, {parameters}):
     '''Record `{name}`. The arguments are those of `vulkan.{name}`, less the command buffer.'''
     recording = self._inner
     if recording.stamp != recording.health.revision:
-        recording.touch()
+        recording.touch(self)
 {conversions}
-    result = recording.pool.table.commands["{name}"](recording.handle, {parameters})
-    if result and result < 0:
+    if result := recording.pool.table.commands["{name}"](recording.handle, {parameters}):
         raise recording.pool.table.error(result, "{name}")
 """
 _HANDLE = "    if not isinstance({0}, CData): {0} = convert({0}, types[{1}])"

@@ -36,7 +36,6 @@ class Planner:
         self._waited: dict[Counter, int] = {}  # a wait covers all later submits of this queue
         self._recorder = Recorder(pool)
         self._recorded: dict[tuple[int, int], RawCommands] = {}  # one for each memory barrier
-        self._front: list[Recording] = []  # those with the transitions of the latest plan
 
     @locked
     def holding_lock(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -87,16 +86,9 @@ class Planner:
             for planner in self._planners:
                 if planner is not self:
                     planner.owed[self._timeline] = plan.value, plan.undeclared
-        if self._front:
-            self._front = []
-
-    def cancel(self) -> None:
-        while self._front:
-            self._front.pop().destroy()
 
     def _transitions(self, plan: Plan) -> Recording:
         front = Recording(self._pool, may_wait=False)
-        self._front.append(front)
         front.barrier(plan.source, plan.target, plan.transitions)
         return front
 

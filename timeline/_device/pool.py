@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from bisect import bisect_right
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
 from .._driver.binding import NULL, address, ffi, vk
@@ -20,27 +21,38 @@ MAX_IN_FLIGHT = 256  # NVIDIA's driver spends 150 KiB on each
 WAIT_FOR = MAX_IN_FLIGHT // 4  # so that one sleep pays for many submits
 
 
-# A command buffer, its address, and a `VkCommandPool` of its own, so that recording needs no lock.
-Slot = tuple[Any, int, Any]
-_value, _slot = itemgetter(0), itemgetter(1)  # of what is in flight
+_value = attrgetter("value")
+
+
+class Slot:
+    """A command buffer with a `VkCommandPool` of its own, so that recording needs no lock."""
+
+    __slots__ = ("__weakref__", "address", "handle", "value")
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+        self.address = address(handle)
+        self.value = 0  # of its last submit
 
 
 class CommandPool:
-    """Thread-safe. A slot is free, in flight, discarded, or held by one open recording.
+    """Thread-safe. A slot is free, in flight, or held by one recording.
 
-    Ctrl-C may make a slot drop out of all of these. It is then unused until the device closes.
+    A slot that is let go in any other way, by a discard, a drop or Ctrl-C, leaves its handles to be
+    reset and used again.
     """
 
     def __init__(self, timeline: QueueTimeline, backlog: Backlog, family: int, info: Any) -> None:
         self.timeline = timeline
         self.context = timeline.context
+        self.health = self.context.health
         self.backlog = backlog
         self.family = family
         self.flags: int = info.queueFlags
         self.uses = served_by(self.flags)
         step = info.minImageTransferGranularity
         self.granularity: tuple[int, int, int] = step.width, step.height, step.depth
-        self.open: dict[Any, bool] = {}  # the recordings that hold a slot
+        self.open: dict[Any, bool] = {}  # the recordings that hold a slot and have been used
         # For the weak reference to each one's `CommandBuffer`. It has the device call `drop`.
         self.on_drop = functools.partial(self.context.dropped.__setitem__, self)
         begin = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO
@@ -51,8 +63,9 @@ class CommandPool:
         self._lock = self.context.lock
         self.table = self.context.table
         self._free: list[Slot] = []
-        self._in_flight: list[tuple[int, Slot]] = []  # each with its submit, ascending
-        self._discarded: list[Slot] = []
+        self._in_flight: list[Slot] = []  # in the order of their submits
+        self._handles: dict[weakref.ref[Slot], tuple[Any, Any]] = {}  # of its pool, and its own
+        self._let_go: list[weakref.ref[Slot]] = []
         self._pools: list[Any] = []
 
     def take(self, may_wait: bool = True) -> Slot:
@@ -67,13 +80,11 @@ class CommandPool:
             ):
                 self._add()
 
-    def submitted(self, recording: object, slot: Slot, value: int) -> None:
+    def submitted(self, slot: Slot, value: int) -> None:
         """Under the queue's lock, so that values come in order. Twice is harmless."""
-        if self.open.pop(recording, False):
-            self._in_flight.append((value, slot))
-
-    def discarded(self, slot: Slot) -> None:
-        self._discarded.append(slot)
+        if slot.value != value:
+            slot.value = value
+            self._in_flight.append(slot)
 
     def drop(self) -> None:
         for recording in self.open.copy():
@@ -87,11 +98,8 @@ class CommandPool:
         count = bisect_right(in_flight, reading, key=_value)
         finished = in_flight[:count]
         del in_flight[:count]
-        self._free += map(_slot, finished)
-        if len(in_flight) < MAX_IN_FLIGHT:
-            return 0
-        value, _ = in_flight[WAIT_FOR]
-        return value
+        self._free += finished
+        return in_flight[WAIT_FOR].value if len(in_flight) >= MAX_IN_FLIGHT else 0
 
     @uninterrupted
     def _add(self) -> None:
@@ -101,25 +109,29 @@ class CommandPool:
         self.context.health.check()
         table = self.table
         try:
-            slot = self._discarded.pop()
+            pool, handle = self._handles.pop(self._let_go.pop())
         except IndexError:
             hurried = len(self._in_flight) >= BATCH and len(self._pools) + BATCH <= MAX_IN_FLIGHT
             for _ in range(BATCH if hurried else 1):  # or we would be back here at once
-                self._free.append(self._make())
+                self._add_slot(*self._make())
         else:
-            _, _, pool = slot
             table.call("vkResetCommandPool", table.handle, pool, 0)  # it may be recording
-            self._free.append(slot)
+            self._add_slot(pool, handle)
 
-    def _make(self) -> Slot:
+    def _add_slot(self, pool: Any, handle: Any) -> None:
+        slot = Slot(handle)
+        # The callback is no Python function, since a Ctrl-C that lands in one is swallowed.
+        self._handles[weakref.ref(slot, self._let_go.append)] = pool, handle
+        self._free.append(slot)
+
+    def _make(self) -> tuple[Any, Any]:
         table, out = self.table, ffi.new("VkCommandPool*")
         kind = vk.VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO
         flags = vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT
         info = ffi.new("VkCommandPoolCreateInfo*", (kind, NULL, flags, self.family))
         self._pools.append(out)  # first, so that no signal's handler can lose the handle
         table.call("vkCreateCommandPool", table.handle, info, NULL, out)
-        handle = allocate(table, out[0])
-        return handle, address(handle), out[0]
+        return out[0], allocate(table, out[0])
 
     def free(self) -> None:
         self._free.clear()

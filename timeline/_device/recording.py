@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar
@@ -16,11 +15,11 @@ from .._sync.counter import Moment
 from . import barriers
 from .barriers import ImageBarrier
 from .plan import Plan, Resource
-from .pool import CommandPool
+from .pool import CommandPool, Slot
 from .uses import name_of, scope, tracked
 
 _ESCAPED = math.inf  # the program has the bare handle, so commands may be recorded unseen
-_NO_USES: dict[Any, Any] = {}
+_NOT_OPEN: dict[Any, Any] = {}  # the uses of one that has not been used yet, or is over
 
 
 class State(enum.Enum):
@@ -58,36 +57,49 @@ class Recording(Child):
     """For one submit. One thread at a time may use it; others only ask `may_name` and `poll`."""
 
     kind = "COMMAND_BUFFER"
-    title = "CommandBuffer"
     reusable = False
     stopped = False
     __slots__ = (
-        "_named_until", "_reference", "_slot", "address", "handle", "health", "owner", "pool",
-        "stamp", "state", "transfers", "uses", "value",
+        "_named_until", "_reference", "_slot", "address", "destroyed", "handle", "health", "name",
+        "pool", "stamp", "state", "transfers", "uses", "value",
     )  # fmt: skip
 
-    def __init__(self, pool: CommandPool, face: object = None, may_wait: bool = True) -> None:
+    def __init__(self, pool: CommandPool, may_wait: bool = True) -> None:
         self.pool = pool
-        self.owner = context = pool.context
-        self.health = health = context.health
+        self.health = pool.health
+        self.name = None
+        self.destroyed = False
         self.state = RECORDING
         self.value = 0  # of its last submit
-        self.uses: dict[Any, Any] = {}  # the summary of each `Resource`, and any `_HandOver`
+        self.uses = _NOT_OPEN  # the summary of each `Resource`, and any `_HandOver`
         self.transfers: Transfers | None = None
         # Equal to the health's revision while commands can be recorded with no further step.
         self.stamp = -1
-        self._named_until: float = 0  # raw commands may name resources that were born before this
-        self._reference = None if face is None else ref(face, pool.on_drop)
-        self._slot = self.handle, self.address, _ = pool.take(may_wait)
-        pool.open[self] = True  # before the check, so that closing sees one or the other
-        if not health.alive:
-            health.check()
-        begin = context.table.vkBeginCommandBuffer  # it resets the buffer, too
-        if result := begin(
-            self.handle, pool.for_many_submits if self.reusable else pool.for_one_submit
-        ):
-            self.destroy()
-            raise context.table.error(result, "vkBeginCommandBuffer")
+        self._slot: Slot | None
+        self._slot = slot = pool.take(may_wait)
+        self.handle = slot.handle
+        self.address = slot.address
+        if not self.health.alive:
+            self.health.check()
+        begin = pool.table.vkBeginCommandBuffer  # it resets the buffer, too
+        info = pool.for_many_submits if self.reusable else pool.for_one_submit
+        if result := begin(self.handle, info):
+            raise pool.table.error(result, "vkBeginCommandBuffer")
+
+    @property
+    def owner(self) -> Context:  # type: ignore[override]
+        return self.pool.context
+
+    def open(self, face: object) -> None:
+        """Make it known to the device, before it names anything. Twice is harmless.
+
+        From now on it is discarded when `face` is dropped. Until now its slot saw to that.
+        """
+        if self.uses is _NOT_OPEN and self.state is RECORDING:
+            self._named_until: float = 0  # raw commands may name resources born before this
+            self._reference = ref(face, self.pool.on_drop)
+            self.pool.open[self] = True
+            self.uses = {}
 
     # Recording
 
@@ -102,20 +114,23 @@ class Recording(Child):
         if not self.health.alive:
             self.health.check()
 
-    def touch(self) -> None:
+    def touch(self, face: object) -> None:
         """A command is about to be recorded, and `stamp` is out of date."""
         health = self.health
         revision = health.revision
         if self.state is not RECORDING or not health.alive:
             self.check()
-        if self.transfers is not None:
+        if self.uses is _NOT_OPEN:
+            self.open(face)
+        elif self.transfers is not None:
             self.transfers.pause(self)
         if self._named_until is not _ESCAPED:
             self._named_until = health.tick()
         self.stamp = revision
 
-    def expose(self) -> Any:
-        self.touch()
+    def escape(self, face: object) -> Any:
+        """The bare handle, for the program."""
+        self.touch(face)
         self._named_until = _ESCAPED
         return self.handle
 
@@ -130,8 +145,8 @@ class Recording(Child):
         return transfers  # type: ignore[no-any-return]
 
     def end_transfer(self) -> None:
-        if self._named_until is _ESCAPED:  # the next command may come with no warning
-            self.touch()
+        if self._named_until is _ESCAPED and self.transfers:  # the next may come with no warning
+            self.transfers.pause(self)
 
     def barrier(self, source: int, target: int, *by_handle: Any) -> None:
         barriers.record(self.pool.table, self.handle, source, target, *by_handle)
@@ -153,7 +168,7 @@ class Recording(Child):
         shared: _SharedBarrier | None = None,
     ) -> None:
         """Record the barrier that this use needs, if any, or add it to a `shared` one."""
-        if resource.owner is not self.owner or use & ~self.pool.uses:
+        if resource.owner is not self.pool.context or use & ~self.pool.uses:
             resource.check_for(self.owner)
             self.check_queue_serves(use)
         before = self.uses.get(resource)
@@ -224,9 +239,16 @@ class Recording(Child):
         """Twice is harmless, as Ctrl-C may cut the first call short."""
         self.value = value
         self.state = SUBMITTED
-        self.uses = _NO_USES
+        if self._slot is not None:
+            self.pool.submitted(self._slot, value)
+            self._slot = None
+        if self.uses is not _NOT_OPEN:
+            self._close()
+
+    def _close(self) -> None:
         self.transfers = self._reference = None
-        self.pool.submitted(self, self._slot, value)
+        self.pool.open.pop(self, None)
+        self.uses = _NOT_OPEN
 
     def check_not_over(self) -> None:
         if self.state is DISCARDED:
@@ -247,11 +269,10 @@ class Recording(Child):
             self.destroyed = True
             if (transfers := self.transfers) is not None:
                 transfers.discard()
-            self.uses = _NO_USES
-            self.transfers = self._reference = None
-            if self.pool.open.pop(self, False):
-                give_back = functools.partial(self.pool.discarded, self._slot)
-                self.pool.context.frees.add_or_run(self.last_submit(), give_back)
+            self._close()
+            if self.value:  # a job holds the slot for as long as the GPU may be using it
+                self.pool.context.frees.add(self.last_submit(), [self._slot].clear)
+            self._slot = None
 
     def drop_if_unreachable(self) -> None:
         reference = self._reference
@@ -274,7 +295,7 @@ class Recording(Child):
     def describe(self, with_site: bool = False) -> str:
         if self.name is None:
             return f"a CommandBuffer of the {self.pool.timeline.label} queue"
-        return super().describe()
+        return f"CommandBuffer {self.name!r}"
 
     def details(self) -> str:
         label = self.pool.timeline.label
@@ -288,10 +309,10 @@ class ReusableRecording(Recording):
     reusable = True
     __slots__ = ("_kept", "_submitting")
 
-    def __init__(self, pool: CommandPool, face: object) -> None:
+    def __init__(self, pool: CommandPool) -> None:
         self._kept: list[object] = []
         self._submitting = False
-        super().__init__(pool, face)
+        super().__init__(pool)
 
     def keep(self, face: object) -> None:
         self._kept.append(face)
@@ -364,7 +385,7 @@ class RawCommands:
         self._address = address
         self.pool = None
         self.state = ENDED
-        self.uses = _NO_USES
+        self.uses = _NOT_OPEN
 
     def check_submit(self, pool: CommandPool) -> None:
         pass

@@ -83,24 +83,22 @@ class Submitter(Child):
     @uninterrupted
     def submit_own(self, record: Callable[[Recording], object], links: Links, label: str) -> int:
         """Submit a few commands of the library's. It runs no callback, and waits for no backlog."""
-        recording = self._health.keep_open(self._record_own, record)
+        recording = self._health.keep_open(Recording, self.pool, False)
         try:
+            recording.open(self)
+            self._health.keep_open(self._record_own, recording, record)
             return self.submit([recording], links, label)
         finally:
             recording.destroy()
 
-    def _record_own(self, record: Callable[[Recording], object]) -> Recording:
-        recording = Recording(self.pool, may_wait=False)
-        try:
-            record(recording)
-        except BaseException:
-            recording.destroy()
-            raise
-        return recording
+    def _record_own(self, recording: Recording, record: Callable[[Recording], object]) -> None:
+        recording.check()
+        record(recording)
 
     def _submit(self, together: Sequence[Commands], links: Links | None, label: str | None) -> int:
         timeline = self.timeline
-        if timeline.claimed != timeline.last or not self._health.alive:
+        value = timeline.last + 1
+        if timeline.claimed == value or not self._health.alive:
             self._refuse_unless_closing()
         if links is not None and links.binary_waits and links.blocked_by_gate():
             raise NotYet(links.wait_for_gates)
@@ -112,18 +110,18 @@ class Submitter(Child):
                 commands.check_submit(self.pool)
             needs_plan = needs_plan or commands.uses
         if not needs_plan:
-            return self._send(together, links, label, None)
-        plan = Plan(timeline, timeline.last + 1, links and links.on_behalf_of)
-        return self.planner.holding_lock(self._send, together, links, label, plan)
+            return self._send(value, together, links, label, None)
+        plan = Plan(timeline, value, links and links.on_behalf_of)
+        return self.planner.holding_lock(self._send, value, together, links, label, plan)
 
     def _send(
         self,
+        value: int,
         together: Sequence[Commands],
         links: Links | None,
         label: str | None,
         plan: Plan | None,
     ) -> int:
-        value = self.timeline.last + 1
         hook = self._hook
         in_driver = False
         try:
@@ -182,7 +180,6 @@ class Submitter(Child):
                 self._submit_stand_in()
             return
         self.timeline.claim(self.timeline.last)
-        self.planner.cancel()
         if links is not None:
             links.cancel(value)
         if self._schedule.awaited(self.timeline) >= value:

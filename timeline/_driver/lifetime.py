@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable
 from threading import get_ident
 from types import FrameType, TracebackType
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
 
 from .arguments import checked_name
 from .binding import NULL, address
@@ -113,6 +113,9 @@ def refuse_if_forked() -> None:
 class Child:
     """The library's half of an object. Subclasses free their handles in `release`."""
 
+    if not TYPE_CHECKING:
+        __slots__ = ()  # so that a subclass can do without a __dict__
+
     kind = ""  # the end of its VK_OBJECT_TYPE_ name
     title = ""  # the name of its public class
     owner: Owner
@@ -130,7 +133,7 @@ class Child:
 
     def attach(self, face: object, name: str | None) -> None:
         """Join the owner's children, as the other half of `face`."""
-        frame: FrameType = sys._getframe(3)  # noqa: SLF001
+        frame: FrameType = sys._getframe(6)  # noqa: SLF001  # past what every constructor calls
         while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PRIVATE_MODULES):
             frame = frame.f_back
         self._site = frame.f_code.co_filename, frame.f_lineno

@@ -84,7 +84,7 @@ class BufferState(Tracked):
     def upload(self, recording: Recording, data: Any, where: Place) -> None:
         view = host.checked_view(data, "data")
         size = view.nbytes
-        offset = self.checked_offset(recording.owner, where, size)
+        offset = self.checked_offset(recording.pool.context, where, size)
         transfers = recording.start_transfer(Transfers)
         if size:
             source, position = transfers.write(recording, view, _ALIGNMENT)
@@ -99,7 +99,7 @@ class BufferState(Tracked):
             if size not in (None, view.nbytes):
                 raise UsageValueError(f"into has {view.nbytes} bytes, but size is {size}")
             size = view.nbytes
-        offset = self.checked_offset(recording.owner, where, size or 0)
+        offset = self.checked_offset(recording.pool.context, where, size or 0)
         size = self.size - offset if size is None else size
         transfers = recording.start_transfer(Transfers)
         if not size:
