@@ -20,8 +20,6 @@ from sweeps import RGBA, At, Operations, draw, new_swapchain, positions
 import timeline
 from timeline import DestroyedObjectError
 
-pytestmark = pytest.mark.isolated
-
 
 def until_it_raises(operation):
     while True:
@@ -103,6 +101,7 @@ def each_position(new_device, name, most):
         yield position, *prepared()
 
 
+@pytest.mark.isolated
 def test_closing_with_a_worker_at_every_call(new_device, messages, scale):
     for name in Operations.NAMES:
         for position, device, operation in each_position(new_device, name, scale(1, 100)):
@@ -111,6 +110,7 @@ def test_closing_with_a_worker_at_every_call(new_device, messages, scale):
 
 
 @pytest.mark.window
+@pytest.mark.isolated
 def test_closing_with_a_worker_at_every_call_of_a_frame(new_device, surface, messages, scale):
     def prepared():
         device = new_device(surface=surface)
@@ -214,6 +214,7 @@ def things_in_use(device):
     return [buffer, image, semaphore, fence, binary, commands, timeline.Staging(device.transfer)]
 
 
+@pytest.mark.isolated
 def test_destroy_from_a_finaliser_at_every_call(device, messages, scale):
     def finalise():
         for thing in things:
@@ -242,6 +243,7 @@ def test_destroy_from_a_finaliser_at_every_call(device, messages, scale):
     worker.result(20)
 
 
+@pytest.mark.isolated
 def test_destroying_the_device_from_a_finaliser_at_every_call(new_device, messages, scale):
     for name in Operations.NAMES:
         for position, device, operation in each_position(new_device, name, scale(1, 100)):
@@ -252,6 +254,7 @@ def test_destroying_the_device_from_a_finaliser_at_every_call(new_device, messag
             assert "destroyed" in repr(device) and not messages, at.place
 
 
+@pytest.mark.isolated
 def test_a_handler_that_cuts_into_a_wait_cannot_destroy_the_device(device, queue):
     def cut_in(real, *arguments):
         with pytest.raises(timeline.UsageError, match="signal handler") as refusal:
