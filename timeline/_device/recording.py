@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 from weakref import ref
 
 from .._driver.errors import DestroyedObjectError, UsageError, UsageValueError
+from .._driver.interrupts import uninterrupted
 from .._driver.lifetime import Child
 from .._sync.context import Context
 from .._sync.counter import Moment
@@ -337,6 +338,7 @@ class ReusableRecording(Recording):
             return self._submitting or self.state is RECORDING
         return super().may_name(resource)
 
+    @uninterrupted  # or its slot could be let go of while a submit is pending
     def destroy(self) -> None:
         super().destroy()
         self._kept = []
