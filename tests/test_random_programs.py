@@ -404,8 +404,8 @@ class Program:
 
 @contextmanager
 def polls_see_no_progress(device):
-    """A counter is read from the driver only after a wait."""
-    waited = False
+    """A counter is read from the driver only after a wait. Otherwise it stays where it was."""
+    waited, readings = False, {}
 
     def wait(real, *arguments):
         nonlocal waited
@@ -414,8 +414,10 @@ def polls_see_no_progress(device):
 
     def read(real, handle, semaphore, value):
         nonlocal waited
-        value[0], asks, waited = 0, waited, False
-        return real(handle, semaphore, value) if asks else 0
+        value[0] = readings.get(semaphore, 0)
+        result = real(handle, semaphore, value) if waited else 0
+        readings[semaphore], waited = value[0], False
+        return result
 
     with intercepted(device, "vkWaitSemaphores", wait):
         with intercepted(device, "vkGetSemaphoreCounterValue", read):
