@@ -228,6 +228,9 @@ def test_an_import_that_refuses_its_name_leaves_nothing(exporting_device):
 
 @pytest.mark.window
 def test_presenting_objects_that_refuse_their_names_leave_nothing(glfw, window):
+    if not hasattr(glfw, "get_x11_window"):
+        pytest.skip("needs X11")
+
     def size():
         return 64, 48
 

@@ -245,7 +245,7 @@ def test_the_particles_are_silent_through_a_storm_of_resizes(display, tmp_path, 
     ("flags", "words"),
     [
         ("--record a.txt", "does not end in .gif"),
-        ("--record /missing/a.gif", "no folder '/missing'"),
+        ("--record missing/a.gif", "no folder 'missing'"),
         ("--particles 0", "above 0"),
     ],
 )
