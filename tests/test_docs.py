@@ -103,7 +103,8 @@ def test_every_use_is_explained():
 
 def test_the_readme_links_every_page():
     readme = PAGES[0].read_text()
-    assert [page for page in PAGES[1:] if f"]({page.relative_to(ROOT)})" not in readme] == []
+    links = [f"]({page.relative_to(ROOT).as_posix()})" for page in PAGES[1:]]
+    assert [link for link in links if link not in readme] == []
 
 
 def anchors(page):
