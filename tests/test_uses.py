@@ -477,6 +477,17 @@ def test_wait_covers_its_uses_on_every_queue_and_nothing_else(device, resource, 
     assert resource.wait(10)
 
 
+def test_wait_covers_raw_work_from_before_the_first_use(device, buffer, gate):
+    commands = device.compute.begin()
+    vk.vkCmdFillBuffer(commands, buffer, 0, 4, 1)
+    device.compute.submit(commands, wait=gate.at(1))
+    with device.graphics.begin() as discarded:
+        discarded.use(buffer, READ)
+    assert not buffer.wait(0.01)
+    gate.signal(1)
+    assert buffer.wait(10)
+
+
 def test_wait_covers_all_work_if_raw_calls_may_use_it(device, buffer, gate):
     device.transfer.submit(wait=gate.at(1))
     assert buffer.wait(0) and buffer.handle and not buffer.wait(0)

@@ -62,7 +62,7 @@ class MappedState(BufferState):
 
     def _add_mapping(self, mapping: Mapping) -> list[Moment]:
         self._mappings.append(weakref.ref(mapping))
-        return self.known_uses()
+        return self.last_uses()
 
     def _remove_mapping(self, mapping: Mapping) -> None:
         self._mappings = [each for each in self._mappings if each() not in (None, mapping)]

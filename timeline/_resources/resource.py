@@ -56,7 +56,9 @@ class Tracked(Resource):
         return f"{super().drop_warning()}. Declare its uses with commands.use() to have it freed"
 
     def last_uses(self) -> list[Moment]:
-        return self.known_uses() if self.provably_unused() else self.context.submitted()
+        if self.provably_unused():
+            return [*self.known_uses(), *self._unseen]
+        return self.context.submitted()
 
     def release(self) -> None:
         # A command buffer that is still recording may name it, and would be ruined by the free.
@@ -65,9 +67,7 @@ class Tracked(Resource):
         self.context.frees.add_or_run(pins, self.free, self._uses_to_outlive)
 
     def _uses_to_outlive(self) -> list[Moment]:
-        if self.provably_unused():
-            return [*self.known_uses(), *self._unseen]
-        return self.context.claimed()
+        return self.last_uses() if self.provably_unused() else self.context.claimed()
 
 
 _Inner = TypeVar("_Inner", bound=Tracked)
