@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from .._driver import old_layer
 from .._sync.context import Context, Device, context_of
 from .._sync.timelines import QueueTimeline
+from . import validation
 from .backlog import Backlog, limits_of
 from .gpu import Enabled, Gpu
 from .instance import InstanceState
@@ -33,6 +34,8 @@ class LogicalDevice(Context):
         self._planners: list[Planner] = []
         if 0 < instance.layer_version < old_layer.FIXED_BY:
             old_layer.keep_waits_and_signals_apart(self.table, self.lock)
+        if validation.prints(instance.layer_version):
+            self.add_on(validation.KeptCommandPools)
         if "VK_KHR_external_semaphore_fd" in self.extensions:
             self.identity = gpu.timeline_identity()
 

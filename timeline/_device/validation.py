@@ -10,6 +10,7 @@ from typing import Any
 
 from .._driver.binding import ffi, text, vk
 from .._driver.workers import disregard_this_thread
+from .._sync.context import AddOn, Context
 
 log = logging.getLogger("timeline.validation")
 
@@ -28,6 +29,27 @@ _NOTICES = ("vkGetDeviceProcAddr", "VALIDATION-SETTINGS", "Setting-Limit-Adjuste
 _ADJUSTING = "vkCreateDevice(): Internal Warning"  # the last of them, as layer 1.4.313 words it
 
 
+def prints(layer_version: int) -> bool:
+    return layer_version >= _PRINTS_WITHOUT_WAITING
+
+
+class KeptCommandPools(AddOn):
+    """Puts off each `vkDestroyCommandPool` of ours until the device is destroyed.
+
+    A layer that collects printed text looks at a finished submit's command buffers once more in the
+    next submit, if its own thread is slow to forget them. It crashes if they have been freed.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._destroy = context.table.vkDestroyCommandPool
+        self._calls: list[tuple[Any, ...]] = []
+        setattr(context.table, "vkDestroyCommandPool", lambda *given: self._calls.append(given))  # noqa: B010
+
+    def free(self) -> None:
+        while self._calls:
+            self._destroy(*self._calls.pop())
+
+
 def wanted_features() -> tuple[str, ...]:
     printing = "DEBUG_PRINTF" in os.environ.get("VK_LAYER_ENABLES", "")
     return _FEATURES_FOR_PRINTING if printing else ()
@@ -37,7 +59,7 @@ def chain(layer_version: int, reports: Any) -> list[Any]:
     """The structs for `VkInstanceCreateInfo.pNext`, the head first. Keep the list until the call:
     the binding does not keep a nested struct alive."""
     checks = [vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT]
-    if layer_version >= _PRINTS_WITHOUT_WAITING:
+    if prints(layer_version):
         checks.append(vk.VK_VALIDATION_FEATURE_ENABLE_DEBUG_PRINTF_EXT)
     features = vk.VkValidationFeaturesEXT(pNext=reports, pEnabledValidationFeatures=checks)
     if layer_version < _TAKES_SETTINGS:  # such a layer checks shaders' accesses anyway
