@@ -6,6 +6,7 @@ unit should stay flat, or fall, from one size to the next.
 
 import asyncio
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
@@ -152,8 +153,13 @@ def traced_submits(device, stack):
 
 
 def imports(device, stack):
+    """With compiled modules, as after an install."""
+    cache = stack.enter_context(tempfile.TemporaryDirectory())
+    environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+
     def python(code):
-        return Case(partial(subprocess.run, [sys.executable, "-c", code], check=True))
+        command = [sys.executable, "-c", code]
+        return Case(partial(subprocess.run, command, check=True, env=environment))
 
     yield "Python alone", python("pass"), 1
     yield "`vulkan`", python("import vulkan"), 1

@@ -85,23 +85,23 @@ class CommandBuffer(Object[Recording]):
         recording.keep(resource)
 
     def _use_all(self, resources: Any, use: Any, discard: bool, subresources: Any) -> None:
-        if isinstance(resources, Mapping):
-            if use is not None:
-                raise UsageValueError("a dict gives each resource's use, so leave `use` out")
-            pairs = [(resource, bits_of(each)) for resource, each in resources.items()]
-        elif isinstance(resources, Iterable) and not isinstance(resources, ffi.CData):
-            bits = bits_of(use)
-            pairs = [(resource, bits) for resource in dict.fromkeys(resources)]
-        else:
+        if isinstance(resources, ffi.CData) or not hasattr(resources, "__iter__"):
             raise wrong_type("resource", f"{_A_RESOURCE} (adopt a raw handle first)", resources)
         if subresources is not None:
             raise UsageValueError("subresources are those of one image: declare it by itself")
-        uses = [(inner_of(each, Resource, "each resource", _A_RESOURCE), b) for each, b in pairs]
+        faces = list(resources)
+        inners = [inner_of(face, Resource, "each resource", _A_RESOURCE) for face in faces]
+        if not hasattr(resources, "values"):
+            uses = dict.fromkeys(inners, bits_of(use))
+        elif use is None:
+            uses = dict(zip(inners, map(bits_of, resources.values()), strict=True))
+        else:
+            raise UsageValueError("a dict gives each resource's use, so leave `use` out")
         self._inner.use_all(uses, discard)
-        for inner, _ in uses:
+        for inner in inners:
             if not inner.declared:
                 inner.declare()
-        self._inner.keep(pairs)
+        self._inner.keep(faces)
 
     def upload(
         self,

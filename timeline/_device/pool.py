@@ -75,10 +75,15 @@ class CommandPool:
             except IndexError:
                 pass
             oldest = self._take_back()
-            if not self._free and not (
-                oldest and may_wait and self.backlog.wait_unless_gated(oldest)
-            ):
+            if self._free:
+                if len(self._free) < BATCH and self._hurried():  # or we would be back here at once
+                    self._add()
+            elif not (oldest and may_wait and self.backlog.wait_unless_gated(oldest)):
                 self._add()
+
+    def _hurried(self) -> bool:
+        """Whether submits come faster than they finish, and there is room for another batch."""
+        return len(self._in_flight) >= BATCH and len(self._pools) + BATCH <= MAX_IN_FLIGHT
 
     def submitted(self, slot: Slot, value: int) -> None:
         """Under the queue's lock, so that values come in order. Twice is harmless."""
@@ -111,8 +116,7 @@ class CommandPool:
         try:
             pool, handle = self._handles.pop(self._let_go.pop())
         except IndexError:
-            hurried = len(self._in_flight) >= BATCH and len(self._pools) + BATCH <= MAX_IN_FLIGHT
-            for _ in range(BATCH if hurried else 1):  # or we would be back here at once
+            for _ in range(BATCH if self._hurried() else 1):
                 self._add_slot(*self._make())
         else:
             table.call("vkResetCommandPool", table.handle, pool, 0)  # it may be recording

@@ -35,6 +35,8 @@ class Queue(Object[Submitter]):
         self._timeline = inner_of(self._semaphore, QueueTimeline, "", "")
         self._create(context, name, context.add_submitter, handle, family, self._timeline)
         self._inner.make_internal()
+        self._logical = context
+        self._pool = self._inner.pool
 
     @property
     def last_point(self) -> TimelinePoint:
@@ -43,9 +45,10 @@ class Queue(Object[Submitter]):
 
     def begin(self) -> CommandBuffer:
         """A command buffer that is recording, for one submit. It is recycled after that."""
-        queue = self._inner
-        queue.context.catch_up()
-        return CommandBuffer(queue.pool, self._semaphore, Recording)
+        context = self._logical
+        if context.dropped or context.frees.pending or context.callbacks.pending:
+            context.catch_up()
+        return CommandBuffer(self._pool, self._semaphore, Recording)
 
     def record(self) -> CommandBuffer:
         """A command buffer that is recording, to submit many times, also while it is pending.
@@ -53,9 +56,8 @@ class Queue(Object[Submitter]):
         Its first submit ends it, and its uses count at each one. It lasts until it is destroyed or
         dropped. Submitting it raises `DestroyedObjectError` once a resource that it uses is gone.
         """
-        queue = self._inner
-        queue.context.catch_up()
-        return CommandBuffer(queue.pool, self._semaphore, ReusableRecording)
+        self._logical.catch_up()
+        return CommandBuffer(self._pool, self._semaphore, ReusableRecording)
 
     def submit(
         self,
@@ -73,11 +75,17 @@ class Queue(Object[Submitter]):
         If it raises a `UsageError` or an `OutOfMemoryError`, nothing was submitted or used up.
         """
         queue = self._inner
-        queue.catch_up()
-        links = None
         if wait is not NOT_GIVEN or signal is not _NOTHING or fence is not None:
+            queue.catch_up()
             links = links_for(queue, wait, signal, fence)
-        value = queue.submit(to_submit(command_buffers), links, label)
+            value = queue.submit(to_submit(command_buffers), links, label)
+        elif not (
+            len(command_buffers) == 1
+            and type(one := command_buffers[0]) is CommandBuffer
+            and (value := queue.submit_plain(one._inner))  # noqa: SLF001
+        ):
+            queue.catch_up()
+            value = queue.submit(to_submit(command_buffers), None, label)
         return point_at(self._semaphore, self._timeline, value)
 
     def wait_idle(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
@@ -86,7 +94,7 @@ class Queue(Object[Submitter]):
         Returns False after `timeout` seconds.
         """
         done = self.last_point.wait(timeout, timeout_ns=timeout_ns)
-        self._inner.context.catch_up()
+        self._logical.catch_up()
         return done
 
     def destroy(self) -> None:

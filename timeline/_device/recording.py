@@ -61,15 +61,14 @@ class Recording(Child):
     reusable = False
     stopped = False
     __slots__ = (
-        "_named_until", "_reference", "_slot", "address", "destroyed", "handle", "health", "name",
+        "_named_until", "_reference", "_slot", "address", "handle", "health", "name",
         "pool", "stamp", "state", "transfers", "uses", "value",
     )  # fmt: skip
 
-    def __init__(self, pool: CommandPool, may_wait: bool = True) -> None:
+    def __init__(self, pool: CommandPool, may_wait: bool = True, info: Any = None) -> None:
         self.pool = pool
-        self.health = pool.health
+        self.health = health = pool.health
         self.name = None
-        self.destroyed = False
         self.state = RECORDING
         self.value = 0  # of its last submit
         self.uses = _NOT_OPEN  # the summary of each `Resource`, and any `_HandOver`
@@ -78,14 +77,17 @@ class Recording(Child):
         self.stamp = -1
         self._slot: Slot | None
         self._slot = slot = pool.take(may_wait)
-        self.handle = slot.handle
+        self.handle = handle = slot.handle
         self.address = slot.address
-        if not self.health.alive:
-            self.health.check()
+        if not health.alive:
+            health.check()
         begin = pool.table.vkBeginCommandBuffer  # it resets the buffer, too
-        info = pool.for_many_submits if self.reusable else pool.for_one_submit
-        if result := begin(self.handle, info):
+        if result := begin(handle, info or pool.for_one_submit):
             raise pool.table.error(result, "vkBeginCommandBuffer")
+
+    @property
+    def destroyed(self) -> bool:  # type: ignore[override]
+        return self.state is DISCARDED
 
     @property
     def owner(self) -> Context:  # type: ignore[override]
@@ -180,11 +182,11 @@ class Recording(Child):
         if source or transitions:
             (shared or self).barrier(source, tracked(use), transitions)
 
-    def use_all(self, uses: Iterable[tuple[Resource, int]], discard: bool) -> None:
+    def use_all(self, uses: dict[Resource, int], discard: bool) -> None:
         """With one barrier. If one of them is refused, none has happened."""
         shared, before = _SharedBarrier(), {}
         try:
-            for resource, use in uses:
+            for resource, use in uses.items():
                 before[resource] = self.uses.get(resource)
                 self.use(resource, use, discard, None, shared)
         except BaseException:
@@ -267,7 +269,6 @@ class Recording(Child):
         if self.state is not SUBMITTED:
             self.stamp = -1
             self.state = DISCARDED
-            self.destroyed = True
             if (transfers := self.transfers) is not None:
                 transfers.discard()
             self._close()
@@ -313,7 +314,7 @@ class ReusableRecording(Recording):
     def __init__(self, pool: CommandPool) -> None:
         self._kept: list[object] = []
         self._submitting = False
-        super().__init__(pool)
+        super().__init__(pool, info=pool.for_many_submits)
 
     def keep(self, face: object) -> None:
         self._kept.append(face)

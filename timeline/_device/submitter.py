@@ -46,6 +46,7 @@ class Submitter(Child):
         self._health = context.health
         self._table = context.table
         self._schedule = context.schedule
+        self._callbacks = context.callbacks
         self._lock = context.new_lock()  # reentrant, so that re-entry can raise and not hang
         self._batches = Batches(handle, self.timeline.handle)
         self._room = pool.backlog.limits.stretch  # until the backlog is looked at again
@@ -56,9 +57,7 @@ class Submitter(Child):
 
     def catch_up(self) -> None:
         """What comes before a submit, with no lock held: callbacks, frees and the backlog."""
-        context = self.context
-        if context.dropped or context.frees.pending or context.callbacks.pending:
-            context.catch_up()
+        self.context.catch_up()
         if self._room <= 0:
             self.pool.backlog.end_stretch()
             self._room = self.pool.backlog.limits.stretch
@@ -79,6 +78,47 @@ class Submitter(Child):
                 except RuntimeError:
                     pass
             prepare()
+
+    def submit_plain(self, recording: Recording) -> int:
+        """Submit one command buffer that needs none of the steps of `catch_up` and `submit`.
+
+        Otherwise do nothing, and return 0. Looking at each of those steps in its own place takes
+        as long as the driver does. Frees are left to the next `begin`.
+        """
+        if recording.uses or self._room <= 0 or self._callbacks.pending:
+            return 0
+        timeline = self.timeline
+        value = 0
+        in_driver = False
+        try:
+            self._lock.acquire()
+            if recording.state is not RECORDING or recording.pool is not self.pool:
+                return 0
+            if self._hook or self.planner.owed or self._schedule.may_have_dead_gates:
+                return 0
+            if timeline.claimed != timeline.last or not self._health.alive:
+                return 0
+            value = timeline.last + 1
+            queue, count, infos, fence = self._batches.fill_one(value, recording.end())
+            submit = self._table.vkQueueSubmit2
+            timeline.claim(value)
+            in_driver = True
+            if result := submit(queue, count, infos, fence):
+                in_driver = False
+                raise self._table.submit_error(result, "vkQueueSubmit2")
+            timeline.commit(value)
+            recording.submitted(value)
+            self._room -= 1
+            return value
+        except BaseException:
+            if value:
+                self._recover(in_driver, value, [recording], None, None)
+            raise
+        finally:
+            try:  # noqa: SIM105
+                self._lock.release()
+            except RuntimeError:
+                pass
 
     @uninterrupted
     def submit_own(self, record: Callable[[Recording], object], links: Links, label: str) -> int:
