@@ -1,5 +1,6 @@
 """Declared uses: what is ordered and what is not, command buffers, and lifetimes."""
 
+import ctypes
 import gc
 import itertools
 import warnings
@@ -494,6 +495,15 @@ def test_wait_covers_all_work_if_raw_calls_may_use_it(device, buffer, gate):
 
 
 # commands.vkCmd*
+
+
+@pytest.mark.parametrize("scalar", [np.uint32(7), np.float32(1.5), ctypes.c_float(1.5)], ids=repr)
+def test_a_scalar_is_data_and_no_address(queue, buffer, scalar):
+    (commands := queue.begin()).use(buffer, WRITE)
+    commands.vkCmdUpdateBuffer(buffer, 0, 4, scalar)
+    download = commands.download(buffer, 4)
+    queue.submit(commands)
+    assert download.result(10) == memoryview(scalar).tobytes()
 
 
 def test_every_command_of_the_binding_is_a_method():

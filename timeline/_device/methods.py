@@ -91,6 +91,6 @@ def _convert(given: Any, pointer: Any) -> Any:
         return ffi.addressof(given) if ffi.typeof(given).kind in ("struct", "union") else given
     if isinstance(given, Object):
         return given.handle
-    if pointer.item.kind == "void" and hasattr(given, "__len__"):  # an array of push constants
-        return ffi.from_buffer(given)
+    if pointer.item.kind == "void" and given is not None and not isinstance(given, int):
+        return ffi.from_buffer(given)  # also a NumPy scalar, which the binding takes for an address
     return _internals()._auto_handle(given, pointer)  # noqa: SLF001
