@@ -382,6 +382,15 @@ def test_a_recording_keeps_what_the_program_has_dropped(device, queue, buffer):
         assert words(buffer) == {7}
 
 
+def test_an_empty_recording_that_is_dropped_outlives_its_submit(device, queue, gate):
+    calls = count_calls(device)
+    queue.submit(queue.record(), wait=gate.at(1))
+    queue.submit(queue.begin())
+    resets = calls["vkResetCommandPool"]
+    gate.signal(1)
+    assert device.wait_idle(10) and not resets
+
+
 # commands.defer
 
 

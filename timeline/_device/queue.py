@@ -57,7 +57,10 @@ class Queue(Object[Submitter]):
         dropped. Submitting it raises `DestroyedObjectError` once a resource that it uses is gone.
         """
         self._logical.catch_up()
-        return CommandBuffer(self._pool, self._semaphore, ReusableRecording)
+        commands = CommandBuffer(self._pool, self._semaphore, ReusableRecording)
+        # Even an empty one may be pending when it is dropped, so its slot cannot see to that.
+        inner_of(commands, Recording, "", "").open(commands)
+        return commands
 
     def submit(
         self,
