@@ -391,6 +391,27 @@ def test_an_empty_recording_that_is_dropped_outlives_its_submit(device, queue, g
     assert device.wait_idle(10) and not resets
 
 
+def test_what_recordings_keep_goes_with_the_last_of_them(device, queue):
+    calls, first, second = count_calls(device), queue.record(), queue.record()
+    dropped = Buffer(device, 4)
+    first.use(dropped, READ)
+    second.use(dropped, READ)
+    del dropped
+    for commands in (first, second):
+        assert device.wait_idle() and not calls["vkDestroyBuffer"]
+        queue.submit(commands)
+        commands.destroy()
+    assert device.wait_idle() and calls["vkDestroyBuffer"] == 1
+
+
+def test_what_only_a_recording_keeps_lets_the_device_close(device, queue):
+    (commands := queue.record()).upload(Buffer(device, 4), b"abcd")
+    queue.submit(commands)
+    device.destroy()
+    with pytest.raises(DestroyedObjectError):
+        queue.submit(commands)
+
+
 # commands.defer
 
 

@@ -82,7 +82,6 @@ class CommandBuffer(Object[Recording]):
         recording.use(inner, bits_of(use), discard, subresources)  # type: ignore[arg-type]
         if not inner.declared:
             inner.declare()
-        recording.keep(resource)
 
     def _use_all(self, resources: Any, use: Any, discard: bool, subresources: Any) -> None:
         if isinstance(resources, ffi.CData) or not hasattr(resources, "__iter__"):
@@ -101,7 +100,6 @@ class CommandBuffer(Object[Recording]):
         for inner in inners:
             if not inner.declared:
                 inner.declare()
-        self._inner.keep(faces)
 
     def upload(
         self,
@@ -125,7 +123,6 @@ class CommandBuffer(Object[Recording]):
         inner = inner_of(target, Resource, "target", _A_RESOURCE)
         self._inner.open(self)
         inner.upload(self._inner, data, (offset, extent, level, layer, aspect))
-        self._inner.keep(target)
 
     def download(
         self,

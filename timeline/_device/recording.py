@@ -201,8 +201,9 @@ class Recording(Child):
         if summary is None:
             del self.uses[resource]
 
-    def keep(self, face: object) -> None:
-        """The program has named this resource. One submit needs no more than `may_name`."""
+    def keeps(self, dropped: Resource) -> bool:
+        """Whether it puts off the drop until its own end. One submit needs only `may_name`."""
+        return False
 
     def take_over_from(self, release: Recording) -> None:
         self.uses[_HandOver(release, self)] = None
@@ -312,12 +313,15 @@ class ReusableRecording(Recording):
     __slots__ = ("_kept", "_submitting")
 
     def __init__(self, pool: CommandPool) -> None:
-        self._kept: list[object] = []
+        self._kept: list[Resource] = []
         self._submitting = False
         super().__init__(pool, info=pool.for_many_submits)
 
-    def keep(self, face: object) -> None:
-        self._kept.append(face)
+    def keeps(self, dropped: Resource) -> bool:
+        if dropped not in self.uses:
+            return False
+        self._kept.append(dropped)
+        return self.state is not DISCARDED  # looked at last: a later `destroy` sees the resource
 
     def enter(self, plan: Plan) -> None:
         self._submitting = True  # first: a thread that destroys a resource later sees this
@@ -342,7 +346,8 @@ class ReusableRecording(Recording):
     @uninterrupted  # or its slot could be let go of while a submit is pending
     def destroy(self) -> None:
         super().destroy()
-        self._kept = []
+        kept, self._kept = self._kept, []
+        self.pool.context.dropped.update(dict.fromkeys(kept))
 
 
 class _SharedBarrier:

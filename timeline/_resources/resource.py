@@ -52,6 +52,11 @@ class Tracked(Resource):
     def provably_unused(self) -> bool:
         return self.declared or not self.exposed
 
+    def drop(self) -> None:
+        recordings = self.context.open_recordings()
+        if not (recordings and any(each.keeps(self) for each in recordings)):
+            super().drop()
+
     def drop_warning(self) -> str:
         return f"{super().drop_warning()}. Declare its uses with commands.use() to have it freed"
 
