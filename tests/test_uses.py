@@ -412,6 +412,25 @@ def test_what_only_a_recording_keeps_lets_the_device_close(device, queue):
         queue.submit(commands)
 
 
+def test_an_ended_recording_does_not_pin_newer_buffers(device, queue):
+    calls, commands = count_calls(device), queue.record()
+    assert commands.handle
+    queue.submit(commands)
+    with Buffer(device, 4) as newer:
+        assert newer.handle
+    assert device.wait_idle() and calls["vkDestroyBuffer"] == 1
+
+
+def test_a_failed_submit_of_a_recording_pins_nothing(device, queue, buffer):
+    calls, commands = count_calls(device), queue.record()
+    commands.use(buffer, WRITE)
+    with failing(device, "vkQueueSubmit2", NO_HOST_MEMORY):
+        with pytest.raises(timeline.OutOfMemoryError):
+            queue.submit(commands)
+    buffer.destroy()
+    assert device.wait_idle() and calls["vkDestroyBuffer"] == 1
+
+
 # commands.defer
 
 

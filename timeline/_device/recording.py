@@ -249,6 +249,9 @@ class Recording(Child):
         if self.uses is not _NOT_OPEN:
             self._close()
 
+    def not_submitted(self) -> None:
+        """Its submit has failed."""
+
     def _close(self) -> None:
         self.transfers = self._reference = None
         self.pool.open.pop(self, None)
@@ -325,17 +328,18 @@ class ReusableRecording(Recording):
 
     def enter(self, plan: Plan) -> None:
         self._submitting = True  # first: a thread that destroys a resource later sees this
-        try:
-            for resource, summary in self.uses.items():
-                if resource.destroyed:
-                    resource.check()
-                resource.enter(summary, plan)
-        except BaseException:
-            self._submitting = False
-            raise
+        for resource, summary in self.uses.items():
+            if resource.destroyed:
+                resource.check()
+            resource.enter(summary, plan)
 
     def submitted(self, value: int) -> None:
         self.value = value
+        self._submitting = False
+        if self._named_until is _ESCAPED:  # it has ended, so its handle takes no more commands
+            self._named_until = self.health.tick()
+
+    def not_submitted(self) -> None:
         self._submitting = False
 
     def may_name(self, resource: Resource) -> bool:
@@ -405,6 +409,9 @@ class RawCommands:
         return self._address
 
     def submitted(self, value: int) -> None:
+        pass
+
+    def not_submitted(self) -> None:
         pass
 
 

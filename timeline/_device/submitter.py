@@ -220,6 +220,8 @@ class Submitter(Child):
                 self._submit_stand_in()
             return
         self.timeline.claim(self.timeline.last)
+        for commands in together:
+            commands.not_submitted()
         if links is not None:
             links.cancel(value)
         if self._schedule.awaited(self.timeline) >= value:
