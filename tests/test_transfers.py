@@ -304,3 +304,15 @@ def test_a_download_behind_a_gate_that_closing_opened_raises(device, buffer, gat
     with pytest.raises(DestroyedObjectError, match="behind a gate"):
         download.result()
     assert before.result() == b"original" and into == b"not used"
+
+
+def test_what_downloads_give_back_is_held_to_the_budget(device, buffer, monkeypatch):
+    monkeypatch.setattr(chunks, "BUDGET", 2 << 20)
+    staging, large = Staging(device.transfer), Buffer(device, 1 << 20)
+    downloads = [staging.download(source) for source in (buffer, *[large] * 6)]
+    assert device.transfer.wait_idle(10)
+    calls = count_calls(device)
+    del downloads
+    for _ in range(3):
+        assert staging.download(buffer).result(10) == b"original"
+    assert calls["vkDestroyBuffer"] >= 4

@@ -93,6 +93,8 @@ class Chunks(AddOn):
         lease = Lease(self, chunk)
         chunk.recording = recording
         chunk.lease = on_drop(lease, self._returned, chunk)
+        if self._idle_bytes > BUDGET:  # downloads were held outside it, and have come back
+            self._destroy_free(BUDGET)
         return lease
 
     def revoke(self, lease: Lease) -> None:
