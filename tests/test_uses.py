@@ -330,6 +330,20 @@ def test_other_bad_arguments(new_device, device, queue, buffer, image):
         assert isinstance(caught.value, timeline.TimelineError)
 
 
+def test_resources_may_come_from_a_generator_that_uploads(device, queue, buffer):
+    def loaded():
+        commands.upload(buffer, bytes(32))
+        yield buffer
+
+    commands, copy = declaring(queue, buffer, READ), Buffer(device, 64)
+    commands.use(loaded(), READ)
+    commands.upload(buffer, b"\7\0\0\0" * 8, offset=32)
+    commands.use({buffer: READ, copy: WRITE})
+    commands.vkCmdCopyBuffer(buffer, copy, 1, [vk.VkBufferCopy(0, 0, 64)])
+    queue.submit(commands)
+    assert words(copy) == {0, 7}
+
+
 # record()
 
 

@@ -89,6 +89,8 @@ class CommandBuffer(Object[Recording]):
         if subresources is not None:
             raise UsageValueError("subresources are those of one image: declare it by itself")
         faces = list(resources)
+        if self._inner.stamp != self._inner.health.revision:  # a generator has recorded something
+            self._inner.touch(self)
         inners = [inner_of(face, Resource, "each resource", _A_RESOURCE) for face in faces]
         if not hasattr(resources, "values"):
             uses = dict.fromkeys(inners, bits_of(use))
