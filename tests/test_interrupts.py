@@ -8,6 +8,7 @@ import sys
 import time
 
 import pytest
+import vulkan as vk
 from helpers import count_calls, in_thread, intercepted, live_handles, run_program
 from sweeps import At, Operations, draw, new_swapchain, positions
 
@@ -279,3 +280,13 @@ def test_a_destroy_that_was_interrupted_can_be_finished(device):
         device.destroy()
     device.destroy()
     assert "destroyed" in repr(device)
+
+
+def test_a_device_keeps_no_struct_of_the_binding(new_device, tmp_path):
+    """Each has a finaliser. Run by the collector at any moment, it would swallow Ctrl-C."""
+    structs = vk._vulkan._weakkey_dict
+    gc.collect()
+    before = len(structs)
+    device = new_device(validated=False)
+    with timeline.trace(device, tmp_path / "trace.json"), timeline.Buffer(device, 4):
+        assert len(structs) == before

@@ -62,17 +62,19 @@ def _flags(struct: Any) -> list[str]:
 class Gpu:
     def __init__(self, table: Table, handle: Any) -> None:
         self.table, self.handle = table, handle
-        self._ids = vk.VkPhysicalDeviceIDProperties()
-        driver = vk.VkPhysicalDeviceDriverProperties(pNext=self._ids)
+        ids = vk.VkPhysicalDeviceIDProperties()
+        driver = vk.VkPhysicalDeviceDriverProperties(pNext=ids)
         sizes = vk.VkPhysicalDeviceMaintenance3Properties(pNext=driver)
         timelines = vk.VkPhysicalDeviceTimelineSemaphoreProperties(pNext=sizes)
-        self._properties = vk.VkPhysicalDeviceProperties2(pNext=timelines)
-        table.vkGetPhysicalDeviceProperties2(handle, ffi.addressof(self._properties))
-        self.properties = self._properties.properties
+        head = vk.VkPhysicalDeviceProperties2(pNext=timelines)
+        table.vkGetPhysicalDeviceProperties2(handle, ffi.addressof(head))
+        # A copy: the binding's own structs have a finaliser, which would swallow a later Ctrl-C.
+        self.properties = ffi.new("VkPhysicalDeviceProperties*", head.properties)
         self.name = text(self.properties.deviceName)
         self.driver: int = driver.driverID
         self.is_cpu: bool = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
-        self.uuid = bytes(list(self._ids.deviceUUID))
+        self.uuid = bytes(list(ids.deviceUUID))
+        self._driver_uuid = bytes(list(ids.driverUUID))
         self.max_difference: int = timelines.maxTimelineSemaphoreValueDifference
         self.max_allocation: int = sizes.maxMemoryAllocationSize
         self.families = table.array(
@@ -122,7 +124,7 @@ class Gpu:
         )
         if answer.externalSemaphoreFeatures & both != both:
             return b""
-        return b"timeline" + self.uuid + bytes(list(self._ids.driverUUID))
+        return b"timeline" + self.uuid + self._driver_uuid
 
     def choose_families(self, surface: Any) -> tuple[int, int, int] | None:
         """Families for graphics, compute and transfer: dedicated ones, or else the first."""

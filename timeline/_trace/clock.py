@@ -63,9 +63,8 @@ class CalibratedClock(Clock):
     def __init__(self, context: LogicalDevice, family: int) -> None:
         super().__init__(context, family)
         self._table = context.table
-        self._domain = vk.VkCalibratedTimestampInfoKHR(
-            _INFO_TYPE, None, vk.VK_TIME_DOMAIN_DEVICE_KHR
-        )
+        fields = _INFO_TYPE, ffi.NULL, vk.VK_TIME_DOMAIN_DEVICE_KHR
+        self._domain = ffi.new("VkCalibratedTimestampInfoKHR*", fields)
         self._out = ffi.new("uint64_t[2]")
         self.anchor()
 
@@ -77,7 +76,7 @@ class CalibratedClock(Clock):
 
     def _sample(self) -> tuple[int, Anchor]:
         table, out = self._table, self._out
-        arguments = (table.handle, 1, ffi.addressof(self._domain), out, out + 1)
+        arguments = (table.handle, 1, self._domain, out, out + 1)
         before = perf_counter_ns()
         table.call("vkGetCalibratedTimestampsEXT", *arguments)
         half = (perf_counter_ns() - before) // 2
