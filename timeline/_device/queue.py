@@ -14,7 +14,8 @@ from .._sync.semaphore import PrivateSemaphore, TimelinePoint, point_at
 from .._sync.timelines import QueueTimeline
 from .commands import CommandBuffer
 from .logical import LogicalDevice
-from .recording import Commands, RawCommands, Recording, ReusableRecording
+from .recording import Commands, RawCommands, Recording
+from .reusable import ReusableRecording
 from .submitter import Submitter
 
 _NOTHING: tuple[()] = ()

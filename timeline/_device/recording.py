@@ -9,7 +9,6 @@ from typing import Any, Protocol, TypeVar
 from weakref import ref
 
 from .._driver.errors import DestroyedObjectError, UsageError, UsageValueError
-from .._driver.interrupts import uninterrupted
 from .._driver.lifetime import Child
 from .._sync.context import Context
 from .._sync.counter import Moment
@@ -136,6 +135,11 @@ class Recording(Child):
         self.touch(face)
         self._named_until = _ESCAPED
         return self.handle
+
+    def stop_naming(self) -> None:
+        """It has ended, so not even its bare handle takes more commands."""
+        if self._named_until is _ESCAPED:
+            self._named_until = self.health.tick()
 
     def start_transfer(self, kind: Callable[[Context], _Transfers]) -> _Transfers:
         """Raises unless commands can be recorded. The first call makes the one `kind`."""
@@ -306,52 +310,6 @@ class Recording(Child):
     def details(self) -> str:
         label = self.pool.timeline.label
         return f"submitted as {label} {self.value}" if self.value else "recording"
-
-
-class ReusableRecording(Recording):
-    """For any number of submits. It keeps the resources that it declares from being dropped, but
-    not from being destroyed: its submit is refused then."""
-
-    reusable = True
-    __slots__ = ("_kept", "_submitting")
-
-    def __init__(self, pool: CommandPool) -> None:
-        self._kept: list[Resource] = []
-        self._submitting = False
-        super().__init__(pool, info=pool.for_many_submits)
-
-    def keeps(self, dropped: Resource) -> bool:
-        if dropped not in self.uses:
-            return False
-        self._kept.append(dropped)
-        return self.state is not DISCARDED  # looked at last: a later `destroy` sees the resource
-
-    def enter(self, plan: Plan) -> None:
-        self._submitting = True  # first: a thread that destroys a resource later sees this
-        for resource, summary in self.uses.items():
-            if resource.destroyed:
-                resource.check()
-            resource.enter(summary, plan)
-
-    def submitted(self, value: int) -> None:
-        self.value = value
-        self._submitting = False
-        if self._named_until is _ESCAPED:  # it has ended, so its handle takes no more commands
-            self._named_until = self.health.tick()
-
-    def not_submitted(self) -> None:
-        self._submitting = False
-
-    def may_name(self, resource: Resource) -> bool:
-        if resource in self.uses:  # until it has ended, a free would spoil its further commands
-            return self._submitting or self.state is RECORDING
-        return super().may_name(resource)
-
-    @uninterrupted  # or its slot could be let go of while a submit is pending
-    def destroy(self) -> None:
-        super().destroy()
-        kept, self._kept = self._kept, []
-        self.pool.context.dropped.update(dict.fromkeys(kept))
 
 
 class _SharedBarrier:
