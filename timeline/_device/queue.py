@@ -79,17 +79,15 @@ class Queue(Object[Submitter]):
         If it raises a `UsageError` or an `OutOfMemoryError`, nothing was submitted or used up.
         """
         queue = self._inner
-        if wait is not NOT_GIVEN or signal is not _NOTHING or fence is not None:
-            queue.catch_up()
-            links = links_for(queue, wait, signal, fence)
-            value = queue.submit(to_submit(command_buffers), links, label)
-        elif not (
+        linked = wait is not NOT_GIVEN or signal is not _NOTHING or fence is not None
+        if linked or not (
             len(command_buffers) == 1
             and type(one := command_buffers[0]) is CommandBuffer
             and (value := queue.submit_plain(one._inner))  # noqa: SLF001
         ):
             queue.catch_up()
-            value = queue.submit(to_submit(command_buffers), None, label)
+            links = links_for(queue, wait, signal, fence) if linked else None
+            value = queue.submit(to_submit(command_buffers), links, label)
         return point_at(self._semaphore, self._timeline, value)
 
     def wait_idle(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:

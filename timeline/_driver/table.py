@@ -21,13 +21,12 @@ OUT_OF_DATE = -1000001004
 INSTANCE_CALLS = """
     vkCreateDebugUtilsMessengerEXT vkCreateDevice vkDestroyDebugUtilsMessengerEXT vkDestroyInstance
     vkDestroySurfaceKHR vkEnumerateDeviceExtensionProperties vkEnumeratePhysicalDevices
-    vkGetPhysicalDeviceExternalBufferProperties vkGetPhysicalDeviceExternalSemaphoreProperties
-    vkGetPhysicalDeviceFeatures2 vkGetPhysicalDeviceFormatProperties
-    vkGetPhysicalDeviceImageFormatProperties vkGetPhysicalDeviceMemoryProperties
-    vkGetPhysicalDeviceProperties2 vkGetPhysicalDeviceQueueFamilyProperties
-    vkGetPhysicalDeviceSurfaceCapabilitiesKHR vkGetPhysicalDeviceSurfaceFormatsKHR
-    vkGetPhysicalDeviceSurfacePresentModesKHR vkGetPhysicalDeviceSurfaceSupportKHR
-    vkSetDebugUtilsObjectNameEXT
+    vkGetPhysicalDeviceExternalSemaphoreProperties vkGetPhysicalDeviceFeatures2
+    vkGetPhysicalDeviceFormatProperties vkGetPhysicalDeviceImageFormatProperties
+    vkGetPhysicalDeviceMemoryProperties vkGetPhysicalDeviceProperties2
+    vkGetPhysicalDeviceQueueFamilyProperties vkGetPhysicalDeviceSurfaceCapabilitiesKHR
+    vkGetPhysicalDeviceSurfaceFormatsKHR vkGetPhysicalDeviceSurfacePresentModesKHR
+    vkGetPhysicalDeviceSurfaceSupportKHR vkSetDebugUtilsObjectNameEXT
 """
 DEVICE_CALLS = """
     vkAcquireNextImageKHR vkAllocateCommandBuffers vkAllocateMemory vkBeginCommandBuffer
