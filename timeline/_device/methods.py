@@ -3,6 +3,9 @@
 The binding's wrappers look at the type of every argument on every call, which takes several times
 as long as the driver does. Each method here is instead compiled from the binding's function type
 at its first use, so it converts only the arguments that are pointers.
+
+A pointer does not keep its struct alive, and a struct that is written in the call has no owner but
+the method's parameter. So each pointer gets a name of its own, and no parameter is ever rebound.
 """
 
 from __future__ import annotations
@@ -21,12 +24,12 @@ def {name}(self, {parameters}):
     if recording.stamp != recording.health.revision:
         recording.touch(self)
 {conversions}
-    if result := recording.pool.table.commands["{name}"](recording.handle, {parameters}):
+    if result := recording.pool.table.commands["{name}"](recording.handle, {arguments}):
         raise recording.pool.table.error(result, "{name}")
 """
-_HANDLE = "    if not isinstance({0}, CData): {0} = convert({0}, types[{1}])"
-_BYTES = "    if type({0}) is not bytes: {0} = convert({0}, types[{1}])"
-_POINTER = "    {0} = NULL if {0} is None else convert({0}, types[{1}])"
+_HANDLE = "    _{0} = {0} if isinstance({0}, CData) else convert({0}, types[{1}])"
+_BYTES = "    _{0} = {0} if type({0}) is bytes else convert({0}, types[{1}])"
+_POINTER = "    _{0} = NULL if {0} is None else convert({0}, types[{1}])"
 
 
 def add_methods(cls: type) -> None:
@@ -69,8 +72,15 @@ def _compile(name: str) -> Callable[..., None]:
         for index, (parameter, kind) in enumerate(zip(parameters, types, strict=True))
         if kind.kind == "pointer"
     ]
+    arguments = [
+        f"_{parameter}" if kind.kind == "pointer" else parameter
+        for parameter, kind in zip(parameters, types, strict=True)
+    ]
     source = _SOURCE.format(
-        name=name, parameters=", ".join(parameters), conversions="\n".join(conversions)
+        name=name,
+        parameters=", ".join(parameters),
+        conversions="\n".join(conversions),
+        arguments=", ".join(arguments),
     )
     names = {"__name__": "timeline", "CData": ffi.CData, "NULL": NULL, "types": types}
     names["convert"] = _convert
