@@ -10,6 +10,7 @@ from helpers import NO_DEVICE_MEMORY, count_calls, failing, intercepted, live_ha
 
 import timeline
 from timeline import Buffer, Image
+from timeline._device.logical import logical_device_of
 from timeline._driver.binding import address, constant
 from timeline._resources import memory
 
@@ -166,3 +167,24 @@ def test_buffers_with_device_addresses(new_device):
         vk.lib.vkGetBufferDeviceAddress(device.handle, vk.ffi.addressof(i)) for i in infos
     )
     assert abs(second - first) == memory.SMALLEST_SLOT
+
+
+@pytest.mark.parametrize("verb", ["Flush", "Invalidate"])
+@pytest.mark.parametrize("size", [1000, memory.LARGEST_SLOT + 4])
+def test_a_range_of_bytes_is_widened_to_atoms(device, monkeypatch, verb, size):
+    monkeypatch.setattr(memory, "HOST_COHERENT", 0)
+    buffers, spans = [Buffer(device, size, mapped=True) for _ in range(2)], []
+    context = logical_device_of(device)
+    atom = context.gpu.properties.limits.nonCoherentAtomSize
+    block, offset = allocation = buffers[1]._inner.allocation
+    synchronise = getattr(context.add_on(memory.Allocator), verb.lower())
+
+    def note(real, handle, count, span):
+        spans.append((span.offset - offset, span.offset - offset + span.size))
+        return real(handle, count, span)
+
+    with intercepted(device, f"vk{verb}MappedMemoryRanges", note):
+        for arguments in (atom + 1, atom), (5, 0), (block.slot_size - 1, 1), ():
+            synchronise(allocation, *arguments)
+    end = block.slot_size
+    assert spans == [(atom, 3 * atom), ((end - 1) // atom * atom, end), (0, end)]

@@ -236,21 +236,25 @@ class Allocator(AddOn):
         block.add_viewer(viewer)
         return memoryview(viewer)
 
-    def flush(self, allocation: Allocation) -> None:
-        """Make what the host wrote available to the GPU."""
-        self._synchronise("vkFlushMappedMemoryRanges", *allocation)
+    def flush(self, allocation: Allocation, start: int = 0, size: int | None = None) -> None:
+        """Make the bytes that the host wrote available to the GPU. By default, the whole slot."""
+        self._synchronise("vkFlushMappedMemoryRanges", allocation, start, size)
 
-    def invalidate(self, allocation: Allocation) -> None:
-        """Make what the GPU wrote visible to the host."""
-        self._synchronise("vkInvalidateMappedMemoryRanges", *allocation)
+    def invalidate(self, allocation: Allocation, start: int = 0, size: int | None = None) -> None:
+        """Make the bytes that the GPU wrote visible to the host. By default, the whole slot."""
+        self._synchronise("vkInvalidateMappedMemoryRanges", allocation, start, size)
 
-    def _synchronise(self, call: str, block: Block, offset: int) -> None:
-        if not block.coherent:
-            kind = vk.VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE
-            span = ffi.new(
-                "VkMappedMemoryRange*", (kind, NULL, block.handle, offset, block.slot_size)
-            )
-            self._table.call(call, self._table.handle, 1, span)
+    def _synchronise(self, call: str, allocation: Allocation, start: int, size: int | None) -> None:
+        """A range is whole atoms, or ends with the block. Slots begin on an atom."""
+        block, offset = allocation
+        if block.coherent or size == 0:
+            return
+        atom = self._context.gpu.properties.limits.nonCoherentAtomSize
+        end = block.slot_size if size is None else start + size
+        start, end = start - start % atom, min(end + -end % atom, block.slot_size)
+        kind = vk.VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE
+        span = kind, NULL, block.handle, offset + start, end - start
+        self._table.call(call, self._table.handle, 1, ffi.new("VkMappedMemoryRange*", span))
 
     def trim(self, everything: bool) -> bool:
         return self._free_empty(0)
