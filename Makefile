@@ -7,15 +7,21 @@ ON_NEW_STACK := VK_DRIVER_FILES=$$(echo $(NEW)/share/vulkan/icd.d/lvp_icd.*.json
 NEEDS := sh .ci/system-packages
 DRIVER := libvulkan1 mesa-vulkan-drivers libx11-6
 # The last three build the driver in tests/three_queues.
-TEST_TOOLS := vulkan-validationlayers xvfb xdotool weston git gcc libc6-dev libvulkan-dev
+TEST_TOOLS := vulkan-validationlayers glslang-tools xvfb xdotool weston git \
+	gcc libc6-dev libvulkan-dev
 QT_LIBRARIES := libdbus-1-3 libegl1 libfontconfig1 libgl1 libglib2.0-0 libxcb-cursor0 \
 	libxcb-icccm4 libxcb-keysyms1 libxcb-shape0 libxkbcommon-x11-0
+# A worker for each core, up to a limit, since some tests take a GiB. ARGS=-n0 runs in one process.
+PYTEST := -m pytest -n auto --maxprocesses=4 --dist=worksteal
 CONDA_CREATE = @command -v micromamba >/dev/null || \
 	{ echo "This needs micromamba on the PATH"; exit 1; }; \
 	echo "Making $(@D) from conda-forge"; \
 	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge
 # Mesa prints errors when this is not set, as in a container.
 export XDG_RUNTIME_DIR ?= /tmp
+# glibc then overwrites memory as it is freed, so a dangling pointer shows each time.
+test test-new test-pythons: export GLIBC_TUNABLES := \
+	glibc.malloc.tcache_count=0:glibc.malloc.perturb=165
 
 .PHONY: run test test-new test-pythons lint bench bench-new shaders
 .PRECIOUS: .venv/with-%
@@ -34,20 +40,20 @@ endif
 # On the system's driver, and then on lavapipe with three queues, whose driver pytest builds.
 test: .venv/with-test .venv/with-toolkits
 	@$(NEEDS) $(DRIVER) $(TEST_TOOLS) $(QT_LIBRARIES)
-	$(BIN)/python -m pytest $(ARGS)
-	$(BIN)/python -m pytest --queues=3 $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
+	$(BIN)/python $(PYTEST) --queues=3 $(ARGS)
 
 # The same on a recent Mesa and validation layer, which checks more.
 test-new: .venv/with-test .venv/with-toolkits $(NEW)/installed
 	@$(NEEDS) $(DRIVER) $(TEST_TOOLS) $(QT_LIBRARIES)
-	$(ON_NEW_STACK) $(BIN)/python -m pytest $(ARGS)
-	$(ON_NEW_STACK) $(BIN)/python -m pytest --queues=3 $(ARGS)
+	$(ON_NEW_STACK) $(BIN)/python $(PYTEST) $(ARGS)
+	$(ON_NEW_STACK) $(BIN)/python $(PYTEST) --queues=3 $(ARGS)
 
 # On the oldest Python that the package supports, and on one without the GIL.
 test-pythons: build/py310/with-test build/py314t/with-test
 	@$(NEEDS) $(DRIVER) $(TEST_TOOLS)
-	build/py310/bin/python -m pytest --queues=3 $(ARGS)
-	PYTHON_GIL=0 build/py314t/bin/python -m pytest --queues=3 $(ARGS)
+	build/py310/bin/python $(PYTEST) --queues=3 $(ARGS)
+	PYTHON_GIL=0 build/py314t/bin/python $(PYTEST) --queues=3 $(ARGS)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check

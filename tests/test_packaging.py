@@ -17,7 +17,8 @@ def test_the_installed_commands_run(display, tmp_path, source):
         assert done.returncode == 0, done.stderr
 
     copy, site = tmp_path / "copy", tmp_path / "site"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    generated = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, copy, ignore=generated)
     if source == "wheel":
         pip("wheel", copy, "--wheel-dir", tmp_path)
         pip("install", *tmp_path.glob("*.whl"), "--target", site)
