@@ -1,6 +1,6 @@
 """The `vkCmd*` methods of a command buffer give the driver what the binding's functions do."""
 
-from helpers import run_program
+from helpers import ROOT, python, run_program
 
 POISON = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"
 
@@ -21,3 +21,10 @@ def test_a_struct_that_is_written_in_the_call_outlives_the_call():
             print(*memoryview(download.result()).cast("I"))
     """
     assert run_program(program, GLIBC_TUNABLES=POISON).stdout.split() == ["1", "2", "3", "4"]
+
+
+def test_every_method_gives_the_driver_what_the_binding_does():
+    done = python("-X", "faulthandler", ROOT / "tests/every_method.py", GLIBC_TUNABLES=POISON)
+    compared = done.stdout.splitlines()
+    assert done.returncode == 0, f"at {compared[-1:]}: {done.stderr}"
+    assert len(set(compared)) > 240 and {"vkCmdDraw", "vkCmdTraceRaysKHR"} <= set(compared)
