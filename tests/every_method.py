@@ -45,9 +45,9 @@ class Writer:
         self.numbers = itertools.cycle(range(1, 128))
 
     def argument(self, name, kind):
-        if self.form == "none" and kind.kind == "pointer":
-            if is_handle(kind) or kind.item.kind == "primitive":
-                return "None"
+        to_numbers = kind.kind == "pointer" and kind.item.kind == "primitive"
+        if self.form == "none" and (to_numbers or is_handle(kind)):
+            return "None"
         if self.form == "list" and kind.cname == "void *":
             return f"as_data({self.data()})"
         if self.form == "list" and is_handle(kind):
