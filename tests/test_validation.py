@@ -7,12 +7,13 @@ import pytest
 import vulkan as vk
 from helpers import eventually, fill, layer_version, words
 
-from timeline import Buffer, DeadlockError, Use
+from timeline import Buffer, DeadlockError, Device, TimelineSemaphore, UsageError, Use
+from timeline._device.instance import global_table
 
 SHADERS = Path(__file__).parent / "shaders"
 COMPUTE = vk.VK_PIPELINE_BIND_POINT_COMPUTE
 STORAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
-PRINTS_BY_DEFAULT = (1, 3, 296)
+PRINTS_BEHIND_GATES = (1, 3, 296)
 
 
 class Counter:
@@ -95,9 +96,21 @@ def take_counts(messages, number):
 
 
 @pytest.mark.isolated
-def test_what_a_shader_prints_reaches_the_logger(device, gate, messages):
-    if layer_version() < PRINTS_BY_DEFAULT:
-        pytest.skip("this layer prints only when it is asked to")
+def test_what_a_shader_prints_reaches_the_logger(new_device, messages):
+    device = new_device(validated=False, shader_printing=True)
+    assert device.instance.validation and device.instance.shader_printing
+    with Counter(device, "report") as counter:
+        for _ in range(3):
+            device.compute.submit(counter.increment())
+    assert take_counts(messages, 3) == [1, 2, 3]
+
+
+@pytest.mark.isolated
+def test_a_shader_prints_once_its_gate_is_open(new_device, messages):
+    if layer_version() < PRINTS_BEHIND_GATES:
+        pytest.skip("this layer waits for the text inside the submit")
+    device = new_device(validated=False, shader_printing=True)
+    gate = TimelineSemaphore(device)
     with Counter(device, "report") as counter:
         for _ in range(3):
             device.compute.submit(counter.increment(), wait=gate.at(1))
@@ -109,12 +122,21 @@ def test_what_a_shader_prints_reaches_the_logger(device, gate, messages):
 
 
 @pytest.mark.isolated
-def test_an_old_layer_prints_when_it_is_asked_to(new_device, messages, monkeypatch):
-    if layer_version() >= PRINTS_BY_DEFAULT:
-        pytest.skip("this layer prints without being asked")
-    monkeypatch.setenv("VK_LAYER_ENABLES", "VK_VALIDATION_FEATURE_ENABLE_DEBUG_PRINTF_EXT")
-    device = new_device(validated=False, validation=True)
-    with Counter(device, "report") as counter:
-        for _ in range(3):
-            device.compute.submit(counter.increment())
-    assert take_counts(messages, 3) == [1, 2, 3]
+def test_validation_alone_leaves_the_layers_printing_off(new_device, monkeypatch):
+    def create(info, *rest):
+        link = vk.ffi.cast("VkBaseInStructure*", info.pNext)
+        while link.sType != vk.VK_STRUCTURE_TYPE_VALIDATION_FEATURES_EXT:
+            link = link.pNext
+        asked = vk.ffi.cast("VkValidationFeaturesEXT*", link)
+        checks.extend(asked.pEnabledValidationFeatures[0 : asked.enabledValidationFeatureCount])
+        return real(info, *rest)
+
+    checks, real = [], global_table().vkCreateInstance
+    monkeypatch.setattr(global_table(), "vkCreateInstance", create)
+    assert not new_device(validated=False, validation=True).instance.shader_printing
+    assert checks == [vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT]
+
+
+def test_a_device_cannot_add_printing_to_its_instance(instance):
+    with pytest.raises(UsageError, match=r"Instance\(shader_printing=True\)"):
+        Device(instance, shader_printing=True)

@@ -34,7 +34,7 @@ class Device(Object[DeviceState]):
 
     Alone, `Device()` makes its own instance and takes the best GPU. With a `surface`, it takes one
     that can present there. `gpu` is an index or part of a name. `features` are names of core
-    features, or feature structs. `validation` is as for `Instance`.
+    features, or feature structs. `validation` and `shader_printing` are as for `Instance`.
 
     Raises `SetupError` if there is no driver, or no GPU has all that is asked for.
     """
@@ -49,20 +49,23 @@ class Device(Object[DeviceState]):
         extensions: Iterable[str] = (),
         features: Iterable[Any] = (),
         validation: bool = False,
+        shader_printing: bool = False,
         name: str | None = None,
     ) -> None:
         checked_name(name)
         wanted = strings("extensions", extensions)
         names, structs = split_features(features)
-        given = _given_instance(instance, surface, validation)
+        given = _given_instance(instance, surface, validation, shader_printing)
         target = None if surface is None else _surface_handle(surface)
         with ExitStack() as on_failure:
-            self.instance = given or on_failure.enter_context(Instance(validation=validation))
+            self.instance = given or on_failure.enter_context(
+                Instance(validation=validation, shader_printing=shader_printing)
+            )
             table = instance_of(self.instance).table
             chosen = choose_gpu(table, gpu, wanted + [SWAPCHAIN] * bool(target), names, target)
             if "VK_KHR_surface" in self.instance.extensions or target:
                 wanted += chosen.extensions() & {SWAPCHAIN}
-            enabled = with_defaults(chosen, wanted, names)
+            enabled = with_defaults(chosen, wanted, names, self.instance.shader_printing)
             families = chosen.choose_families(target)
             assert families is not None
             handle = create_device(chosen, families, enabled, structs)
@@ -182,7 +185,7 @@ class Device(Object[DeviceState]):
 
 
 def _given_instance(
-    instance: Instance | None, surface: Surface | None, validation: bool
+    instance: Instance | None, surface: Surface | None, validation: bool, shader_printing: bool
 ) -> Instance | None:
     if surface is not None:
         if not isinstance(getattr(surface, "instance", None), Instance):
@@ -194,6 +197,10 @@ def _given_instance(
         instance_of(instance)
         if validation and not instance.validation:
             raise UsageError("validation is an instance's to turn on: Instance(validation=True)")
+        if shader_printing and not instance.shader_printing:
+            raise UsageError(
+                "shader printing is an instance's to turn on: Instance(shader_printing=True)"
+            )
     return instance
 
 

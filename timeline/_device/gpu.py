@@ -12,7 +12,7 @@ from .._driver.table import Table
 from .._sync.sharing import OPAQUE_FD
 from .._sync.stages import COMPUTE, GRAPHICS, TRANSFER
 from .instance import NO_DRIVER
-from .validation import wanted_features
+from .validation import FEATURES_FOR_PRINTING
 
 log = logging.getLogger("timeline")
 
@@ -226,9 +226,9 @@ def _matching(gpus: list[Gpu], wanted: str | int | None) -> list[Gpu]:
     return found
 
 
-def with_defaults(gpu: Gpu, extensions: list[str], features: list[str]) -> Enabled:
+def with_defaults(gpu: Gpu, extensions: list[str], features: list[str], printing: bool) -> Enabled:
     needed = [*features, *_NEEDED, *_implied(extensions)]
-    optional = [*_FEATURES_WHEN_OFFERED, *wanted_features()]
+    optional = [*_FEATURES_WHEN_OFFERED, *(FEATURES_FOR_PRINTING if printing else ())]
     return Enabled(
         frozenset(extensions) | gpu.extensions().intersection(_EXTENSIONS_WHEN_OFFERED),
         frozenset(needed) | gpu.features().intersection(optional),

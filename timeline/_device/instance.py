@@ -48,11 +48,14 @@ class InstanceState(Child):
 
     freed_when_dropped = False
 
-    def __init__(self, owner: Owner, handle: Any, owned: bool, layer_version: int = 0) -> None:
+    def __init__(
+        self, owner: Owner, handle: Any, owned: bool, layer_version: int, shader_printing: bool
+    ) -> None:
         self.owner = owner
         self.handle = handle
         self.table = Table(handle, vk.lib.vkGetInstanceProcAddr, INSTANCE_CALLS)
         self.layer_version = layer_version
+        self.shader_printing = shader_printing
         self._owned = owned
         self._messenger = None
         self._holders: set[object] = {self}  # the handle is freed when the last has let go
@@ -107,22 +110,32 @@ class Instance(Object[InstanceState]):
     """A Vulkan 1.3 instance, with the surface, debug and portability extensions that are offered.
 
     `extensions` names more. With `validation`, the Khronos layer and its synchronisation checks
-    report to the logger `timeline.validation`. Raises `SetupError` if the machine lacks any of
-    this. Thread-safe, except for `destroy`.
+    report to the logger `timeline.validation`. `shader_printing` turns validation on, and sends
+    the text of `debugPrintfEXT` there too; some layers can then hang, so use it only to debug.
+
+    Raises `SetupError` if the machine lacks any of this. Thread-safe, except for `destroy`.
     """
 
     @constructor
     def __init__(
-        self, *, extensions: Iterable[str] = (), validation: bool = False, name: str | None = None
+        self,
+        *,
+        extensions: Iterable[str] = (),
+        validation: bool = False,
+        shader_printing: bool = False,
+        name: str | None = None,
     ) -> None:
         refuse_if_forked()
         checked_name(name)
+        validation = validation or shader_printing
         layer_version = _layer_version() if validation else 0
         enabled = _choose_extensions(strings("extensions", extensions), validation)
         reports = None
         if "VK_EXT_debug_utils" in enabled:
-            reports = validation_layer.messenger_info(validation)
-        chain = validation_layer.chain(layer_version, reports) if validation else [reports]
+            reports = validation_layer.messenger_info(shader_printing)
+        chain = [reports]
+        if validation:
+            chain = validation_layer.chain(layer_version, shader_printing, reports)
         application = vk.VkApplicationInfo(pApplicationName=name, apiVersion=API_VERSION)
         portable = _PORTABILITY in enabled
         info = vk.VkInstanceCreateInfo(
@@ -132,17 +145,24 @@ class Instance(Object[InstanceState]):
             ppEnabledLayerNames=[validation_layer.LAYER] if validation else [],
             ppEnabledExtensionNames=sorted(enabled),
         )
-        self._wrap(_create(info), True, enabled, layer_version, name)
+        self._wrap(_create(info), True, enabled, layer_version, bool(shader_printing), name)
         if reports:
             self._inner.report_to_logging(reports)
 
     def _wrap(
-        self, handle: Any, owned: bool, enabled: frozenset[str], layer: int, name: str | None
+        self,
+        handle: Any,
+        owned: bool,
+        enabled: frozenset[str],
+        layer: int,
+        printing: bool,
+        name: str | None,
     ) -> None:
         self.extensions = enabled
         self.validation = bool(layer)
+        self.shader_printing = printing
         owner = Owner()
-        self._create(owner, name, InstanceState, owner, handle, owned, layer)
+        self._create(owner, name, InstanceState, owner, handle, owned, layer, printing)
 
     def destroy(self) -> None:
         """Raises `LiveChildrenError`, and does nothing, while it has devices or surfaces."""
@@ -153,7 +173,7 @@ def borrowed(handle: Any) -> Instance:
     """An `Instance` on a raw handle, which stays the caller's."""
     instance = Instance.__new__(Instance)
     checked_handle("instance", handle, "VkInstance")
-    instance._wrap(handle, False, frozenset(), 0, None)  # noqa: SLF001
+    instance._wrap(handle, False, frozenset(), 0, False, None)  # noqa: SLF001
     return instance
 
 

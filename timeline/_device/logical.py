@@ -34,7 +34,7 @@ class LogicalDevice(Context):
         self._planners: list[Planner] = []
         if 0 < instance.layer_version < old_layer.FIXED_BY:
             old_layer.keep_waits_and_signals_apart(self.table, self.lock)
-        if validation.prints(instance.layer_version):
+        if instance.shader_printing:
             self.add_on(validation.KeptCommandPools)
         if "VK_KHR_external_semaphore_fd" in self.extensions:
             self.identity = gpu.timeline_identity()

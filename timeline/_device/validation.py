@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import logging
-import os
 import sys
 from typing import Any
 
@@ -18,19 +17,12 @@ LAYER = "VK_LAYER_KHRONOS_validation"
 # Not VK_EXT_layer_settings: older loaders refuse that name, and the layer reads its struct anyway.
 EXTENSIONS = frozenset({"VK_EXT_validation_features"})
 _TAKES_SETTINGS = 1 << 22 | 3 << 12 | 272
-# Earlier layers idle the queue inside each submit that runs a shader, to collect what it printed.
-# Behind a gate that never ends, so under them only the user can ask for the text, by the layer's
-# own variable. They then need these features, which later layers turn on by themselves.
-_PRINTS_WITHOUT_WAITING = 1 << 22 | 3 << 12 | 296
-_FEATURES_FOR_PRINTING = ("fragmentStoresAndAtomics", "vertexPipelineStoresAndAtomics")
+# Shaders print by writing to a buffer of the layer's. Only newer layers turn these on themselves.
+FEATURES_FOR_PRINTING = ("fragmentStoresAndAtomics", "vertexPipelineStoresAndAtomics")
 # These are about the installation, and not the program: how the loader or NVIDIA's own layers look
 # functions up, and what the layer changes so that shaders can print.
 _NOTICES = ("vkGetDeviceProcAddr", "VALIDATION-SETTINGS", "Setting-Limit-Adjusted")
 _ADJUSTING = "vkCreateDevice(): Internal Warning"  # the last of them, as layer 1.4.313 words it
-
-
-def prints(layer_version: int) -> bool:
-    return layer_version >= _PRINTS_WITHOUT_WAITING
 
 
 class KeptCommandPools(AddOn):
@@ -50,16 +42,14 @@ class KeptCommandPools(AddOn):
             self._destroy(*self._calls.pop())
 
 
-def wanted_features() -> tuple[str, ...]:
-    printing = "DEBUG_PRINTF" in os.environ.get("VK_LAYER_ENABLES", "")
-    return _FEATURES_FOR_PRINTING if printing else ()
-
-
-def chain(layer_version: int, reports: Any) -> list[Any]:
+def chain(layer_version: int, printing: bool, reports: Any) -> list[Any]:
     """The structs for `VkInstanceCreateInfo.pNext`, the head first. Keep the list until the call:
     the binding does not keep a nested struct alive."""
     checks = [vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT]
-    if prints(layer_version):
+    # Printing can hang a correct program, so it is no default. Layers before 1.3.296 idle the queue
+    # inside each submit of a shader, even behind a gate. Layer 1.4.341 deadlocks when one thread
+    # submits queries while another thread submits too.
+    if printing:
         checks.append(vk.VK_VALIDATION_FEATURE_ENABLE_DEBUG_PRINTF_EXT)
     features = vk.VkValidationFeaturesEXT(pNext=reports, pEnabledValidationFeatures=checks)
     if layer_version < _TAKES_SETTINGS:  # such a layer checks shaders' accesses anyway
@@ -73,8 +63,8 @@ def chain(layer_version: int, reports: Any) -> list[Any]:
     return [vk.VkLayerSettingsCreateInfoEXT(pNext=features, pSettings=[setting]), features, setting]
 
 
-def messenger_info(validation: bool) -> Any:
-    printed = vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_INFO_BIT_EXT if validation else 0
+def messenger_info(printing: bool) -> Any:
+    printed = vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_INFO_BIT_EXT if printing else 0
     info = vk.VkDebugUtilsMessengerCreateInfoEXT(
         messageSeverity=vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT
         | vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT
