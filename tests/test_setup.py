@@ -2,6 +2,7 @@
 
 import json
 
+import cffi
 import pytest
 import vulkan as vk
 from helpers import fill, intercepted, run_program, words
@@ -177,6 +178,47 @@ def test_portability_is_enabled_exactly_when_offered(monkeypatch, offered):
         with pytest.raises(timeline.ResultError, match="VK_ERROR_INITIALIZATION_FAILED"):
             timeline.Device(instance)
     assert seen == {"flag": offered, "instance": offered, "device": offered}
+
+
+PORTABILITY_FEATURES = 1000163000
+
+
+def chained(head, kind):
+    """The 15 flags of each struct of that kind in the chain."""
+    link = vk.ffi.cast("VkBaseOutStructure*", head.pNext)
+    while link:
+        if link.sType == kind:
+            yield vk.ffi.cast("VkBool32(*)[15]", link + 1)[0]
+        link = link.pNext
+
+
+@pytest.mark.parametrize("own", [None, [1] + [0] * 14])
+def test_portability_features_are_those_offered_or_those_given(monkeypatch, own):
+    offered, seen, features = [1, 0, 1] * 5, [], []
+
+    def offer(real, gpu, head):
+        real(gpu, head)
+        for flags in chained(head, PORTABILITY_FEATURES):
+            flags[0:15] = offered
+
+    def create_device(real, gpu, info, *_):
+        seen.extend(map(list, chained(info, PORTABILITY_FEATURES)))
+        return vk.VK_ERROR_INITIALIZATION_FAILED  # the real driver does not have it
+
+    if own:
+        ffi = cffi.FFI()
+        ffi.cdef("typedef struct { int sType; void* pNext; uint32_t flags[15]; } Portability;")
+        features = [ffi.new("Portability*", (PORTABILITY_FEATURES, ffi.NULL, own))[0]]
+    gpu = timeline._device.gpu.Gpu
+    monkeypatch.setattr(gpu, "extensions", lambda _: {"VK_KHR_portability_subset"})
+    with (
+        timeline.Instance() as instance,
+        intercepted(instance, "vkGetPhysicalDeviceFeatures2", offer),
+        intercepted(instance, "vkCreateDevice", create_device),
+        pytest.raises(timeline.ResultError, match="VK_ERROR_INITIALIZATION_FAILED"),
+    ):
+        timeline.Device(instance, features=features)
+    assert seen == [own or offered]
 
 
 def test_adopted_handles_stay_the_callers(instance, device):

@@ -1,5 +1,7 @@
 """What `validation=True` reports about shaders: their hazards, and the text that they print."""
 
+import shutil
+import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -86,6 +88,37 @@ def test_shaders_wait_behind_a_gate_and_their_submits_do_not(device, gate):
         assert not points[0].reached
         gate.signal(1)
         assert words(counter.buffer) == {20}
+
+
+COUNT = "layout(binding = 0) buffer Counter { uint count; };"
+SHADERS_FOR_1_3 = {
+    "local_size.comp": f"layout(local_size_x = 8) in; {COUNT} void main() {{ count = 1; }}",
+    "atomic.comp": f"{COUNT} void main() {{ atomicAdd(count, 1); }}",
+    "discard.frag": "void main() { discard; }",
+    "demote.frag": "#extension GL_EXT_demote_to_helper_invocation : require\n"
+    "void main() { demote; }",
+    "zeroed.comp": "#extension GL_EXT_null_initializer : require\n"
+    f"shared uint zero = {{}}; {COUNT} void main() {{ count = zero; }}",
+    "memory_model.comp": "#pragma use_vulkan_memory_model\n"
+    f"{COUNT} void main() {{ atomicAdd(count, 1); }}",
+}
+
+
+@pytest.mark.skipif(not shutil.which("glslangValidator"), reason="needs glslangValidator")
+@pytest.mark.parametrize("name", SHADERS_FOR_1_3)
+def test_a_shader_built_for_vulkan_1_3_is_valid(device, messages, tmp_path, name):
+    (tmp_path / name).write_text(f"#version 460\n{SHADERS_FOR_1_3[name]}\n")
+    command = ["glslangValidator", "--target-env", "vulkan1.3", name, "-o", "built.comp.spv"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    if name.endswith(".comp"):  # some rules are checked only in a pipeline
+        with Counter(device, tmp_path / "built") as counter:
+            device.compute.submit(counter.increment())
+            assert words(counter.buffer) == {0 if name == "zeroed.comp" else 1}
+    else:
+        code = (tmp_path / "built.comp.spv").read_bytes()
+        info = vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code)
+        vk.vkDestroyShaderModule(device, vk.vkCreateShaderModule(device, info, None), None)
+    assert messages == []
 
 
 def take_counts(messages, number):

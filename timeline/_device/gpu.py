@@ -17,9 +17,21 @@ from .validation import FEATURES_FOR_PRINTING
 log = logging.getLogger("timeline")
 
 _NEEDED = ("timelineSemaphore", "synchronization2")
-_FEATURES_WHEN_OFFERED = ("dynamicRendering", "hostQueryReset")
+# Vulkan 1.3 guarantees these, so a compiler that targets it may use them without being asked.
+_FEATURES_FOR_SHADERS = (
+    "computeFullSubgroups", "maintenance4", "multiview", "shaderDemoteToHelperInvocation",
+    "shaderIntegerDotProduct", "shaderSubgroupExtendedTypes", "shaderTerminateInvocation",
+    "shaderZeroInitializeWorkgroupMemory", "subgroupBroadcastDynamicId", "subgroupSizeControl",
+    "uniformBufferStandardLayout",
+)  # fmt: skip
+# Both or neither: the first without the second forbids the scope of an ordinary atomic.
+_MEMORY_MODEL = ("vulkanMemoryModel", "vulkanMemoryModelDeviceScope")
+_FEATURES_WHEN_OFFERED = ("dynamicRendering", "hostQueryReset", *_FEATURES_FOR_SHADERS)
+_PORTABILITY = "VK_KHR_portability_subset"
+# The binding lacks VkPhysicalDevicePortabilitySubsetFeaturesKHR: a header and 15 VkBool32s.
+_PORTABILITY_TYPE, _PORTABILITY_FEATURES = 1000163000, 15
 _EXTENSIONS_WHEN_OFFERED = (
-    "VK_KHR_portability_subset",
+    _PORTABILITY,
     "VK_EXT_calibrated_timestamps",
     "VK_KHR_external_memory_fd",
     "VK_KHR_external_semaphore_fd",
@@ -59,6 +71,14 @@ def _flags(struct: Any) -> list[str]:
     return [name for name, _ in ffi.typeof(struct).fields if name not in ("sType", "pNext")]
 
 
+def _link(contents: bytes) -> Any:
+    """A struct for a `pNext` chain, of a type that the binding need not know."""
+    header = ffi.sizeof("VkBaseOutStructure")
+    links = ffi.new("VkBaseOutStructure[]", -(-len(contents) // header))
+    ffi.memmove(links, contents, len(contents))
+    return links
+
+
 class Gpu:
     def __init__(self, table: Table, handle: Any) -> None:
         self.table, self.handle = table, handle
@@ -94,6 +114,15 @@ class Gpu:
         features = _Features()
         self.table.vkGetPhysicalDeviceFeatures2(self.handle, ffi.addressof(features.head))
         return {name for name, struct in features.homes.items() if getattr(struct, name)}
+
+    def portability_features(self) -> Any:
+        """The struct with all that a portability driver offers. Unless chained, all are off."""
+        struct = _link(bytes(ffi.sizeof("VkBaseOutStructure") + 4 * _PORTABILITY_FEATURES))
+        struct[0].sType = _PORTABILITY_TYPE
+        head = vk.VkPhysicalDeviceFeatures2()
+        head.pNext = struct
+        self.table.vkGetPhysicalDeviceFeatures2(self.handle, ffi.addressof(head))
+        return struct
 
     def format_features(self, format: int) -> int:
         """The `VK_FORMAT_FEATURE_*` bits of images with optimal tiling."""
@@ -229,9 +258,12 @@ def _matching(gpus: list[Gpu], wanted: str | int | None) -> list[Gpu]:
 def with_defaults(gpu: Gpu, extensions: list[str], features: list[str], printing: bool) -> Enabled:
     needed = [*features, *_NEEDED, *_implied(extensions)]
     optional = [*_FEATURES_WHEN_OFFERED, *(FEATURES_FOR_PRINTING if printing else ())]
+    offered = gpu.features()
+    if offered.issuperset(_MEMORY_MODEL):
+        optional += _MEMORY_MODEL
     return Enabled(
         frozenset(extensions) | gpu.extensions().intersection(_EXTENSIONS_WHEN_OFFERED),
-        frozenset(needed) | gpu.features().intersection(optional),
+        frozenset(needed) | offered.intersection(optional),
     )
 
 
@@ -239,9 +271,13 @@ def create_device(gpu: Gpu, families: Iterable[int], enabled: Enabled, structs: 
     features = _Features()
     for name in enabled.features:
         setattr(features.homes[name], name, 1)
-    copies = [ffi.new(f"{ffi.typeof(struct).cname}*", struct) for struct in structs]
-    for earlier, later in zip([features.tail, *copies], [*copies, NULL], strict=True):
-        earlier.pNext = later
+    links = [_link(bytes(ffi.buffer(ffi.addressof(struct)))) for struct in structs]
+    given = {link[0].sType for link in links}
+    if _PORTABILITY in enabled.extensions and _PORTABILITY_TYPE not in given:
+        links.append(gpu.portability_features())
+    last = features.tail
+    for link in links:
+        last.pNext, last = link, link[0]
     queues = [
         vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, queueCount=1, pQueuePriorities=[1.0])
         for family in sorted(set(families))
