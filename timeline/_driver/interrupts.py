@@ -5,13 +5,17 @@ So an operation that makes or frees something is `@uninterrupted`: SIGINT is hel
 runs, and delivered on the way out. What can take long lets it through: the one wait loop and long
 copies call `checkpoint`, and users' callbacks run `interruptibly`.
 
-Holding costs two system calls, and a handler that stayed installed would disable asyncio's. So
-recording and submitting do without. They are written so that stopping at any call loses nothing.
+Holding means standing in for Python's handler. Blocking the signal would not do, since any other
+thread could take it and Python would still raise here. A handler that stayed installed would
+disable asyncio's. So each hold costs system calls, and recording and submitting do without. They
+are written so that stopping at any call loses nothing.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps these in slow enums
+import ctypes
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable
 from signal import SIGINT
@@ -37,6 +41,36 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(_main, "ident", get_ident()))
 
 
+# `signal.signal` also installs Python's own C handler, with its own flags. That would remove a
+# handler that C code has installed, and undo `siginterrupt`. So `_set_python_handler` puts back
+# what it finds. The `finally` calls C directly, which leaves no place for Ctrl-C to land before it.
+if sys.platform == "win32":
+    _get_action = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(
+        ("PyOS_getsig", ctypes.pythonapi)
+    )
+    _set_action = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
+        ("PyOS_setsig", ctypes.pythonapi)
+    )
+
+    def _set_python_handler(handler: Any) -> None:
+        action = _get_action(_SIGINT)
+        try:
+            _signal.signal(_SIGINT, handler)
+        finally:
+            _set_action(_SIGINT, action)
+
+else:
+    _sigaction = ctypes.PyDLL(None).sigaction  # a PyDLL keeps the GIL
+    _action = (ctypes.c_uint64 * 64)()  # room for any system's `struct sigaction`
+
+    def _set_python_handler(handler: Any) -> None:
+        _sigaction(_SIGINT, None, _action)
+        try:
+            _signal.signal(_SIGINT, handler)
+        finally:
+            _sigaction(_SIGINT, _action, None)
+
+
 def _on_signal(number: int, frame: Any) -> None:
     if _main.holding:
         _main.arrived = functools.partial(_main.handler, number, frame)
@@ -59,12 +93,12 @@ def uninterrupted(function: _Function) -> _Function:
         try:
             _main.handler = handler
             _main.holding = True
-            _signal.signal(_SIGINT, _on_signal)
+            _set_python_handler(_on_signal)
             return function(*arguments, **options)
         finally:
             try:
                 if found is not _on_signal and _signal.getsignal(_SIGINT) is _on_signal:
-                    _signal.signal(_SIGINT, handler)  # unless a callback has set a new one
+                    _set_python_handler(handler)  # unless a callback has set a new one
             finally:
                 deliver = _main.arrived
                 _main.arrived = None
