@@ -139,7 +139,7 @@ class DeviceState(Child):
         if self._held_children():
             gc.collect()  # a command buffer that only a cycle holds has callbacks and resources
             self._settle()
-        waiting = self._held_children() and context.callbacks.pending
+        waiting = self._held_children() and not context.callbacks.empty
         # CUDA may be waiting in turn for a timeline that is alive, so its promise is no proof.
         if waiting and self._drain.open_gates(trust_promises=False) is None:
             self._drain.finish_all()

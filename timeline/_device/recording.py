@@ -12,6 +12,7 @@ from .._driver.errors import DestroyedObjectError, UsageError, UsageValueError
 from .._driver.lifetime import Child
 from .._sync.context import Context
 from .._sync.counter import Moment
+from .._sync.deferred import Once
 from . import barriers
 from .barriers import ImageBarrier
 from .plan import Plan, Resource
@@ -53,7 +54,7 @@ class Transfers(Protocol):
 _Transfers = TypeVar("_Transfers", bound=Transfers)
 
 
-class Recording(Child):
+class Recording(Child, Once):
     """For one submit. One thread at a time may use it; others only ask `may_name` and `poll`."""
 
     kind = "COMMAND_BUFFER"
@@ -257,6 +258,9 @@ class Recording(Child):
         """Its submit has failed."""
 
     def _close(self) -> None:
+        context = self.pool.context
+        context.frees.announce(self)  # first: if Ctrl-C cuts this short, its drop comes here again
+        context.callbacks.announce(self)
         self.transfers = self._reference = None
         self.pool.open.pop(self, None)
         self.uses = _NOT_OPEN

@@ -29,6 +29,15 @@ class Progress(Protocol):
         """Never blocks or raises. It may answer from memory if that is at least `wanted`."""
 
 
+class Once:
+    """A `Progress` that goes from 0 to 1, and then calls `Deferred.announce`.
+
+    There may be thousands, such as the ends of reusable command buffers, so none is polled.
+    """
+
+    __slots__ = ()
+
+
 Condition = tuple[Progress, int]
 GivenUp = Callable[[Progress], bool]
 
@@ -42,6 +51,7 @@ class _Job:
     conditions: list[Condition]
     callback: Callback
     then: Callable[[], Any] | None  # gives more conditions, once the first are met
+    size: int = 0  # the bytes that it frees
 
     def obstacle(self, given_up: GivenUp | None) -> Condition | None:
         while True:
@@ -65,6 +75,8 @@ class Deferred:
         self._health = health
         self._new: deque[_Job] = deque()
         self._heaps: dict[Progress, list[tuple[int, int, _Job]]] = {}
+        self._unannounced: dict[Progress, list[_Job]] = {}  # behind a `Once`, and not `pending`
+        self._announced: deque[Progress] = deque()
         self._ready: deque[_Job] = deque()
         self._tickets = itertools.count()
 
@@ -72,19 +84,48 @@ class Deferred:
         self, conditions: Any, callback: Callback, then: Callable[[], Any] | None = None
     ) -> None:
         """Call back once the `conditions` are met, and after them those that `then()` gives."""
-        job = _Job(list(conditions), callback, then)
+        self._add(_Job(list(conditions), callback, then))
+
+    def add_or_run(
+        self,
+        conditions: Any,
+        callback: Callback,
+        then: Callable[[], Any] | None = None,
+        size: int = 0,
+    ) -> None:
+        """`size` is the number of bytes that the callback frees."""
+        job = _Job(list(conditions), callback, then, size)
+        if job.obstacle(None):
+            self._add(job)
+        else:
+            callback()
+
+    def _add(self, job: _Job) -> None:
         self.pending = True
         self._new.append(job)
         self.pending = True  # again: another thread may have found nothing in between
 
-    def add_or_run(
-        self, conditions: Any, callback: Callback, then: Callable[[], Any] | None = None
-    ) -> None:
-        job = _Job(list(conditions), callback, then)
-        if job.obstacle(None):
-            self.add(job.conditions, callback, job.then)
-        else:
-            callback()
+    def announce(self, once: Progress) -> None:
+        """A `Once` has happened. It takes no lock, and twice is harmless."""
+        if once in self._unannounced:
+            self.pending = True
+            self._announced.append(once)
+            self.pending = True  # again, as in `_add`
+
+    @property
+    def empty(self) -> bool:
+        return not (self.pending or self._unannounced)
+
+    @locked
+    def sizes(self, counts: Callable[[Progress, int], bool]) -> list[tuple[int, list[Condition]]]:
+        """The size and the conditions of each free whose conditions all count, oldest first."""
+        entries = [entry for heap in self._heaps.values() for entry in heap]
+        jobs = [job for _, _, job in sorted(entries, key=lambda entry: entry[1])]
+        return [
+            (job.size, job.conditions.copy())
+            for job in (*self._ready.copy(), *jobs, *self._new.copy())
+            if job.size and not job.then and all(counts(*each) for each in job.conditions)
+        ]
 
     def run(self, given_up: GivenUp | None = None) -> bool:
         """Run what is due, and say whether anything was. Call it with no lock held."""
@@ -95,7 +136,7 @@ class Deferred:
     @locked
     def _anything_due(self) -> bool:
         """Changes nothing, so Ctrl-C need not be held back for it."""
-        if self._new or self._ready:
+        if self._new or self._ready or self._announced:
             return True
         for progress, heap in self._heaps.items():
             value, _, _ = heap[0]
@@ -129,7 +170,7 @@ class Deferred:
     @locked
     def _update_pending(self) -> None:
         self.pending = bool(self._heaps or self._ready)
-        if self._new:  # looked at last, since `add` takes no lock
+        if self._new or self._announced:  # looked at last, since they are filled with no lock
             self.pending = True
 
     @locked
@@ -143,16 +184,28 @@ class Deferred:
                 self._file(job, given_up)
             if not heap:
                 del self._heaps[progress]
-        while self._new:
-            self._file(self._new.popleft(), given_up)
+        if given_up is not None:
+            self._announced.extend(filter(given_up, self._unannounced))
+        while self._announced or self._new:
+            if not self._announced:
+                self._file(self._new.popleft(), given_up)
+                continue
+            for job in self._unannounced.pop(self._announced.popleft(), ()):
+                self._file(job, given_up)
 
     def _file(self, job: _Job, given_up: GivenUp | None) -> None:
         """Put a job behind one of its conditions that is not met, or else among the ready."""
-        if obstacle := job.obstacle(given_up):
-            progress, value = obstacle
-            heapq.heappush(self._heaps.setdefault(progress, []), (value, next(self._tickets), job))
-        else:
+        obstacle = job.obstacle(given_up)
+        if obstacle is None:
             self._ready.append(job)
+            return
+        progress, value = obstacle
+        if isinstance(progress, Once):
+            self._unannounced.setdefault(progress, []).append(job)
+            if _met(progress, value, None):  # its announcement may have come just too early
+                self.announce(progress)
+        else:
+            heapq.heappush(self._heaps.setdefault(progress, []), (value, next(self._tickets), job))
 
 
 class Callbacks(Deferred):
