@@ -1,5 +1,6 @@
 """Buffers that the host maps."""
 
+import ctypes
 import gc
 
 import numpy as np
@@ -184,3 +185,72 @@ def test_an_array_outlives_the_instance_until_the_exit():
         print(array.sum())
     """
     assert run_program(code).stdout == "128\n"
+
+
+def place_of(view):
+    return np.frombuffer(view, np.uint8).ctypes.data
+
+
+def overwritten_place(device, size):
+    """Where a new buffer lies, once it has been filled with nines."""
+    with Buffer(device, size, mapped=True) as buffer, buffer.map() as view:
+        view[:64] = b"\x09" * 64
+        return place_of(view)
+
+
+@pytest.mark.parametrize("end", ["destroyed inside", "destroyed", "dropped"])
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda view: np.frombuffer(view, np.uint8)[8:],
+        lambda view: np.ndarray(8, np.uint8, view),
+        lambda view: view[8:],
+        lambda view: (ctypes.c_uint8 * 8).from_buffer(view),
+    ],
+)
+def test_memory_is_reused_only_once_its_last_view_is_gone(device, keep, end):
+    buffer = Buffer(device, 64, mapped=True)
+    with buffer.map() as view:
+        first = keep(view)
+    with buffer.map() as view:
+        if end == "destroyed inside":
+            buffer.destroy()
+        view[:] = b"\1" * 64
+        place, second = place_of(view), keep(view)
+    if end == "destroyed":
+        buffer.destroy()
+    del buffer, view, second
+    assert overwritten_place(device, 64) != place
+    assert set(bytes(first)) == {1}
+    del first
+    assert overwritten_place(device, 64) == place
+
+
+@pytest.mark.parametrize("size", [64, (16 << 20) + 1])
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_finaliser_of_cyclic_garbage_keeps_its_view(device, size, closed):
+    calls, rescued = count_calls(device), []
+
+    class Holder:
+        def __del__(self):
+            if not closed:
+                overwritten_place(device, size)
+            rescued.append(self.view)
+
+    holder = Holder()
+    holder.cycle = holder
+    with Buffer(device, size, mapped=True) as buffer, buffer.map() as view:
+        view[:64] = b"\1" * 64
+        holder.view = view[:64]
+    if closed:
+        destroy_with_children(device)
+    del holder, view
+    gc.collect()
+    if not closed:
+        overwritten_place(device, size)
+        device.wait_idle()
+    assert live_handles(calls)["Memory"] == 1
+    assert set(rescued.pop()) == {1}
+    if not closed:
+        device.wait_idle()
+    assert "Memory" not in live_handles(calls)

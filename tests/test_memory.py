@@ -152,7 +152,7 @@ def test_a_smaller_block_is_tried_before_giving_up(device):
 )
 def test_a_failure_leaves_nothing(device, make, call):
     calls = count_calls(device)
-    with failing(device, call, *[NO_DEVICE_MEMORY] * 4), pytest.raises(timeline.OutOfMemoryError):
+    with failing(device, call, *[NO_DEVICE_MEMORY] * 99), pytest.raises(timeline.OutOfMemoryError):
         make(device)
     device.wait_idle()
     assert not live_handles(calls)

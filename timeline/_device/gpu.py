@@ -84,7 +84,8 @@ class Gpu:
         self.table, self.handle = table, handle
         ids = vk.VkPhysicalDeviceIDProperties()
         driver = vk.VkPhysicalDeviceDriverProperties(pNext=ids)
-        sizes = vk.VkPhysicalDeviceMaintenance3Properties(pNext=driver)
+        buffers = vk.VkPhysicalDeviceMaintenance4Properties(pNext=driver)
+        sizes = vk.VkPhysicalDeviceMaintenance3Properties(pNext=buffers)
         timelines = vk.VkPhysicalDeviceTimelineSemaphoreProperties(pNext=sizes)
         head = vk.VkPhysicalDeviceProperties2(pNext=timelines)
         table.vkGetPhysicalDeviceProperties2(handle, ffi.addressof(head))
@@ -97,6 +98,7 @@ class Gpu:
         self._driver_uuid = bytes(list(ids.driverUUID))
         self.max_difference: int = timelines.maxTimelineSemaphoreValueDifference
         self.max_allocation: int = sizes.maxMemoryAllocationSize
+        self.max_buffer: int = buffers.maxBufferSize
         self.families = table.array(
             "vkGetPhysicalDeviceQueueFamilyProperties", "VkQueueFamilyProperties", handle
         )

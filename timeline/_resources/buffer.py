@@ -77,8 +77,9 @@ class Buffer(TrackedObject[BufferState]):
     def map(self, timeout: float | None = None) -> Mapping:
         """For `with`: waits until the GPU has finished with it, and gives a writable `memoryview`.
 
-        The view, and arrays made from it, are good only inside the block. A submit that uses the
-        buffer meanwhile raises `UsageError`. Raises `TimeoutError` after `timeout` seconds.
+        A submit that uses the buffer inside the block raises `UsageError`. The view ends with the
+        block. An array made from it keeps the memory, even past `destroy()`, but is not ordered
+        with later submits. Raises `TimeoutError` after `timeout` seconds.
         """
         if not isinstance(self._inner, MappedState):
             raise UsageError(f"{self} was not made with mapped=True")

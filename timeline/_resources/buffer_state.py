@@ -42,6 +42,7 @@ class BufferState(Tracked):
         super().__init__(context)
         self.handle = handle
         self.allocation = allocation
+        self.allocated = allocation[0].slot_size if allocation else 0
         self.size = size
         self.serves = serves
         self._history = NO_HISTORY

@@ -9,9 +9,8 @@ from typing import Any
 
 from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, constant, ffi, vk
-from .._driver.errors import OutOfMemoryError
 from .._sync.context import AddOn
-from .memory import ON_THE_GPU, Allocation, Allocator, Kind
+from .memory import ON_THE_GPU, Allocation, Allocator, Kind, too_large
 
 _DEVICE_ADDRESS = constant("VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT")
 _Needs = tuple[Kind, int, int]  # and the size and the alignment
@@ -59,9 +58,11 @@ class Handles(AddOn):
                 chain = vk.VkExportMemoryAllocateInfo(pNext=dedicated, handleTypes=export_as)
             if recipe.needs is None:
                 addressable = bool(usage & _DEVICE_ADDRESS)
-                recipe.needs = self._needs(
-                    "vkGetBufferMemoryRequirements", handle, choices, addressable
-                )
+                call = "vkGetBufferMemoryRequirements"
+                kind, padded, alignment = self._needs(call, handle, choices, addressable)
+                if export_as:  # the importer expects the GPU's own memory
+                    kind = kind._replace(memory_types=kind.memory_types[:1])
+                recipe.needs = kind, padded, alignment
             allocation = self.allocator.allocate(*recipe.needs, chain)
             self._bind("vkBindBufferMemory", handle, allocation)
         except BaseException:
@@ -71,6 +72,8 @@ class Handles(AddOn):
 
     def _new_recipe(self, size: int, usage: int, choices: Sequence[int], export_as: int) -> _Recipe:
         self._check_size(size)
+        if size > (largest := self._context.gpu.max_buffer):
+            raise too_large(size, "buffer (maxBufferSize)", largest)
         external = vk.VkExternalMemoryBufferCreateInfo(handleTypes=export_as) if export_as else None
         chain = ffi.addressof(external) if external else NULL
         fields = vk.VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, chain, 0, size, usage, *self._sharing
@@ -112,8 +115,4 @@ class Handles(AddOn):
 
     def _check_size(self, size: int) -> None:
         if size > (largest := self._context.gpu.max_allocation):
-            raise OutOfMemoryError(
-                f"{size} bytes is more than this GPU's largest allocation, {largest}",
-                vk.VK_ERROR_OUT_OF_DEVICE_MEMORY,
-                "vkAllocateMemory",
-            )
+            raise too_large(size, "allocation", largest)

@@ -53,6 +53,7 @@ class ImageState(Tracked):
         self.usage = usage
         self.serves = usages.uses_of_image(usage) | (0 if allocation else PRESENT)
         self._allocation = allocation
+        self.allocated = allocation[0].slot_size if allocation else 0
         self._lock = context.lock
         self._views: dict[Range, Any] = {}
         count = shape.levels * shape.layers

@@ -4,19 +4,26 @@ An allocation is slow, takes at least 64 KiB on some drivers, and only 4,096 are
 sizes are rounded up to a class, at most a quarter more, and each class has blocks of equal slots.
 Taking and giving back a slot is then a list operation, and nothing fragments. Buffers and images
 never share a block, which is all that `bufferImageGranularity` asks for.
+
+A slot that the program has mapped is not reused while any view of the slot lives. A weak reference
+to the view cannot tell that: the garbage collector clears weak references before it runs the
+finalisers of a cycle, which may still use the view or keep it. So the allocator watches the cffi
+pointer inside the view. The collector does not track a pointer, so it goes only when the view has.
 """
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, address, constant, ffi, vk
-from .._driver.errors import OutOfMemoryError, SetupError
+from .._driver.errors import OutOfMemoryError
 from .._driver.interrupts import locked
+from .._driver.lifetime import on_drop
 from .._sync.context import AddOn
+from .heaps import heap_size, memory_types
 
 DEVICE_LOCAL, HOST_VISIBLE, HOST_COHERENT, HOST_CACHED = 1, 2, 4, 8  # VK_MEMORY_PROPERTY_*_BIT
 # Property flags, the best first. Reading memory that is not cached is many times slower.
@@ -28,12 +35,13 @@ LARGEST_SLOT = 16 << 20  # anything larger has a block to itself
 SMALLEST_BLOCK = 256 << 10
 LARGEST_BLOCK = 64 << 20
 MOST_SPARE = 32 << 20  # in empty blocks, which are kept so that a loop does not allocate each time
+MOST_PENDING = 256 << 20  # in frees that wait for the GPU; beyond it, a new block waits for them
 
 
 class Kind(NamedTuple):
     """What resources must have in common to share a block."""
 
-    memory_type: int
+    memory_types: tuple[int, ...]  # each is tried when the heaps of those before it are full
     mapped: bool
     for_images: bool
     addressable: bool  # whether buffers in it may have device addresses
@@ -53,7 +61,6 @@ class Block:
         self.taken = 0
         self._untouched = 0  # slots from this offset on have never been taken
         self._returned: list[int] = []
-        self._viewers: list[weakref.ref[Any]] = []
 
     @property
     def full(self) -> bool:
@@ -70,15 +77,6 @@ class Block:
         self.taken -= 1
         self._returned.append(offset)
 
-    def add_viewer(self, viewer: object) -> None:
-        self._viewers = [
-            *(each for each in self._viewers if each() is not None),
-            weakref.ref(viewer),
-        ]
-
-    def viewers(self) -> list[object]:
-        return [viewer for each in self._viewers if (viewer := each()) is not None]
-
 
 Allocation = tuple[Block, int]  # and the offset of the slot
 
@@ -87,6 +85,24 @@ def slot_size_for(size: int, alignment: int) -> int:
     """Only the top three bits of a class are set, and it is a multiple of `alignment`."""
     step = max(SMALLEST_SLOT, alignment, 1 << size.bit_length() >> 3)
     return -(-size // step) * step
+
+
+def too_large(size: int, what: str, largest: int) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"{size} bytes is more than this GPU's largest {what}, {largest}",
+        vk.VK_ERROR_OUT_OF_DEVICE_MEMORY,
+        "vkAllocateMemory",
+    )
+
+
+class _Viewed(NamedTuple):
+    """A slot whose buffer has been freed. The device calls `drop` once the last view has gone."""
+
+    allocator: Allocator
+    allocation: Allocation
+
+    def drop(self) -> None:
+        self.allocator.give_back_viewed(self.allocation)
 
 
 class Allocator(AddOn):
@@ -102,33 +118,23 @@ class Allocator(AddOn):
         self._empty: dict[Block, None] = {}  # the longest unused first
         self._empty_bytes = 0
         self._kinds: dict[tuple[Any, ...], Kind] = {}
+        self._pointers: dict[Allocation, weakref.ref[Any]] = {}  # the one in each slot's views
 
     def kind_for(
         self, allowed: int, choices: Sequence[int], for_images: bool, addressable: bool
     ) -> Kind:
         key = allowed, choices, for_images, addressable
         if key not in self._kinds:
-            mapped = choices is ON_THE_HOST
-            self._kinds[key] = Kind(self._memory_type(allowed, choices), mapped, *key[2:])
+            types = memory_types(self._context.gpu, allowed, choices)
+            self._kinds[key] = Kind(types, choices is ON_THE_HOST, for_images, addressable)
         return self._kinds[key]
-
-    def _memory_type(self, allowed: int, choices: Sequence[int]) -> int:
-        gpu = self._context.gpu
-        for wanted in choices:
-            for index in range(gpu.memory.memoryTypeCount):
-                flags = gpu.memory.memoryTypes[index].propertyFlags
-                if allowed >> index & 1 and flags & wanted == wanted:
-                    return index
-        raise SetupError(f"{gpu.name} has no memory type for this resource")
 
     def allocate(self, kind: Kind, size: int, alignment: int, chain: Any = None) -> Allocation:
         """With a `chain` for `VkMemoryAllocateInfo`, the resource gets a block of its own."""
         if chain is not None or size > LARGEST_SLOT:
-            block = self._new_block(kind, size, 1, chain)
-            block.shared = False
-            return self._add(block)
+            return self._grow(kind, size, False, chain)
         slot_size = slot_size_for(size, alignment)
-        return self._take(kind, slot_size) or self._add(self._grow(kind, slot_size))
+        return self._take(kind, slot_size) or self._grow(kind, slot_size, True, None)
 
     @locked
     def _take(self, kind: Kind, slot_size: int) -> Allocation | None:
@@ -144,31 +150,88 @@ class Allocator(AddOn):
             del blocks[block]
         return block, offset
 
-    def _grow(self, kind: Kind, slot_size: int) -> Block:
-        """Each new block doubles its class, so that few are needed and little is left over."""
-        size = min(max(self._class_bytes.get((kind, slot_size), 0), SMALLEST_BLOCK), LARGEST_BLOCK)
-        try:
-            return self._new_block(kind, slot_size, max(1, size // slot_size), None)
-        except OutOfMemoryError:
-            if size < 2 * slot_size:
-                raise
-            return self._new_block(kind, slot_size, 1, None)
+    def _grow(self, kind: Kind, slot_size: int, shared: bool, chain: Any) -> Allocation:
+        """A slot of a new block, unless waiting for the GPU sets a slot free."""
+        self._wait_for_frees(MOST_PENDING)
+        remedies: list[Callable[[], bool]] = [self._give_up_spare, self._finish_frees]
+        failure = None
+        for memory_type, count in self._blocks_to_try(kind, slot_size, shared):
+            while True:
+                if shared and (allocation := self._take(kind, slot_size)):
+                    return allocation
+                try:
+                    block = self._new_block(kind, memory_type, slot_size, count, chain)
+                except OutOfMemoryError as error:
+                    failure = error.result, error.call  # the error would keep the callers' frames
+                else:
+                    block.shared = shared
+                    return self._add(block)
+                if not any(remedies.pop(0)() for _ in range(len(remedies))):
+                    break
+        if failure:
+            raise self._table.error(*failure)
+        largest = max(heap_size(self._context.gpu, each) for each in kind.memory_types)
+        raise too_large(slot_size, "heap for this resource", largest)
 
-    def _new_block(self, kind: Kind, slot_size: int, count: int, chain: Any) -> Block:
+    def _blocks_to_try(self, kind: Kind, slot_size: int, shared: bool) -> Iterator[tuple[int, int]]:
+        """The memory type and the number of slots of each block that would do, the best first.
+
+        Each new block doubles its class, so that few are needed and little is left over.
+        """
+        size = min(max(self._class_bytes.get((kind, slot_size), 0), SMALLEST_BLOCK), LARGEST_BLOCK)
+        for memory_type in kind.memory_types:
+            heap = heap_size(self._context.gpu, memory_type)
+            if shared and (count := min(size, heap) // slot_size) > 1:
+                yield memory_type, count
+            if slot_size <= heap:
+                yield memory_type, 1
+
+    def _give_up_spare(self) -> bool:
+        return self._context.trim(everything=True)
+
+    def _finish_frees(self) -> bool:
+        return self._wait_for_frees(0) | self._give_up_spare()
+
+    def _wait_for_frees(self, most: int) -> bool:
+        """Wait until at most so many bytes wait for the GPU, and say whether more did.
+
+        Frees behind a gate or an unsubmitted command buffer do not count, since the caller may be
+        the one who has to open the gate or to submit.
+        """
+        context = self._context
+        if not context.frees.pending or context.holds_a_lock():
+            return False
+        pending = context.frees.sizes(self._will_finish)
+        excess = sum(size for size, _ in pending) - most
+        if excess <= 0:
+            return False
+        for size, moments in pending:
+            for timeline, value in moments:
+                context.submitter_of(timeline).pool.backlog.wait_unless_gated(value)
+            if (excess := excess - size) <= 0:
+                break
+        context.reclaim()
+        return True
+
+    def _will_finish(self, queue: Any, value: int) -> bool:
+        return (
+            queue in self._context.queue_counters
+            and value <= queue.last
+            and not self._context.order.held_back(queue, value)
+        )
+
+    def _new_block(
+        self, kind: Kind, memory_type: int, slot_size: int, count: int, chain: Any
+    ) -> Block:
         table, size = self._table, slot_size * count
         if kind.addressable:
             flags = constant("VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT")
             chain = vk.VkMemoryAllocateFlagsInfo(pNext=chain, flags=flags)
         info = vk.VkMemoryAllocateInfo(
-            pNext=chain, allocationSize=size, memoryTypeIndex=kind.memory_type
+            pNext=chain, allocationSize=size, memoryTypeIndex=memory_type
         )
-        try:
-            handle = table.create("vkAllocateMemory", "VkDeviceMemory", info)
-        except OutOfMemoryError:
-            if not self._context.trim(everything=True):
-                raise
-            handle = table.create("vkAllocateMemory", "VkDeviceMemory", info)
-        flags = self._context.gpu.memory.memoryTypes[kind.memory_type].propertyFlags
+        handle = table.create("vkAllocateMemory", "VkDeviceMemory", info)
+        flags = self._context.gpu.memory.memoryTypes[memory_type].propertyFlags
         block = Block(kind, slot_size, count, handle, bool(flags & HOST_COHERENT))
         try:
             if kind.mapped:
@@ -192,12 +255,22 @@ class Allocator(AddOn):
         return block, offset
 
     def give_back(self, allocation: Allocation) -> None:
-        if self._give_back(*allocation):
+        if self._give_back(allocation):
             self._free_empty(MOST_SPARE)
 
+    def give_back_viewed(self, allocation: Allocation) -> None:
+        """A device that is not alive frees all of its blocks when it closes."""
+        health = self._context.health
+        health.keep_open(lambda: self.give_back(allocation) if health.alive else None)
+
     @locked
-    def _give_back(self, block: Block, offset: int) -> bool:
+    def _give_back(self, allocation: Allocation) -> bool:
         """Says whether there is a block to free."""
+        if (weak := self._pointers.pop(allocation, None)) and (pointer := weak()) is not None:
+            viewed = _Viewed(self, allocation)
+            self._pointers[allocation] = on_drop(pointer, self._context.dropped, viewed)
+            return False
+        block, offset = allocation
         block.give_back(offset)
         if block.shared:
             self._with_room[block.kind, block.slot_size][block] = None
@@ -215,10 +288,9 @@ class Allocator(AddOn):
 
     @locked
     def _take_out_empty(self, keep: int) -> list[Block]:
-        """A block that an array still looks at stays, or that array would crash the process."""
         taken = []
         for block in sorted(self._empty, key=lambda block: block.shared):
-            if (self._empty_bytes > keep or not block.shared) and not block.viewers():
+            if self._empty_bytes > keep or not block.shared:
                 taken.append(block)
                 del self._empty[block]
                 self._empty_bytes -= block.size
@@ -230,11 +302,13 @@ class Allocator(AddOn):
 
     @locked
     def view(self, allocation: Allocation, size: int) -> memoryview:
-        """Mapped memory for the program. The block is not freed while anything looks at it."""
-        block, offset = allocation
-        viewer = ffi.buffer(ffi.cast("char*", block.address + offset), size)
-        block.add_viewer(viewer)
-        return memoryview(viewer)
+        """Mapped memory for the program. The slot stays taken while anything looks at it."""
+        weak = self._pointers.get(allocation)
+        if weak is None or (pointer := weak()) is None:
+            block, offset = allocation
+            pointer = ffi.cast("char*", block.address + offset)
+            self._pointers[allocation] = weakref.ref(pointer)
+        return memoryview(ffi.buffer(pointer, size))
 
     def flush(self, allocation: Allocation, start: int = 0, size: int | None = None) -> None:
         """Make the bytes that the host wrote available to the GPU. By default, the whole slot."""
@@ -261,7 +335,9 @@ class Allocator(AddOn):
 
     def close(self) -> list[object]:
         self._free_empty(0)
-        return [viewer for block in self._blocks for viewer in block.viewers()]
+        return [
+            pointer for weak in self._pointers.copy().values() if (pointer := weak()) is not None
+        ]
 
     def free(self) -> None:
         while self._blocks:

@@ -17,6 +17,7 @@ class Tracked(Resource):
     """Thread-safe. Its history changes only under the resources' lock, and is replaced whole."""
 
     serves: int  # the uses that it was made for
+    allocated = 0  # the bytes of memory that its free gives back
     # These hide defaults of the base classes, which Python 3.11 looks up three times as slowly.
     __slots__ = ("born", "declared", "destroyed", "exposed", "handle", "number")
     _unseen: list[Moment] | tuple[()] = ()  # may have used it raw, before it was declared
@@ -69,7 +70,7 @@ class Tracked(Resource):
         # A command buffer that is still recording may name it, and would be ruined by the free.
         recordings = self.context.open_recordings()
         pins = [(each, 1) for each in recordings if each.may_name(self)] if recordings else ()
-        self.context.frees.add_or_run(pins, self.free, self._uses_to_outlive)
+        self.context.frees.add_or_run(pins, self.free, self._uses_to_outlive, self.allocated)
 
     def _uses_to_outlive(self) -> list[Moment]:
         return self.last_uses() if self.provably_unused() else self.context.claimed()
