@@ -249,7 +249,8 @@ def test_compressed_formats(new_device, name, size):
 )
 def test_the_sizes_of_formats(name, sizes, block):
     described = format_of(getattr(vk, f"VK_FORMAT_{name}"))
-    assert (described.sizes, described.block) == (sizes, block)
+    assert {aspect: texel.size for aspect, texel in described.texels.items()} == sizes
+    assert described.block == block
 
 
 def test_every_core_colour_format_of_this_gpu(device, queue):
@@ -257,7 +258,10 @@ def test_every_core_colour_format_of_this_gpu(device, queue):
     commands, expected = queue.begin(), []
     for format in range(1, vk.VK_FORMAT_D16_UNORM):
         try:
-            image, data = Image(device, (3, 1), format), noise(3 * format_of(format).sizes[COLOR])
+            image, data = (
+                Image(device, (3, 1), format),
+                noise(3 * format_of(format).texels[COLOR].size),
+            )
             commands.upload(image, data)
         except (SetupError, UsageValueError) as error:
             assert "no image of" in str(error) or "VK_IMAGE_USAGE_TRANSFER" in str(error)

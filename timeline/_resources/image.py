@@ -129,8 +129,7 @@ def adopted(device: Any, name: str | None, make: Callable[..., ImageState], *giv
 
 
 def _new_image(context: LogicalDevice, shape: Shape, usage: int) -> ImageState:
-    if shape.cube and shape.layers > 6 and "imageCubeArray" not in context.features:
-        raise UsageValueError("several cubes in one image need Device(features=['imageCubeArray'])")
+    _check_enabled(context, shape, integer("usage", usage, 0, 2**31 - 1))
     usage = usages.for_image(context, shape.format.value, usage)
     info = vk.VkImageCreateInfo(
         flags=vk.VK_IMAGE_CREATE_CUBE_COMPATIBLE_BIT if shape.cube else 0,
@@ -145,6 +144,19 @@ def _new_image(context: LogicalDevice, shape: Shape, usage: int) -> ImageState:
     if lack := _what_is_lacking(context, shape, info):
         raise SetupError(f"{context.gpu.name} has no image of {shape.format.name} with {lack}")
     return ImageState(context, shape, usage, *context.add_on(Handles).make_image(info))
+
+
+def _check_enabled(context: LogicalDevice, shape: Shape, usage: int) -> None:
+    """Before the driver is asked about the format, since even that needs its extension."""
+    needs = {shape.format.name: shape.format.needs}
+    if shape.cube and shape.layers > 6:
+        needs["an image of several cubes"] = "imageCubeArray"
+    if shape.samples > 1 and usage & vk.VK_IMAGE_USAGE_STORAGE_BIT:
+        needs["a storage image with several samples"] = "shaderStorageImageMultisample"
+    for what, need in needs.items():
+        if need and need not in context.features and need not in context.extensions:
+            argument = "extensions" if need.startswith("VK_") else "features"
+            raise UsageValueError(f"{what} needs Device({argument}=[{need!r}])")
 
 
 def _what_is_lacking(context: LogicalDevice, shape: Shape, info: Any) -> str | None:

@@ -11,7 +11,8 @@ from .._device.plan import Place
 from .._driver.arguments import integer
 from .._driver.binding import vk
 from .._driver.errors import UsageValueError, wrong_type
-from .formats import Format, format_of
+from .elements import check_elements
+from .formats import Format, Texel, format_of
 
 _MOST = 2**31 - 1
 Triple = tuple[int, int, int]
@@ -24,8 +25,12 @@ class Region(NamedTuple):
     offset: Triple
     extent: Triple
     whole: bool  # whether it covers its layers entirely
-    block_size: int
+    texel: Texel
     counts: tuple[int, ...]  # of layers, slices, rows and blocks: the shape of its data
+
+    @property
+    def block_size(self) -> int:
+        return self.texel.size
 
     @property
     def size(self) -> int:
@@ -78,8 +83,8 @@ class Shape:
         level = integer("level", level, 0, self.levels - 1)
         layers = self.layers if layer is None else 1
         layer = 0 if layer is None else integer("layer", layer, 0, self.layers - 1)
-        aspect = min(self.format.sizes) if aspect is None else integer("aspect", aspect)
-        if aspect not in self.format.sizes:
+        aspect = min(self.format.texels) if aspect is None else integer("aspect", aspect)
+        if aspect not in self.format.texels:
             raise UsageValueError(
                 f"aspect must be one that {self.format.name} has, not {aspect:#x}"
             )
@@ -102,7 +107,7 @@ class Shape:
             )
         counts = layers, size[2], -(-size[1] // height), -(-size[0] // width)
         subresources = aspect, level, 1, layer, layers
-        return Region(subresources, start, size, size == sides, self.format.sizes[aspect], counts)
+        return Region(subresources, start, size, size == sides, self.format.texels[aspect], counts)
 
     def _triple(self, what: str, given: Any, least: int) -> Triple:
         if not isinstance(given, (tuple, list)) or len(given) != len(self.extent):
@@ -136,11 +141,14 @@ def checked_shape(
         raise UsageValueError("an image with several samples is 2D, has one level, and is no cube")
     if cube and (len(sides) == 3 or sides[0] != sides[1] or layers % 6):
         raise UsageValueError("a cube is square, and has six layers or a multiple of six")
-    return Shape(sides, format_of(format), levels, layers, samples, bool(cube))
+    described = format_of(format)
+    if "PVRTC1" in described.name and any(side & (side - 1) for side in sides[:2]):
+        raise UsageValueError(f"the width and height of {described.name} are powers of two")
+    return Shape(sides, described, levels, layers, samples, bool(cube))
 
 
 def check_data(view: memoryview, region: Region, what: str) -> None:
-    """Flat data needs the right size. An array also needs the rows first: (height, width, ...)."""
+    """Flat bytes need the right size. An array also needs the format's type, and its rows first."""
     wanted = [count for count in region.counts if count > 1]
     if view.nbytes != region.size:
         raise UsageValueError(
@@ -154,3 +162,4 @@ def check_data(view: memoryview, region: Region, what: str) -> None:
             f"{what} has the shape {view.shape}, but must begin with {tuple(wanted)}: "
             "layers or depth, then height, then width"
         )
+    check_elements(view, region.texel, what)
