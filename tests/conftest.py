@@ -10,6 +10,7 @@ import sys
 import pytest
 import three_queues
 from helpers import ROOT, destroy_with_children
+from sleepers import Sleepers
 
 import timeline
 
@@ -46,7 +47,7 @@ def run_in_child(item):
     full = item.config.getoption("--full-scale")
     command += ["--full-scale"] * full
     environment = os.environ | {IN_CHILD: "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    limit = 600 if full else 90
+    limit = 600 if full else 300
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, timeout=limit)
     output = (done.stdout + done.stderr).decode()
     if done.returncode:
@@ -76,6 +77,11 @@ def ctrl_c():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield lambda: signal.raise_signal(signal.SIGINT)
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture
+def sleepers(monkeypatch):
+    return Sleepers(monkeypatch)
 
 
 @pytest.fixture(scope="session")

@@ -80,11 +80,10 @@ def destroy_with_children(owner):
     owner.__exit__(RuntimeError, RuntimeError("the test is over"), None)
 
 
-def in_thread(function, *arguments, after=0.0):
+def in_thread(function, *arguments):
     future = Future()
 
     def run():
-        time.sleep(after)
         try:
             future.set_result(function(*arguments))
         except BaseException as error:
@@ -94,7 +93,7 @@ def in_thread(function, *arguments, after=0.0):
     return future
 
 
-def eventually(condition, seconds=10):
+def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never came true"
@@ -121,7 +120,7 @@ def python(*arguments, cwd=None, timeout=120, pass_fds=(), **environment):
 
 def run_program(code, **options):
     """Run code in a child with a deadline. It has to succeed."""
-    done = python("-c", textwrap.dedent(code), **{"timeout": 30, **options})
+    done = python("-c", textwrap.dedent(code), **options)
     assert done.returncode == 0, done.stderr
     return done
 

@@ -159,7 +159,8 @@ class Operations:
         commands.defer(lambda: ran.append(1))
         self.device.defer(self.first.submit(commands), lambda: ran.append(2))
         self.device.wait_idle()
-        assert len(ran) == len(set(ran))
+        helpers.eventually(lambda: len(ran) >= 2)  # another thread may be running them
+        assert sorted(ran) == [1, 2]
 
     def signals(self):
         binary, fence = timeline.BinarySemaphore(self.device), timeline.Fence(self.device)

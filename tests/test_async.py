@@ -7,7 +7,8 @@ import time
 
 import pytest
 import trio
-from helpers import count_calls, eventually, in_thread
+import trio.testing
+from helpers import count_calls, eventually
 
 import timeline
 from timeline import TimelineSemaphore
@@ -36,8 +37,8 @@ def test_a_hundred_awaits_sleep_on_one_thread_for_each_timeline(device):
         await asyncio.sleep(0.05)
         calls, start = count_calls(device), time.monotonic()
         await asyncio.sleep(0.3)
-        slices = (time.monotonic() - start) / 0.05 + 2
-        assert len(watchers()) == 4 and calls["vkWaitSemaphores"] <= 4 * slices
+        waits = calls["vkWaitSemaphores"]
+        assert len(watchers()) == 4 and waits <= 4 * ((time.monotonic() - start) / 0.05 + 2)
         for semaphore in timelines:
             semaphore.signal(25)
         return await asyncio.wait_for(asyncio.gather(*tasks), 10)
@@ -46,10 +47,11 @@ def test_a_hundred_awaits_sleep_on_one_thread_for_each_timeline(device):
     eventually(lambda: not watchers())
 
 
-def test_a_lower_value_wakes_the_thread_that_a_higher_one_started(gate, monkeypatch):
+def test_a_lower_value_wakes_the_thread_that_a_higher_one_started(device, gate, monkeypatch):
     monkeypatch.setattr(timeline._sync.watcher, "SLICE_NS", 30 * 10**9)  # so no timeout helps
+    calls = count_calls(device)
     late = gate.at(100).future()
-    time.sleep(0.05)
+    eventually(lambda: calls["vkWaitSemaphores"])
     early = gate.at(1).future()
     gate.signal(1)
     assert early.result(10) == gate.at(1) and not late.done()
@@ -107,10 +109,10 @@ def test_destroying_the_semaphore_fails_only_what_was_not_reached(gate):
     assert reached.value == 1 and isinstance(failed, timeline.DestroyedObjectError)
 
 
-def test_a_long_wait_any_sleeps(device, gate):
+def test_a_long_wait_any_sleeps(device, gate, sleepers):
     other = TimelineSemaphore(device)
     calls, start = count_calls(device), time.monotonic()
-    opener = in_thread(other.signal, 1, after=0.3)
+    opener = sleepers.once_waiting(other.signal, 1)
     assert timeline.wait_any([gate.at(1), other.at(1)]) == other.at(1)
     assert calls.total() < 12 * ((time.monotonic() - start) / 0.05 + 3)
     opener.result(10)
@@ -119,9 +121,9 @@ def test_a_long_wait_any_sleeps(device, gate):
 @pytest.mark.parametrize("size", [4, 2 << 20])
 def test_points_and_downloads_under_trio(device, queue, gate, size):
     async def submit_late(commands):
-        await trio.sleep(0.02)
+        await trio.testing.wait_all_tasks_blocked()
         queue.submit(commands, wait=gate.at(1))
-        await trio.sleep(0.02)
+        await trio.testing.wait_all_tasks_blocked()
         gate.signal(1)
 
     async def main():

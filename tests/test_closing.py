@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from contextlib import suppress
 
 import pytest
@@ -64,10 +63,19 @@ def test_busy_workers_are_refused(new_device, messages, scale, error):
             assert "destroyed" in repr(device) and not messages
 
 
-def close_while_stopped_at(position, device, operation):
+def close_while_stopped_at(sleepers, position, device, operation):
     """A worker stands still at the position, until the device is closed or closing waits for it."""
     arrived, closed = threading.Event(), threading.Event()
-    at = At(position, lambda: (arrived.set(), closed.wait(0.02)))
+    closing_waits = sleepers.has_slept()
+
+    def stand_still():
+        arrived.set()
+        # A closing thread that is stopped by a lock of the worker's gives no sign, hence the limit.
+        for _ in range(4 if device._context.holds_a_lock() else 200):
+            if closed.wait(0.005) or closing_waits():
+                break
+
+    at = At(position, stand_still)
 
     def work():
         try:
@@ -102,16 +110,18 @@ def each_position(new_device, name, most):
 
 
 @pytest.mark.isolated
-def test_closing_with_a_worker_at_every_call(new_device, messages, scale):
+def test_closing_with_a_worker_at_every_call(new_device, messages, sleepers, scale):
     for name in Operations.NAMES:
         for position, device, operation in each_position(new_device, name, scale(1, 100)):
-            place = close_while_stopped_at(position, device, operation)
+            place = close_while_stopped_at(sleepers, position, device, operation)
             assert not messages, place
 
 
 @pytest.mark.window
 @pytest.mark.isolated
-def test_closing_with_a_worker_at_every_call_of_a_frame(new_device, surface, messages, scale):
+def test_closing_with_a_worker_at_every_call_of_a_frame(
+    new_device, surface, messages, sleepers, scale
+):
     def prepared():
         device = new_device(surface=surface)
         swapchain = new_swapchain(device, surface)
@@ -122,7 +132,7 @@ def test_closing_with_a_worker_at_every_call_of_a_frame(new_device, surface, mes
     chosen = positions(frame, scale(4, None))
     leave(device, KeyError)
     for position in chosen:
-        place = close_while_stopped_at(position, *prepared())
+        place = close_while_stopped_at(sleepers, position, *prepared())
         assert not messages, place
 
 
@@ -138,7 +148,7 @@ def test_closing_in_the_middle_of_a_frame_runs_its_callbacks(screen, surface):
     assert ran == [1]
 
 
-def test_workers_that_wait_behind_a_gate_are_refused(device, queue, gate):
+def test_workers_that_wait_behind_a_gate_are_refused(device, queue, gate, sleepers):
     fence, buffer = timeline.Fence(device), timeline.Buffer(device, 64, mapped=True)
     binary = timeline.BinarySemaphore(device)
     point = queue.submit(wait=gate.at(1), signal=binary, fence=fence)
@@ -149,11 +159,16 @@ def test_workers_that_wait_behind_a_gate_are_refused(device, queue, gate):
         lambda: timeline.wait_any([point, gate.at(1)]),
         lambda: timeline.wait_all([point, fence]),
     )
-    workers = [*map(in_thread, waits), point.future()]
-    time.sleep(0.1)
-    device.defer([], lambda: time.sleep(0.5))  # so they wake while the gate alone is destroyed
+    future, workers, woken = point.future(), sleepers.start(*waits), []
+
+    def while_the_gate_alone_is_destroyed():
+        sleepers.let_wake(workers)
+        woken.append("destroyed" in repr(gate))
+
+    device.defer([], while_the_gate_alone_is_destroyed)
     leave(device, KeyError)
-    assert_all_refused(workers)
+    assert woken == [True]
+    assert_all_refused([*workers, future])
 
 
 def test_two_threads_destroy_at_once(new_device, scale):

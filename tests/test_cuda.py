@@ -85,7 +85,10 @@ def test_cuda_waits_for_vulkan(queue, gate, buffer, tensor, stream, monkeypatch,
     fill(queue, buffer, 2, wait=gate.at(1))
     buffer.to_cuda(queue, stream)
     seen = tensor.clone()
-    time.sleep(0.1)
+    if with_the_wait:
+        time.sleep(0.1)  # a chance to run too early
+    else:
+        eventually(stream.query)
     gate.signal(1)
     assert (set(seen.tolist()) == {2}) == with_the_wait
 

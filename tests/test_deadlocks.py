@@ -2,11 +2,10 @@
 
 import _thread
 import threading
-import time
 
 import pytest
 import vulkan as vk
-from helpers import count_calls, eventually, in_thread, table_of
+from helpers import count_calls, eventually, table_of
 
 import timeline
 from timeline import BinarySemaphore, DeadlockError, TimelineSemaphore
@@ -59,9 +58,9 @@ def test_a_binary_wait_behind_an_unsubmitted_signal(device, queue, gate):
     assert queue.submit(wait=binary).wait(10)
 
 
-def test_a_wait_that_another_thread_releases_is_legal(queue, gate):
+def test_a_wait_that_another_thread_releases_is_legal(queue, gate, sleepers):
     point = queue.submit(wait=gate.at(1))
-    opener = in_thread(gate.signal, 1, after=0.2)
+    opener = sleepers.once_waiting(gate.signal, 1)
     assert point.wait()
     opener.result(10)
 
@@ -88,11 +87,11 @@ def test_explain_follows_the_chain(device):
     assert second.explain() == f"{second} is reached"
 
 
-def test_an_endless_wait_logs_its_explanation_once(queue, gate, caplog, monkeypatch):
+def test_an_endless_wait_logs_its_explanation_once(queue, gate, caplog, monkeypatch, sleepers):
     monkeypatch.setattr(timeline._sync.blocking, "COMPLAIN_AFTER_NS", 100_000_000)
-    waiter = in_thread(queue.submit(wait=gate.at(1)).wait)
+    (waiter,) = sleepers.start(queue.submit(wait=gate.at(1)).wait)
     eventually(lambda: caplog.records)
-    time.sleep(0.3)
+    sleepers.let_wake([waiter])
     gate.signal(1)
     assert waiter.result(10)
     assert len(caplog.records) == 1 and "waits for 'gate' 1" in caplog.text
@@ -144,12 +143,12 @@ def test_every_endless_wait_of_a_lone_thread(device, gate):
 
 
 @pytest.mark.isolated
-def test_a_lone_wait_goes_on_while_a_signal_could_still_come(device, queue, gate):
+def test_a_lone_wait_goes_on_while_a_signal_could_still_come(device, queue, gate, sleepers):
     def open_gate(_):
-        time.sleep(0.2)
+        eventually(waiting)
         gate.signal(1)
 
-    first = TimelineSemaphore(device)
+    first, waiting = TimelineSemaphore(device), sleepers.has_slept()
     first.at(1).future().add_done_callback(open_gate)
     point = queue.submit(wait=gate.at(1))
     first.signal(1)
@@ -158,16 +157,16 @@ def test_a_lone_wait_goes_on_while_a_signal_could_still_come(device, queue, gate
     # A thread that Python does not know of, as in a C library, makes a raw call.
     raw = TimelineSemaphore(device)
     info = vk.VkSemaphoreSignalInfo(semaphore=raw, value=1)
-    signal = table_of(device).vkSignalSemaphore
+    signal, waiting = table_of(device).vkSignalSemaphore, sleepers.has_slept()
     _thread.start_new_thread(
-        lambda: (time.sleep(0.2), signal(device.handle, vk.ffi.addressof(info))), ()
+        lambda: (eventually(waiting), signal(device.handle, vk.ffi.addressof(info))), ()
     )
     assert queue.submit(wait=raw.at(1)).wait()
 
 
 @pytest.mark.isolated
-def test_a_wait_raises_once_the_last_other_thread_has_ended(queue, gate):
-    other = threading.Thread(target=time.sleep, args=(0.2,))
+def test_a_wait_raises_once_the_last_other_thread_has_ended(queue, gate, sleepers):
+    other = threading.Thread(target=eventually, args=(sleepers.has_slept(),))
     other.start()
     with pytest.raises(DeadlockError):
         queue.submit(wait=gate.at(1)).wait()

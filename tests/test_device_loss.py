@@ -1,9 +1,7 @@
 """A lost device, always simulated: sticky, loud, and still possible to clean up."""
 
-import time
-
 import pytest
-from helpers import LOST, UNKNOWN, failing, in_thread, intercepted
+from helpers import LOST, UNKNOWN, failing, intercepted
 
 import timeline
 from timeline import DeviceLostError
@@ -26,7 +24,7 @@ def all_ones(real, device, semaphore, out):
         ("vkGetSemaphoreCounterValue", all_ones),
     ],
 )
-def test_a_loss_reaches_everyone(device, queue, gate, call, result):
+def test_a_loss_reaches_everyone(device, queue, gate, sleepers, call, result):
     fence, ran = timeline.Fence(device), []
     finished = queue.submit()
     finished.wait()
@@ -38,12 +36,11 @@ def test_a_loss_reaches_everyone(device, queue, gate, call, result):
         fence.wait,
         lambda: timeline.wait_any([point, gate.at(1)]),
     )
-    waiters = [*map(in_thread, waits), point.future()]
-    time.sleep(0.1)
+    waiters = [point.future(), *sleepers.start(*waits)]
     with intercepted(device, call, result if callable(result) else lambda *_: result):
         with pytest.raises(DeviceLostError) as caught:
             queue.submit().wait()
-        assert all(isinstance(waiter.exception(5), DeviceLostError) for waiter in waiters)
+        assert all(isinstance(waiter.exception(30), DeviceLostError) for waiter in waiters)
     assert caught.value.call == call
     for attempt in (
         *(queue.submit, queue.begin, device.wait_idle, finished.wait, lambda: finished.reached),

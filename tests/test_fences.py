@@ -6,7 +6,6 @@ import threading
 
 import pytest
 import vulkan as vk
-from helpers import in_thread
 
 import timeline
 from timeline import BinarySemaphore, DeadlockError, Fence, UsageError, wait_all, wait_any
@@ -42,20 +41,19 @@ def test_a_reached_point_covers_its_submits_other_signals(device, queue, gate):
         fence.reset()
 
 
-def test_many_threads_wait_and_none_misses_a_reset(device, queue, gate):
+def test_many_threads_wait_and_none_misses_a_reset(device, queue, gate, sleepers):
     fence = Fence(device)
     queue.submit(wait=gate.at(1), fence=fence)
-    waiters = [in_thread(fence.wait, 10) for _ in range(6)]
-    assert not fence.wait(0.2)
+    waiters = sleepers.start(*[fence.wait] * 6)
     gate.signal(1)
     fence.wait()
     fence.reset()
     assert all(waiter.result(20) for waiter in waiters)
 
 
-def test_a_wait_may_come_before_the_submit(device, queue):
+def test_a_wait_may_come_before_the_submit(device, queue, sleepers):
     fence = Fence(device)
-    submitter = in_thread(lambda: queue.submit(fence=fence), after=0.15)
+    submitter = sleepers.once_waiting(lambda: queue.submit(fence=fence))
     assert fence.wait()
     submitter.result(10)
 

@@ -5,7 +5,7 @@ import os
 import random
 import signal
 import sys
-import time
+import threading
 
 import pytest
 import vulkan as vk
@@ -24,15 +24,15 @@ def ctrl_c_is_heard():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def interrupted_within(seconds, wait):
+def slices_after_ctrl_c(sleepers, wait):
     def ctrl_c():
         signal.raise_signal(signal.SIGINT)
-        return time.monotonic()
+        return sleepers.turns[threading.main_thread()]
 
-    sent = in_thread(ctrl_c, after=0.12)
+    sent = sleepers.once_waiting(ctrl_c)
     with pytest.raises(KeyboardInterrupt):
         wait()
-    return time.monotonic() - sent.result(5) < seconds
+    return sleepers.turns[threading.main_thread()] - sent.result(30)
 
 
 def interrupt_at(position, operation):
@@ -161,27 +161,33 @@ def test_a_callback_can_be_interrupted_and_can_set_a_handler(device, queue):
     assert ran == ["second", "handler"]
 
 
-def test_ctrl_c_ends_every_wait(device, queue, gate):
+def test_ctrl_c_ends_every_wait(device, queue, gate, sleepers):
+    def in_short_slices(real, handle, info, nanoseconds):
+        assert nanoseconds <= 10**8 or threading.current_thread() is not threading.main_thread()
+        return real(handle, info, nanoseconds)
+
     fence, buffer = timeline.Fence(device), timeline.Buffer(device, 1024, mapped=True)
     staging = timeline.Staging(queue, 256)
     point = queue.submit(wait=gate.at(1), fence=fence)
-    in_thread(time.sleep, 60)  # it might open the gate, so the waits are not refused
+    in_thread(threading.Event().wait)  # it might open the gate, so the waits are not refused
     for wait in (
         *(point.wait, fence.wait, queue.wait_idle, device.wait_idle, lambda: point.wait(100)),
         lambda: timeline.wait_all([point, fence]),
         lambda: timeline.wait_any([point, gate.at(2)]),
         *(staging.download(buffer).result, buffer.wait, buffer.map().__enter__),
     ):
-        assert interrupted_within(0.2, wait)
+        with intercepted(device, "vkWaitSemaphores", in_short_slices):
+            assert slices_after_ctrl_c(sleepers, wait) <= 1
 
 
-def test_clean_up_after_ctrl_c_does_not_hang_on_the_same_gate(device, gate):
+def test_clean_up_after_ctrl_c_does_not_hang_on_the_same_gate(device, gate, sleepers):
     def program():
-        in_thread(time.sleep, 60)
+        in_thread(threading.Event().wait)
         with device:
             device.graphics.submit(wait=gate.at(1)).wait()
 
-    assert interrupted_within(2, program) and "destroyed" in repr(device)
+    two_seconds = 40  # of slices
+    assert slices_after_ctrl_c(sleepers, program) < two_seconds and "destroyed" in repr(device)
 
 
 @pytest.mark.parametrize("reaches_driver", [False, True])
@@ -261,14 +267,14 @@ def test_a_forked_child_gets_a_clear_error(device, queue, gate):
 
 
 @posix
-def test_a_storm_of_interrupts_in_wait_any(device, gate):
+def test_a_storm_of_interrupts_in_wait_any(device, gate, sleepers):
     points, chance = [gate.at(1), timeline.TimelineSemaphore(device).at(1)], random.Random(1)
     signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
     for _ in range(3000):
         with pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 3e-4))
             timeline.wait_any(points, 1)
-    in_thread(gate.signal, 1, after=0.05)
+    sleepers.once_waiting(gate.signal, 1)
     assert timeline.wait_any(points, 10) == points[0]
 
 

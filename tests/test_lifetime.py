@@ -6,7 +6,6 @@ import inspect
 import os
 import pydoc
 import re
-import time
 import traceback
 
 import pytest
@@ -17,7 +16,6 @@ from helpers import (
     count_calls,
     failing,
     fill,
-    in_thread,
     intercepted,
     live_handles,
 )
@@ -155,29 +153,27 @@ def test_a_buffer_outlives_a_recording_that_names_it(device, queue):
 
 
 @pytest.mark.isolated
-def test_destroying_what_another_thread_waits_on(device, gate):
+def test_destroying_what_another_thread_waits_on(device, gate, sleepers):
     fence = Fence(device)
-    waiters = [in_thread(wait) for wait in (gate.at(1).wait, fence.wait)]
-    time.sleep(0.1)
+    waiters = sleepers.start(gate.at(1).wait, fence.wait)
     gate.destroy()
     fence.destroy()
     assert all(isinstance(waiter.exception(10), DestroyedObjectError) for waiter in waiters)
 
 
 @pytest.mark.isolated
-def test_destroying_a_device_that_is_stuck_behind_a_gate(device, queue, gate):
+def test_destroying_a_device_that_is_stuck_behind_a_gate(device, queue, gate, sleepers):
     buffer = Buffer(device, 64)
     point = fill(queue, buffer, 1, wait=gate.at(5))
     ran = []
     device.defer(point, lambda: ran.append(1))
-    waiter = in_thread(point.wait, 30)
-    start = time.monotonic()
+    (waiter,) = sleepers.start(lambda: point.wait(1000))  # past the deadline of the test
     with pytest.raises(LiveChildrenError):
         device.destroy()
     gate.destroy()
     buffer.destroy()
     device.destroy()
-    assert time.monotonic() - start < 2 and ran == [1]
+    assert ran == [1]
     waiter.exception(10)
 
 

@@ -5,6 +5,7 @@ thread at such a place, and lets a rival try.
 """
 
 import sys
+import threading
 from concurrent.futures import wait
 
 import pytest
@@ -23,12 +24,13 @@ def draw(swapchain):
 
 def gets_through(device, call, action, rival, seconds):
     """Whether `rival` ends on another thread while `action` is inside the entry point `call`."""
-    rivals, ended = [], []
+    rivals, ended, started = [], [], threading.Event()
     first = iter([True])
 
     def pause(real, *arguments):
         if next(first, False):
-            rivals.append(in_thread(rival))
+            rivals.append(in_thread(lambda: started.set() or rival()))
+            assert started.wait(30)
             ended.extend(wait(rivals, seconds).done)
         return real(*arguments)
 

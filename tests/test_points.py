@@ -7,7 +7,7 @@ import time
 
 import pytest
 import vulkan as vk
-from helpers import count_calls, fill, in_thread, words
+from helpers import count_calls, eventually, fill, in_thread, words
 
 import timeline
 from timeline import TimelinePoint, TimelineSemaphore, UsageError, wait_all, wait_any
@@ -86,9 +86,9 @@ def test_gated_work_times_out(device, queue, gate, timeout):
 @pytest.mark.parametrize(
     "limit", [{"timeout": 1e30}, {"timeout": math.inf}, {"timeout_ns": timeline.FOREVER}]
 )
-def test_huge_timeouts_clamp(queue, gate, limit):
+def test_huge_timeouts_clamp(queue, gate, sleepers, limit):
     point = queue.submit(wait=gate.at(1))
-    opener = in_thread(gate.signal, 1, after=0.08)
+    opener = sleepers.once_waiting(gate.signal, 1)
     assert point.wait(**limit)
     opener.result(10)
 
@@ -143,17 +143,18 @@ def test_gaps_and_a_jump_to_the_top_never_look_like_a_fall(device, queue):
     semaphore, stop = TimelineSemaphore(device, 7), threading.Event()
 
     def watch():
-        seen = [semaphore.value]
         while not stop.is_set():
             seen.append(semaphore.value)
-        return seen
 
+    seen = []
     watcher = in_thread(watch)
     for value in (8, 100, 2**32, 2**62):
         queue.submit(signal=semaphore.at(value)).wait()
+        eventually(lambda: seen[-1:] == [value])  # noqa: B023
     semaphore.signal(TOP)
+    eventually(lambda: seen[-1] == TOP)
     stop.set()
-    seen = watcher.result(10)
+    watcher.result(10)
     assert seen == sorted(seen) and semaphore.value == TOP and semaphore.at(50).reached
     with pytest.raises(ValueError, match="no value left"):
         semaphore.reserve()
@@ -170,9 +171,9 @@ def test_host_and_queue_take_turns(device, queue, gate):
     assert [words(buffer) for buffer in buffers] == [{turn} for turn in range(12)]
 
 
-def test_wait_any_wakes_for_the_one_that_is_signalled(device, gate):
+def test_wait_any_wakes_for_the_one_that_is_signalled(device, gate, sleepers):
     other = TimelineSemaphore(device)
-    opener = in_thread(other.signal, 1, after=0.08)
+    opener = sleepers.once_waiting(other.signal, 1)
     assert wait_any([gate.at(1), other.at(1), timeline.Fence(device)], 10) == other.at(1)
     opener.result(10)
 

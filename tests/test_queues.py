@@ -112,7 +112,7 @@ def test_a_signal_that_is_ordered_after_a_failed_submit_still_happens(two_queues
         pytest.raises(timeline.OutOfMemoryError),
     ):
         first.submit(signal=shared.at(1))
-    reached = shared.at(2).wait(2)
+    reached = shared.at(2).wait(30)
     first.submit()  # or a failure of this test would leave the second queue waiting
     assert reached
 

@@ -8,6 +8,9 @@ import vulkan as vk
 from helpers import OUT_OF_DATE, count_calls, failing, live_handles, resident_mib
 
 import timeline
+from timeline._device.pool import MAX_IN_FLIGHT
+
+ALL_COMMANDS = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
 
 
 def lines_run(work):
@@ -32,11 +35,24 @@ def footprint():
     return sys.getallocatedblocks(), resident_mib()
 
 
-def assert_flat(work, rounds):
-    work(rounds // 10)
-    blocks, mib = footprint()
-    work(rounds)
-    later_blocks, later_mib = footprint()
+def fill_the_pools(queues):
+    """How far a pool grows depends on how far the GPU falls behind. So begin at the limit."""
+    for queue in queues:
+        for commands in [queue.begin() for _ in range(MAX_IN_FLIGHT)]:
+            queue.submit(commands)
+
+
+def assert_flat(queues, work, rounds):
+    def footprint_after(rounds):
+        work(rounds)
+        # The backlog is left out. Not by `wait_idle`, which might free what a submit never would.
+        assert timeline.wait_all([queue.last_point for queue in queues], 120)
+        queues[0].submit()
+        return footprint()
+
+    fill_the_pools(queues)
+    blocks, mib = footprint_after(rounds // 10)
+    later_blocks, later_mib = footprint_after(rounds)
     assert later_blocks - blocks < 3000 and later_mib - mib < 48
 
 
@@ -49,19 +65,22 @@ def test_a_caller_who_never_waits(new_device, scale):
             point = queue.submit(queue.begin())
             device.defer(queue.submit(wait=point, signal=done.reserve()), int)
 
-    assert_flat(work, scale(100_000, 1_000_000))
+    assert_flat([queue], work, scale(100_000, 1_000_000))
     assert live_handles(calls)["CommandPool"] <= 257
 
 
-def test_a_slow_gpu_holds_such_a_caller_back(new_device):
+def test_a_slow_gpu_holds_such_a_caller_back(new_device, sleepers):
     device = new_device(validated=False)
-    queue, buffer = device.graphics, timeline.Buffer(device, 1 << 26)
-    commands = queue.begin()
-    for _ in range(20):
-        vk.vkCmdFillBuffer(commands, buffer, 0, buffer.size, 1)
-    queue.submit(commands)
-    ahead = max(queue.submit().value - queue.last_point.semaphore.value for _ in range(20_000))
-    assert ahead < 5000
+    queue, stall = device.graphics, timeline.TimelineSemaphore(device)
+    # The library does not see a raw submit's wait, so this is a slow GPU to it, and not a gate.
+    waits = [vk.VkSemaphoreSubmitInfo(semaphore=stall, value=1, stageMask=ALL_COMMANDS)]
+    vk.vkQueueSubmit2(queue, 1, [vk.VkSubmitInfo2(pWaitSemaphoreInfos=waits)], None)
+    try:
+        (caller,) = sleepers.start(lambda: [queue.submit() for _ in range(5000)])
+        ahead = queue.last_point.value
+    finally:
+        stall.signal(1)
+    assert 1000 < ahead < 5000 and caller.result(120)[-1].wait(120)
 
 
 @pytest.mark.parametrize("link", ["timeline", "binary", "gated"])
@@ -102,7 +121,7 @@ def test_rebuilding_the_swapchain(window, scale):
                         assert live_handles(calls)["SwapchainKHR"] <= 7
 
             with timeline.Swapchain(device, surface) as swapchain:
-                assert_flat(work, scale(400, 10_000))
+                assert_flat([device.graphics], work, scale(400, 10_000))
             device.wait_idle()
             assert set(live_handles(calls)) == {"CommandPool"}
 
@@ -130,7 +149,7 @@ def test_declared_submits(new_device, scale):
             commands.download(buffer)
             queue.submit(commands)
 
-    assert_flat(work, scale(10_000, 1_000_000))
+    assert_flat(device.queues, work, scale(10_000, 1_000_000))
     assert live_handles(calls)["CommandPool"] <= 300 * len(device.queues)
 
 

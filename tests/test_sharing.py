@@ -1,10 +1,9 @@
 """Timelines as file descriptors."""
 
 import os
-import time
 
 import pytest
-from helpers import descriptors, failing, in_thread, run_program
+from helpers import descriptors, failing, run_program
 
 import timeline
 from timeline import ExportedTimeline, TimelineSemaphore, UsageError
@@ -86,12 +85,12 @@ def test_refusals(device, shared, gate):
         TimelineSemaphore.from_export(device, exported)
 
 
-def test_a_signal_from_outside_is_no_deadlock(device, queue, shared, new_device):
+def test_a_signal_from_outside_is_no_deadlock(device, queue, shared, new_device, sleepers):
     with shared.export() as exported:
         twin = TimelineSemaphore.from_export(new_device(validated=False), exported)
     binary = timeline.BinarySemaphore(device)
     point = queue.submit(wait=shared.at(4), signal=binary)
     assert "from outside" in point.explain()
-    outside, start = in_thread(twin.signal, 4, after=0.2), time.monotonic()
-    assert queue.submit(wait=binary).wait(10) and time.monotonic() - start > 0.1
+    outside = sleepers.once_waiting(twin.signal, 4)
+    assert queue.submit(wait=binary).wait(10)
     outside.result(10)

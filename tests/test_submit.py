@@ -142,7 +142,7 @@ def test_recording_without_memory(device, queue, call):
 
 
 @pytest.mark.isolated
-def test_eight_threads_submit_while_another_waits(device, queue, gate):
+def test_eight_threads_submit_while_another_waits(device, queue, gate, sleepers):
     values = []
 
     def spy(real, handle, count, infos, fence):
@@ -150,7 +150,7 @@ def test_eight_threads_submit_while_another_waits(device, queue, gate):
         return real(handle, count, infos, fence)
 
     with intercepted(device, "vkQueueSubmit2", spy):
-        waiter = in_thread(queue.submit(wait=gate.at(1)).wait)
+        (waiter,) = sleepers.start(queue.submit(wait=gate.at(1)).wait)
         jobs = [
             in_thread(lambda: [queue.submit(queue.begin()) for _ in range(60)]) for _ in range(8)
         ]

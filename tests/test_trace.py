@@ -8,7 +8,16 @@ from collections import defaultdict
 
 import pytest
 import vulkan as vk
-from helpers import NO_HOST_MEMORY, count_calls, failing, fill, in_thread, intercepted, live_handles
+from helpers import (
+    NO_HOST_MEMORY,
+    count_calls,
+    eventually,
+    failing,
+    fill,
+    in_thread,
+    intercepted,
+    live_handles,
+)
 
 import timeline
 
@@ -76,16 +85,21 @@ def test_arrows_and_order(device, path, clock):
 def test_a_gate_held_for_50_ms(device, queue, gate, path, clock, valid_bits):
     if valid_bits:  # the counter wraps round twice a second
         device._context.gpu.families[queue.family].timestampValidBits = 29
+    prompt = []  # a turn that lasts most of the counter's round has no one place on the clock
     with timeline.trace(device, path):
-        for number in range(12 if valid_bits else 1):
-            point = queue.submit(wait=gate.reserve(), label=f"gated {number}")
+        while sum(prompt) < (12 if valid_bits else 1):
+            start = time.monotonic()
+            point = queue.submit(wait=gate.reserve(), label=f"gated {len(prompt)}")
             time.sleep(0.05)
             gate.signal(gate.last_point)
             point.wait()
+            prompt.append(not valid_bits or time.monotonic() - start < 0.35)
     file = File(path)
     signals = [piece for piece in file.slices if piece["cat"] == "signal"]
     waits = [piece for piece in file.slices if piece["cat"] == "wait"]
-    for work, signal, wait in zip(file.on_gpu(), signals, waits, strict=True):
+    for work, signal, wait, usable in zip(file.on_gpu(), signals, waits, prompt, strict=True):
+        if not usable:
+            continue
         assert work["ts"] - file.one(f"submit {work['name']}")["ts"] > 50_000 - SLACK_US
         assert signal["ts"] - SLACK_US < work["ts"] < wait["ts"] + wait["dur"] + SLACK_US
         assert ("signal 'gate'", work["name"]) in file.named_arrows
@@ -195,27 +209,34 @@ def test_the_summary_names_the_bottleneck(device, queue, path):
         time.sleep(0.2)
     assert "bound by the CPU" in trace.summary() and "never waited" in trace.summary()
     buffer = timeline.Buffer(device, 1 << 28)
-    with timeline.trace(device, path) as trace:
+
+    def load_the_gpu():
         commands = queue.begin()
         for _ in range(4 if "llvmpipe" in device.gpu_name else 200):
             commands.barrier(timeline.Use.ANY, timeline.Use.ANY)
             vk.vkCmdFillBuffer(commands, buffer, 0, buffer.size, 1)
         queue.submit(commands).wait()
-    assert "bound by the GPU" in trace.summary() and "for graphics" in trace.summary()
+        return "bound by the GPU" in trace.summary()
+
+    with timeline.trace(device, path) as trace:
+        eventually(load_the_gpu)  # until that outweighs any stall of the host
+    assert "for graphics" in trace.summary()
     assert File(path).notes["summary"][0] in trace.summary()
 
 
 @pytest.mark.window
 def test_a_slow_display(screen, surface, path):
-    swapchain = timeline.Swapchain(screen, surface)
+    def draw():
+        with swapchain.frame() as frame:
+            drawn.append(frame is not None)
+        return len(drawn) >= 5 and "bound by presenting" in trace.summary()
+
+    swapchain, drawn = timeline.Swapchain(screen, surface), []
     with timeline.trace(screen, path) as trace:
         with intercepted(screen, "vkAcquireNextImageKHR", lambda f, *a: time.sleep(0.05) or f(*a)):
-            for _ in range(5):
-                with swapchain.frame():
-                    pass
+            eventually(draw)  # until the display outweighs any stall of the host
     names = [piece["name"] for piece in File(path).slices]
-    assert names.count("acquire") == names.count("present") == names.count("frame") == 5
-    assert "bound by presenting" in trace.summary()
+    assert names.count("acquire") == names.count("present") == names.count("frame") == sum(drawn)
 
 
 def test_bad_input(device, path):

@@ -5,7 +5,7 @@ import asyncio
 import numpy as np
 import pytest
 import vulkan as vk
-from helpers import count_calls, destroy_with_children, in_thread, live_handles
+from helpers import count_calls, destroy_with_children, live_handles
 from raw_vulkan import Raw, barriers, between, let_run, scrambled, submits
 
 import timeline
@@ -255,7 +255,7 @@ def test_a_download_goes_wherever_a_point_does(device, queue, buffer, gate):
     assert timeline.wait_all([download, *after], 10) and device.wait_idle() and ran == [1]
 
 
-def test_a_download_that_is_not_submitted_yet(queue, buffer):
+def test_a_download_that_is_not_submitted_yet(queue, buffer, sleepers):
     commands = queue.begin()
     download = commands.download(buffer)
     with pytest.raises(UsageError, match="no point yet"):
@@ -267,7 +267,7 @@ def test_a_download_that_is_not_submitted_yet(queue, buffer):
         asyncio.get_running_loop().call_later(0.01, queue.submit, commands)
         return await download
 
-    waiter = in_thread(download.result, 10)
+    (waiter,) = sleepers.start(download.result)
     assert asyncio.run(main()) == waiter.result(10) == b"original"
 
 
