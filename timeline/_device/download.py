@@ -3,28 +3,40 @@
 from __future__ import annotations
 
 import threading
+import warnings
+import weakref
 from collections.abc import Generator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from time import perf_counter_ns
 from typing import Any, Protocol
 
 from .._driver import workers
 from .._driver.errors import DestroyedObjectError, UsageError
 from .._driver.interrupts import locked
-from .._sync.awaiting import outcome
+from .._driver.lifetime import new_token
+from .._sync.awaiting import let_others_run, outcome
 from .._sync.blocking import Polled, block, time_left, time_limit
 from .._sync.semaphore import HasPoint, TimelinePoint, TimelineSemaphore, point_at
 from .recording import Recording
 
-_TOO_LONG_FOR_A_LOOP = 1 << 20  # bytes to copy
+# An await copies this many bytes at a time on the loop's own thread, and lets other tasks run in
+# between. A worker would still be writing the program's array after the await was cancelled.
+_SLICE = 4 << 20
+_uncollected: dict[weakref.ref[Any], tuple[Recording, int]] = {}  # downloads with `into`, and sizes
 
 
 class Readback(Protocol):
     """The staging memory that the GPU copies to. It is reused once this object is gone."""
 
     size: int
+    into: Any
 
-    def collect(self) -> Any:
-        """Copy the data out, to the caller's array or to a new `bytearray`, and return that."""
+    def read(self, start: int, stop: int) -> Any:
+        """Copy these bytes out, to the caller's array or to a new `bytearray`, and return that."""
+
+    def release(self) -> None:
+        """Nothing more will be read."""
 
 
 class Download(HasPoint):
@@ -44,6 +56,13 @@ class Download(HasPoint):
         self._size = readback.size
         self._result: Any = None
         self._lock = threading.RLock()
+        self._alarm: weakref.ref[Any] | None = None
+        if readback.into is not None and readback.size and recording.transfers is not None:
+            # The recording holds the token too: whether to warn is known only at its end.
+            self._token = token = new_token()
+            recording.transfers.waiters[token] = None
+            self._alarm = weakref.ref(token, _warn_of_uncollected)
+            _uncollected[self._alarm] = recording, readback.size
 
     @property
     def point(self) -> TimelinePoint:
@@ -59,7 +78,9 @@ class Download(HasPoint):
         """
         if self._readback is not None:
             self._wait(None if timeout is None else time_limit(timeout))
-            self._timeline.context.health.keep_open(self._collect)
+            self._timeline.context.health.keep_open(self._collect, 0, self._size)
+            if self._size >= _SLICE:
+                self._timeline.context.reclaim()  # staging memory beyond the budget
         return self._result
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -71,14 +92,39 @@ class Download(HasPoint):
         return True
 
     def __await__(self) -> Generator[Any, None, Any]:
-        if self._readback is not None:
-            if not self._recording.value:
-                yield from outcome(workers.start(self._wait_for_submit, None)).__await__()
-            if not self._timeline.destroyed:
-                yield from self.point.__await__()
-            if self._size > _TOO_LONG_FOR_A_LOOP:
-                yield from outcome(workers.start(self.result)).__await__()
+        if self._readback is None:
+            return self._result
+        if not self._recording.value:
+            yield from self._submit_or_discard().__await__()
+        if not self._timeline.destroyed:
+            yield from self.point.__await__()
+        if self._size > _SLICE:
+            yield from self._collect_in_slices().__await__()
         return self.result()
+
+    async def _submit_or_discard(self) -> None:
+        recording, future = self._recording, Future[None]()
+
+        def wake(_: object = None) -> None:
+            with suppress(InvalidStateError):  # cancelled, or woken twice
+                future.set_result(None)
+
+        if (transfers := recording.transfers) is not None:
+            try:
+                transfers.waiters[future] = wake
+                alarm = recording.call_when_dropped(wake)
+                if alarm and not (recording.value or self._abandoned()):
+                    await outcome(future)
+            finally:
+                transfers.waiters.pop(future, None)
+
+    async def _collect_in_slices(self) -> None:
+        self._wait(None)  # the point is reached, but the data may not be what was asked for
+        context = self._timeline.context
+        for start in range(0, self._size, _SLICE):
+            await let_others_run()
+            context.health.keep_open(self._collect, start, min(start + _SLICE, self._size))
+        context.reclaim()
 
     def _value(self) -> int:
         recording = self._recording
@@ -89,7 +135,8 @@ class Download(HasPoint):
         raise UsageError(f"this download has no point yet: submit {recording} first")
 
     def _abandoned(self) -> bool:
-        return not self._recording.reachable() or self._timeline.destroyed
+        recording = self._recording
+        return recording.destroyed or not recording.reachable() or self._timeline.destroyed
 
     def _wait_for_submit(self, limit: int | None) -> None:
         reason = f"this download is in {self._recording}, which has not been submitted"
@@ -114,11 +161,32 @@ class Download(HasPoint):
             )
 
     @locked
-    def _collect(self) -> None:
-        if self._readback is not None:
-            self._result = self._readback.collect()
-            self._readback = None
+    def _collect(self, start: int, stop: int) -> None:
+        """The caller has collected the bytes before `start`."""
+        if (readback := self._readback) is not None:
+            if self._timeline.context.health.was_lost and self._timeline.destroyed:
+                self._timeline.check()  # closing has freed the memory without saving it
+            result = readback.read(start, stop)
+            if stop == self._size:
+                self._result, self._readback = result, None
+                if self._alarm is not None:
+                    del _uncollected[self._alarm]
+                    self._alarm = None
+                readback.release()
 
     def __repr__(self) -> str:
         where = f"at {self.point}" if self._recording.value else "not submitted"
         return f"<Download of {self._size} bytes, {where}>"
+
+
+def _warn_of_uncollected(alarm: weakref.ref[Any]) -> None:
+    recording, size = _uncollected.pop(alarm, (None, 0))
+    if recording is None or not recording.value or recording.health.was_lost:
+        return
+    if not recording.pool.timeline.was_forced(recording.value):
+        warnings.warn(
+            f"a Download of {size} bytes from {recording} was dropped before it had filled its "
+            "`into` array: call result() on it, or await it",
+            ResourceWarning,
+            stacklevel=2,
+        )

@@ -41,6 +41,8 @@ RECORDING, ENDED, SUBMITTED, DISCARDED = State
 class Transfers(Protocol):
     """The uploads and downloads of one recording. Its staging memory goes when this does."""
 
+    waiters: dict[Any, Any]  # each key is kept until `close`, which calls the value, if any
+
     def pause(self, recording: Recording) -> None:
         """Some other command is about to be recorded."""
 
@@ -49,6 +51,9 @@ class Transfers(Protocol):
 
     def discard(self) -> None:
         """The recording will not be submitted again."""
+
+    def close(self) -> None:
+        """The recording has had its one submit, or has been discarded. Twice is harmless."""
 
 
 _Transfers = TypeVar("_Transfers", bound=Transfers)
@@ -261,6 +266,8 @@ class Recording(Child, Once):
         context = self.pool.context
         context.frees.announce(self)  # first: if Ctrl-C cuts this short, its drop comes here again
         context.callbacks.announce(self)
+        if (transfers := self.transfers) is not None:
+            transfers.close()
         self.transfers = self._reference = None
         self.pool.open.pop(self, None)
         self.uses = _NOT_OPEN

@@ -19,7 +19,7 @@ from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
 
 from .arguments import checked_name
-from .binding import NULL, address
+from .binding import NULL, address, ffi
 from .errors import DestroyedObjectError, LiveChildrenError, UsageError, wrong_type
 from .health import FORKED, Health, State
 from .interrupts import uninterrupted
@@ -39,6 +39,12 @@ def on_drop(held: object, dropped: dict[Any, Any], key: object) -> weakref.ref[A
     Its callback is no Python function, since a Ctrl-C that lands in one is swallowed.
     """
     return weakref.ref(held, functools.partial(dropped.__setitem__, key))
+
+
+# The collector clears weak references to cyclic garbage before it runs the finalisers, which may
+# still use that garbage or revive it. The collector does not track a token, so a weak reference to
+# a token lasts until the token's holders have really been freed.
+new_token: Callable[[], object] = functools.partial(ffi.new, ffi.typeof("char*"))
 
 
 class Owner:
@@ -154,6 +160,11 @@ class Child:
     def warn_if_dropped(self) -> None:
         if self._reference and (face := self._reference()) is not None:
             self._alarm = weakref.ref(face, self._warn)
+
+    def call_when_dropped(self, callback: Callable[[Any], object]) -> object:
+        """It holds for as long as the result is kept. The result is None if it is too late."""
+        face = self._reference() if self._reference else None
+        return None if face is None else weakref.ref(face, callback)
 
     def stop_warning(self) -> None:
         self._alarm = None

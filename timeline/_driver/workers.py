@@ -4,7 +4,10 @@ A `ThreadPoolExecutor` would refuse work once the main thread has ended, and its
 look like threads of the program that could still open a gate.
 """
 
+import atexit
+import os
 import queue
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -30,6 +33,8 @@ def disregard_this_thread() -> None:
 
 def alone() -> bool:
     """Whether there is no other thread that could end a wait of this one."""
+    if sys.is_finalizing():  # the other threads are still listed, but will never run again
+        return True
     me, main = threading.current_thread(), threading.main_thread()
     for thread in threading.enumerate():
         if thread is me or thread in _disregarded or (thread is main and not main.is_alive()):
@@ -81,18 +86,41 @@ class _Worker(LibraryThread):
 
 
 _idle: dict[_Worker, bool] = {}  # whoever takes a worker out decides what it does next
+_exiting = threading.Event()
+atexit.register(_exiting.set)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def exiting() -> bool:
+    """Whether it is too late to rely on another thread: Python stops them all as it exits."""
+    return _exiting.is_set() or sys.is_finalizing()
 
 
 @uninterrupted  # Thread.start turns Ctrl-C at the wrong moment into a RuntimeError
 def start(function: Callable[..., Any], *arguments: Any) -> Job:
+    """Where no worker can be had, the call is made here and now."""
+    job = Job(function, arguments)
+    if worker := _take_worker():
+        worker.inbox.put(job)
+    else:
+        job.run()
+    return job
+
+
+def _take_worker() -> _Worker | None:
+    # A finaliser may run on an idle worker, which must not hand a job to itself and wait for it.
+    if exiting() or isinstance(threading.current_thread(), _Worker):
+        return None
     try:
         worker, _ = _idle.popitem()
     except KeyError:
         worker = _Worker()
-        worker.start()
-    job = Job(function, arguments)
-    worker.inbox.put(job)
-    return job
+        try:
+            worker.start()
+        except RuntimeError:  # the system has no more threads, or Python has begun to exit
+            return None
+    return worker
 
 
 def stop_if_cancelled() -> None:

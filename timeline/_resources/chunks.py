@@ -1,73 +1,83 @@
 """Staging memory: mapped buffers that transfers pass through, lent out and taken back.
 
-A command buffer takes a `Lease` on a chunk, and its downloads hold that lease too. The chunk can be
-lent again once the lease has been dropped and the command buffer's submit has finished. So nothing
-has to be told when a download is forgotten, and a result that nobody has collected is never in the
-way. The lease of a discarded command buffer is revoked, since its downloads will have no result.
+A command buffer takes a `Lease` on a chunk. The chunk can be lent again once the lease has been
+dropped and the command buffer's submit has finished, so nothing has to be told when a download is
+forgotten. The lease of a discarded command buffer is revoked, since its downloads have no result.
+
+A download that the program keeps must hold no more memory than its size calls for. So a large
+download has a chunk to itself, and holds the lease too. A small download shares a chunk and holds
+no lease: if it has not been collected when the chunk is taken back, its bytes are copied out.
 """
 
 from __future__ import annotations
 
-import threading
 import weakref
-from collections import deque
+from collections import defaultdict, deque
+from functools import partial
 from typing import Any
 
 from .._device.logical import LogicalDevice
 from .._device.recording import Recording
 from .._driver.binding import ffi, vk
 from .._driver.interrupts import locked, uninterrupted
-from .._driver.lifetime import on_drop
+from .._driver.lifetime import new_token, on_drop
+from .._sync.blocking import Polled, block
 from .._sync.context import AddOn
-from .._sync.counter import Counter
+from .._sync.counter import Counter, Moment
 from . import host
 from .handles import Handles
-from .memory import ON_THE_HOST, Allocation, slot_size_for
+from .memory import ON_THE_HOST, Allocation, Allocator, slot_size_for
 
 SMALLEST_CHUNK = 16 << 10
 LARGEST_STEP = 4 << 20  # a command buffer's chunks double up to this
+LARGE_DOWNLOAD = 64 << 10
 BUDGET = 256 << 20  # for chunks that are free or in flight; beyond it, a transfer waits
 
 
 class Chunk:
-    """One mapped buffer."""
+    """One mapped buffer.
 
-    def __init__(self, size: int, handle: Any, allocation: Allocation) -> None:
-        block, offset = allocation
+    Reading takes no lock, since a finaliser could cut in and take the chunk back all the same. A
+    download enters `readers` and then looks for saved bytes. `Chunks` saves the bytes and then
+    looks at `readers`. So either the download finds its bytes saved, or the chunk stays as it is.
+    """
+
+    def __init__(
+        self, size: int, handle: Any, allocation: Allocation, allocator: Allocator, returned: Any
+    ) -> None:
+        memory, offset = allocation
         self.size = size
         self.handle = handle
         self.allocation = allocation
-        self.coherent = block.coherent
-        self.pointer = ffi.cast("char*", block.address + offset)
-        self.recording: Recording | None = None  # the last that had it
-        self.lease: weakref.ref[Lease] | None = None
+        self.allocator = allocator
+        self.coherent = memory.coherent
+        self.pointer = ffi.cast("char*", memory.address + offset)
+        self.on_drop = partial(returned.__setitem__, self)
+        self.recording: Any = None  # the last that had it
+        self.lease: weakref.ref[Any] | None = None  # to the lease's token
+        self.alarm: weakref.ref[Any] | None = None  # the same, to tell the device of a large chunk
+        # By offset, the size of each uncollected download, and the list that takes its saved bytes.
+        self.unread: dict[int, tuple[int, list[Any]]] = {}
+        self.readers: dict[object, None] = {}
+
+    def save_unread(self) -> None:
+        """A large download that has let go of the lease is gone, and needs no copy."""
+        leased = self.lease is not None and self.lease() is not None
+        for offset, (size, saved) in self.unread.copy().items():
+            if not saved and (leased or size < LARGE_DOWNLOAD):
+                if not self.coherent:
+                    self.allocator.invalidate(self.allocation, offset, size)
+                copy = host.new_bytearray(size)
+                host.copy(copy, self.pointer + offset, size)
+                saved.append(copy)
 
 
 class Lease:
-    """The right to a chunk. Thread-safe."""
+    """The right to a chunk, which ends when the token is freed."""
 
-    __slots__ = ("__weakref__", "_chunks", "_lock", "_saved", "chunk", "read_later")
-
-    def __init__(self, chunks: Chunks, chunk: Chunk) -> None:
-        self.chunk = chunk
-        self.read_later = False  # whether a download holds it
-        self._chunks = chunks
-        self._lock = threading.RLock()
-        self._saved: Any = None  # a copy of the chunk, once the device is gone
-
-    @locked
-    def read(self, target: Any, offset: int, size: int) -> None:
-        if self._saved is None and not self.chunk.coherent:
-            self._chunks.allocator.invalidate(self.chunk.allocation)
-        source = self.chunk.pointer if self._saved is None else self._saved
-        host.copy(target, source + offset, size)
-
-    @locked
-    def save(self) -> None:
-        if self._saved is None:
-            copy = ffi.from_buffer(host.new_bytearray(self.chunk.size))
-            self.read(copy, 0, self.chunk.size)
-            self._saved = copy
+    __slots__ = ("chunk", "token")
+    chunk: Chunk
+    token: object
 
 
 class Chunks(AddOn):
@@ -78,29 +88,56 @@ class Chunks(AddOn):
 
     def __init__(self, context: LogicalDevice) -> None:
         self._handles = context.add_on(Handles)
-        self.allocator = self._handles.allocator
         self._context = context
         self._lock = context.lock
         self._all: set[Chunk] = set()
         self._returned: dict[Chunk, object] = {}  # filled when a lease is dropped
-        self._in_flight: dict[Counter, deque[Chunk]] = {}  # by queue, oldest first
-        self._free: dict[int, list[Chunk]] = {}  # by size
+        self._in_flight: dict[Counter, deque[Chunk]] = defaultdict(deque)  # by queue, oldest first
+        self._free: dict[int, list[Chunk]] = defaultdict(list)  # by size
         self._idle_bytes = 0  # in flight or free
+        self._taking_back = False
 
     def lend(self, recording: Recording, size: int) -> Lease:
-        size = SMALLEST_CHUNK if size <= SMALLEST_CHUNK else slot_size_for(size, SMALLEST_CHUNK)
-        chunk = self._take(size) or self._take_or_make(size)
-        lease = Lease(self, chunk)
+        size = SMALLEST_CHUNK if size <= SMALLEST_CHUNK else self._rounded(size)
+        lease, spare = Lease(), self._take(size)
+        lease.chunk = chunk = spare or self._take_or_make(size)
+        lease.token = token = new_token()
         chunk.recording = recording
-        chunk.lease = on_drop(lease, self._returned, chunk)
+        if size >= LARGEST_STEP:
+            chunk.alarm = on_drop(token, self._context.dropped, self)
+        chunk.lease = weakref.ref(token, chunk.on_drop)
         if self._idle_bytes > BUDGET:  # downloads were held outside it, and have come back
             self._destroy_free(BUDGET)
+        if spare is None:  # making a chunk discards the command buffers of cyclic garbage
+            recording.check()
         return lease
 
+    def _rounded(self, size: int) -> int:
+        """Up to a class of sizes, so that the chunk serves again, unless that is too large."""
+        rounded, gpu = slot_size_for(size, SMALLEST_CHUNK), self._context.gpu
+        return rounded if rounded <= min(gpu.max_allocation, gpu.max_buffer) else size
+
     def revoke(self, lease: Lease) -> None:
-        """Take the chunk back though downloads hold its lease. They must never read it."""
-        lease.chunk.lease = None  # so that the drop does not return it again
-        self._returned[lease.chunk] = None
+        """Take the chunk back though a download holds its lease. That must never read it."""
+        chunk = lease.chunk
+        chunk.lease = chunk.alarm = None  # so that the drop does not return it again
+        self._returned[chunk] = None
+        if chunk.size >= LARGEST_STEP:
+            self._context.dropped[self] = None
+
+    def drop(self) -> None:
+        """A large chunk has come back. There may be no later transfer to see to the budget."""
+        if self._context.health.alive:
+            self.trim(False)
+            if self._idle_bytes > BUDGET:
+                for moment in self._last_in_flight():
+                    self._context.frees.add([moment], partial(self.trim, False))
+
+    @locked
+    def _last_in_flight(self) -> list[Moment]:
+        return [
+            (queue, each[-1].recording.value) for queue, each in self._in_flight.items() if each
+        ]
 
     @locked
     def _take(self, size: int) -> Chunk | None:
@@ -112,21 +149,34 @@ class Chunks(AddOn):
         return None
 
     def _take_back(self) -> None:
-        for chunk in self._returned.copy():
-            del self._returned[chunk]
-            assert chunk.recording is not None
-            self._idle_bytes += chunk.size
-            if chunk.recording.value:
-                self._in_flight.setdefault(chunk.recording.pool.timeline, deque()).append(chunk)
-            else:
-                self._set_free(chunk)
-        for queue, chunks in self._in_flight.items():
-            while chunks and (value := _last_submit(chunks[0])) <= queue.poll(value):
-                self._set_free(chunks.popleft())
+        if self._taking_back:  # a finaliser has cut in
+            return
+        try:
+            self._taking_back = True
+            for chunk in self._returned.copy():
+                del self._returned[chunk]
+                self._idle_bytes += chunk.size
+                if chunk.recording.value:
+                    self._in_flight[chunk.recording.pool.timeline].append(chunk)
+                else:
+                    self._set_free(chunk)
+            for queue, chunks in self._in_flight.items():
+                while chunks and (value := chunks[0].recording.value) <= queue.poll(value):
+                    chunk = chunks[0]
+                    if chunk.unread:
+                        chunk.save_unread()
+                    self._set_free(chunks.popleft())
+        finally:
+            self._taking_back = False
 
     def _set_free(self, chunk: Chunk) -> None:
-        chunk.recording = chunk.lease = None
-        self._free.setdefault(chunk.size, []).append(chunk)
+        if chunk.readers:  # the next call tries again
+            self._idle_bytes -= chunk.size
+            self._returned[chunk] = None
+        else:
+            chunk.recording = chunk.lease = None
+            chunk.unread = {}
+            self._free[chunk.size].append(chunk)
 
     def _take_or_make(self, size: int) -> Chunk:
         """Each caller waits once, for what was in flight when it came, so none is starved."""
@@ -155,7 +205,8 @@ class Chunks(AddOn):
     def _make_chunk(self, size: int) -> Chunk:
         self._context.health.check()
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
-        chunk = Chunk(size, *self._handles.make_buffer(size, usage, ON_THE_HOST))
+        handle, allocation = self._handles.make_buffer(size, usage, ON_THE_HOST)
+        chunk = Chunk(size, handle, allocation, self._handles.allocator, self._returned)
         self._all.add(chunk)
         return chunk
 
@@ -174,7 +225,7 @@ class Chunks(AddOn):
     def _take_out_free(self, keep: int) -> list[Chunk]:
         self._take_back()
         taken = []
-        for size, free in self._free.items():
+        for size, free in sorted(self._free.items(), reverse=True):
             while free and self._idle_bytes > keep:
                 taken.append(free.pop())
                 self._idle_bytes -= size
@@ -186,16 +237,18 @@ class Chunks(AddOn):
 
     def close(self) -> list[object]:
         while self._all:
-            chunk = self._all.pop()
-            lease = chunk.lease() if chunk.lease else None
-            if lease is not None and lease.read_later and not self._context.health.was_lost:
-                lease.save()
-            self._handles.free_buffer(chunk.handle, chunk.allocation)
+            self._close_chunk(self._all.pop())
         return []
 
-
-def _last_submit(chunk: Chunk) -> int:
-    return chunk.recording.value if chunk.recording else 0
+    def _close_chunk(self, chunk: Chunk) -> None:
+        health = self._context.health
+        if chunk.unread and chunk.recording.value and not health.was_lost:
+            chunk.save_unread()
+        if chunk.readers:
+            block(Polled(lambda: not health.has_other_callers(), "a download is being collected"))
+        chunk.recording = chunk.lease = chunk.alarm = None
+        chunk.unread = {}
+        self._handles.free_buffer(chunk.handle, chunk.allocation)
 
 
 def _total_size(chunks: deque[Chunk]) -> int:

@@ -29,9 +29,9 @@ def checked_view(data: Any, what: str) -> memoryview:
     except (TypeError, ValueError):
         raise wrong_type(what, "bytes, an array or another buffer of plain data", data) from None
     codes = view.format
-    if len(codes) > 1 or codes == "O":
+    if len(codes) > 1 or codes == "O" or (codes == "B" and view.itemsize > 1):
         codes = "".join(codes.split(":")[::2])  # field names stand between colons
-        if "O" in codes:
+        if "O" in codes or _hides_objects(view.obj):
             raise UsageTypeError(f"{what} holds Python objects, which mean nothing to a GPU")
         if view.itemsize > 1 and any(mark in codes for mark in _FOREIGN_ORDER):
             raise UsageValueError(
@@ -39,6 +39,25 @@ def checked_view(data: Any, what: str) -> memoryview:
                 "convert it with array.astype(array.dtype.newbyteorder('='))"
             )
     return view
+
+
+def _hides_objects(data: Any) -> bool:
+    """A format leaves out the fields of a ctypes union, packed struct or base class, and shows as
+    padding the fields that a NumPy view has not selected."""
+    while hasattr(data, "dtype"):
+        if getattr(data.dtype, "hasobject", False):
+            return True
+        data = getattr(data, "base", None)
+    return _has_object_field(type(data))
+
+
+def _has_object_field(kind: Any) -> bool:
+    if issubclass(kind, ctypes.Array):
+        return _has_object_field(kind._type_)
+    if issubclass(kind, (ctypes.Structure, ctypes.Union)):
+        fields = [field for base in kind.__mro__ for field in vars(base).get("_fields_", ())]
+        return any(_has_object_field(field[1]) for field in fields)
+    return issubclass(kind, ctypes.py_object)
 
 
 def writable_view(into: Any) -> memoryview:

@@ -13,9 +13,10 @@ from typing import Any
 from .._device.plan import Resource
 from .._device.recording import Recording
 from .._device.uses import ANY, HOST_READ, TRANSFER_READ, TRANSFER_WRITE
+from .._driver.binding import ffi
 from .._sync.context import Context
 from . import host
-from .chunks import LARGEST_STEP, Chunks, Lease
+from .chunks import LARGE_DOWNLOAD, LARGEST_STEP, Chunks, Lease
 
 _TRANSFERS = TRANSFER_READ | TRANSFER_WRITE
 UNKNOWN = math.inf  # the end of what was written, where that is not one stretch of bytes
@@ -24,10 +25,13 @@ UNKNOWN = math.inf  # the end of what was written, where that is not one stretch
 class Transfers:
     """Those of one recording. Staging memory is handed out from front to back."""
 
-    __slots__ = ("_chunks", "_leases", "_owes_barrier", "_size", "_to_host", "_used", "_written")
+    __slots__ = (
+        "_chunks", "_leases", "_owes_barrier", "_size", "_to_host", "_used", "_written", "waiters",
+    )  # fmt: skip
 
     def __init__(self, context: Context) -> None:
-        self._chunks = context.add_on(Chunks)
+        self._chunks: Chunks = context.add_ons.get(Chunks) or context.add_on(Chunks)
+        self.waiters: dict[Any, Any] = {}
         self._leases: list[Lease] = []
         self._used = self._size = 0  # of the last
         self._written: dict[Resource, float] = {}  # in this run: where each one's last upload ended
@@ -40,15 +44,19 @@ class Transfers:
         lease, offset = self._room(recording, size, alignment)
         chunk = lease.chunk
         host.copy(chunk.pointer + offset, view if view.c_contiguous else view.tobytes(), size)
-        if not chunk.coherent:
-            self._chunks.allocator.flush(chunk.allocation)
+        if not chunk.coherent:  # at once, or a download's invalidate could discard the bytes
+            chunk.allocator.flush(chunk.allocation, offset, size)
         return chunk.handle, offset
 
     def room_for_download(
         self, recording: Recording, size: int, alignment: int
     ) -> tuple[Lease, int]:
         self._to_host = True
-        return self._room(recording, size, alignment)
+        if size < LARGE_DOWNLOAD:
+            return self._room(recording, size, alignment)
+        lease = self._chunks.lend(recording, size)
+        self._leases.insert(0, lease)  # the last lease stays the one that is being filled
+        return lease, 0
 
     def _room(self, recording: Recording, size: int, alignment: int) -> tuple[Lease, int]:
         offset = self._used + -self._used % alignment
@@ -94,25 +102,55 @@ class Transfers:
         while self._leases:
             self._chunks.revoke(self._leases.pop())
 
+    def close(self) -> None:
+        self._leases.clear()
+        if self.waiters:
+            for wake in self.waiters.copy().values():
+                if wake is not None:
+                    wake()
+            self.waiters.clear()
+
 
 class Readback:
     """Where a download lands. `into` is written only when the program asks for the result."""
 
-    __slots__ = ("_into", "_lease", "_offset", "_view", "size")
+    __slots__ = ("_chunk", "_lease", "_offset", "_saved", "_unread", "_view", "into", "size")
 
     def __init__(
         self, lease: Lease | None, offset: int, size: int, into: Any, view: memoryview | None
     ) -> None:
+        """There is no lease if there is nothing to copy."""
         self.size = size
-        self._lease = lease  # None if there is nothing to copy
+        self.into = into
+        self._view: Any = view  # it keeps `into` from being resized meanwhile
         self._offset = offset
-        self._into = into
-        self._view = view  # it keeps `into` from being resized meanwhile
+        self._saved: list[Any] = []  # the bytes, once the chunk has been taken back
         if lease is not None:
-            lease.read_later = True
+            self._lease = lease if size >= LARGE_DOWNLOAD else None
+            self._chunk = lease.chunk
+            self._unread = lease.chunk.unread
+            self._unread[offset] = size, self._saved
 
-    def collect(self) -> Any:
-        result = host.new_bytearray(self.size) if self._view is None else self._into
-        if self._lease is not None:
-            self._lease.read(result if self._view is None else self._view, self._offset, self.size)
-        return result
+    def read(self, start: int, stop: int) -> Any:
+        if self._view is None:
+            self._view = self.into = host.new_bytearray(self.size)
+        if start == stop:
+            return self.into
+        target = ffi.from_buffer(self._view) + start if start else self._view
+        chunk, size, reader = self._chunk, stop - start, object()
+        try:
+            chunk.readers[reader] = None
+            if self._saved:
+                host.copy(target, memoryview(self._saved[0])[start:], size)
+            else:
+                if not chunk.coherent:
+                    chunk.allocator.invalidate(chunk.allocation, self._offset + start, size)
+                host.copy(target, chunk.pointer + self._offset + start, size)
+        finally:
+            del chunk.readers[reader]
+        return self.into
+
+    def release(self) -> None:
+        if self.size:
+            self._unread.pop(self._offset, None)
+            self._lease = None

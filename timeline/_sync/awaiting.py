@@ -28,12 +28,25 @@ async def outcome(future: Future[_Result]) -> _Result:
     return future.result()
 
 
+async def let_others_run() -> None:
+    """Give the loop a turn, in which it may also cancel this task."""
+    await _library().sleep(0)
+
+
 def _event_and_waker() -> tuple[Any, Callable[..., object]]:
     """An event of the loop that runs this task, and that loop's door for other threads."""
+    library = _library()
+    if library.__name__ == "trio":
+        return library.Event(), library.lowlevel.current_trio_token().run_sync_soon
+    return library.Event(), library.get_running_loop().call_soon_threadsafe
+
+
+def _library() -> Any:
+    """The module, trio or asyncio, that runs this task."""
     if trio := sys.modules.get("trio"):
         with suppress(RuntimeError):
             trio.lowlevel.current_task()
-            return trio.Event(), trio.lowlevel.current_trio_token().run_sync_soon
+            return trio
     import asyncio  # here, since importing it takes longer than importing this library
 
-    return asyncio.Event(), asyncio.get_running_loop().call_soon_threadsafe
+    return asyncio

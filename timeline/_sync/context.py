@@ -3,8 +3,8 @@
 Locks are always taken in this order, and none is held over a user's callback. Only a swapchain's,
 which one thread uses at a time, is held over a wait.
 
-1. the lock of one object: a swapchain, a `SharedBuffer`, CUDA's bridge, a `Download` and then its
-   staging memory, an exclusive resource
+1. the lock of one object: a swapchain, a `SharedBuffer`, CUDA's bridge, a `Download`, an
+   exclusive resource
 2. a queue's, over a submit or a present
 3. the resources' lock, over a submit that declares uses
 4. the device's, `Context.lock`, over short bookkeeping. Nothing blocks while it is held.

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from .._driver.arguments import UINT64_MAX
 from .._driver.errors import DeadlockError, TimelineError
 from .._driver.interrupts import locked, uninterrupted
-from .._driver.workers import LibraryThread
+from .._driver.workers import LibraryThread, exiting
 from .blocking import SLICE_NS
 from .context import Context
 from .counter import Counter
@@ -77,6 +77,12 @@ class Watcher:
                 future.set_running_or_notify_cancel()  # for concurrent.futures.wait()
                 self.forget(key)
 
+        if exiting():  # no thread will watch, so the caller waits here
+            try:
+                self._context.wait(self._counter, value)
+            except TimelineError as error:
+                finish(error)
+                return future
         key = self.watch(value, finish, True)
         future.add_done_callback(forget_if_cancelled)
         return future
@@ -88,7 +94,7 @@ class Watcher:
         if self._counter.reaches(value):
             finish(None)
             return key
-        if self._add(_Entry(*key, finish, runs_callbacks)):
+        if self._add(_Entry(*key, finish, runs_callbacks)) and not exiting():
             _WatcherThread(self, f"timeline watcher of {self._counter.label}").start()
         # The thread may have seen the value go by just before the entry was there.
         if value <= self._counter.value and not self._counter.destroyed and self.forget(key):
