@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import threading
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -555,6 +555,54 @@ def test_a_swapchain_that_was_destroyed_behind_a_gate_makes_way(screen, swapchai
     assert point.wait(10) and all(draw(Swapchain(screen, surface), 2))
 
 
+# A creation that fails
+
+
+@contextmanager
+def creations_fail(device, times, result, meanwhile=int):
+    """Like a real failure, each of these retires the old swapchain."""
+    left = list(range(times))
+
+    def create(real, handle, info, allocator, out):
+        assert real(handle, info, allocator, out) == 0
+        if not left:
+            return 0
+        device._context.table.vkDestroySwapchainKHR(handle, out[0], allocator)
+        meanwhile(left.pop())
+        return result
+
+    with intercepted(device, CREATE, create):
+        yield
+
+
+@pytest.mark.parametrize("result", [vk.VK_ERROR_INITIALIZATION_FAILED, OUT_OF_DATE])
+@pytest.mark.parametrize("times", [1, 10])
+@pytest.mark.parametrize("in_constructor", [False, True])
+def test_the_window_is_resized_during_a_creation(
+    screen, surface, glfw, window, in_constructor, times, result
+):
+    calls = count_calls(screen)
+    swapchain = None if in_constructor else Swapchain(screen, surface)
+    resize(glfw, window, (70, 40))
+    with creations_fail(screen, times, result, lambda n: resize(glfw, window, (80 + n, 40))):
+        swapchain = swapchain or Swapchain(screen, surface)
+        assert draw(swapchain, 5)[-1].extent == (80, 40)
+    swapchain.destroy()
+    screen.wait_idle()
+    assert set(live_handles(calls)) == {"CommandPool"}
+
+
+def test_a_creation_that_keeps_failing_at_one_size_raises(screen, surface, glfw, window):
+    result = vk.VK_ERROR_INITIALIZATION_FAILED
+    with creations_fail(screen, 99, result), pytest.raises(timeline.ResultError, match=CREATE):
+        Swapchain(screen, surface)
+    swapchain = Swapchain(screen, surface)
+    resize(glfw, window, (70, 40))
+    with creations_fail(screen, 99, result), pytest.raises(timeline.ResultError, match=CREATE):
+        draw(swapchain, 1)
+    assert all(draw(swapchain, 3))
+
+
 # Event loops
 
 
@@ -607,16 +655,73 @@ async def until(loop, event):
 
 @contextmanager
 def stalled(device, call):
-    """The first such call sets `reached`, and then stays in the driver until `go` is set."""
+    """What precedes that call does not end until `go` is set. `reached` says that it has begun."""
     reached, go = threading.Event(), threading.Event()
 
-    def stall(real, *arguments):
+    def no_image(real, device, swapchain, timeout, *rest):
+        assert timeout == 0, "the event loop is blocked"
+        reached.set()
+        return real(device, swapchain, timeout, *rest) if go.is_set() else TIMEOUT
+
+    def slow_drawing(wait):
         reached.set()
         assert go.wait(10), "the event loop is blocked"
-        return real(*arguments)
+        return block(wait)
 
-    with intercepted(device, call, stall):
-        yield reached, go
+    block = presenter.block
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pacing, "ACQUIRE_TIMEOUT_NS", 10**10)
+        if call == ACQUIRE:
+            with intercepted(device, ACQUIRE, no_image):
+                yield reached, go
+        else:
+            patch.setattr(device._context.gpu, "is_cpu", True)
+            patch.setattr(presenter, "block", slow_drawing)
+            yield reached, go
+
+
+def test_calls_that_may_message_the_window_stay_on_its_thread(screen, surface, loop, glfw, window):
+    async def main():
+        for number in range(presenter.MAX_RETIRED + 8):
+            resize(glfw, window, (50 + number, 40))
+            async with swapchain.frame() as frame:
+                assert frame.extent == (50 + number, 40)
+
+    swapchain = Swapchain(screen, surface)
+    with ExitStack() as stack:
+        seen = [
+            stack.enter_context(noting(screen, call, lambda *_: threading.current_thread()))
+            for call in (CREATE, ACQUIRE, PRESENT, "vkDestroySwapchainKHR")
+        ]
+        loop.run(main)
+    assert [set(threads) for threads in seen] == [{threading.current_thread()}] * 4
+
+
+def test_an_image_is_given_up_behind_a_gate(screen, swapchain, loop, gate, at_gate, glfw, window):
+    async def one_frame():
+        async with swapchain.frame() as frame:
+            assert frame.extent == (90, 40)
+
+    async def main():
+        async with loop.beside(one_frame):
+            await until(loop, at_gate)
+            gate.signal(1)
+
+    with pytest.raises(KeyError), swapchain.frame():
+        raise KeyError
+    resize(glfw, window, (90, 40))
+    screen.graphics.submit(wait=gate.at(1))
+    loop.run(main)
+
+
+def test_an_async_frame_gives_up_on_a_hidden_window(screen, swapchain, loop):
+    async def main():
+        async with swapchain.frame() as frame:
+            assert frame is None
+
+    with intercepted(screen, ACQUIRE, lambda *_: TIMEOUT):
+        loop.run(main)
+    assert all(draw(swapchain, 3))
 
 
 def test_async_frames_are_drawn_and_read_back(screen, swapchain, loop, glfw, window):
@@ -642,7 +747,7 @@ def test_async_frames_are_drawn_and_read_back(screen, swapchain, loop, glfw, win
 
 @pytest.mark.parametrize("cancelled", [False, True])
 @pytest.mark.parametrize("call", [ACQUIRE, PRESENT])
-def test_the_event_loop_runs_while_the_driver_blocks(screen, surface, loop, call, cancelled):
+def test_the_event_loop_runs_while_a_frame_waits(screen, surface, loop, call, cancelled):
     calls, ended = count_calls(screen), []
     swapchain = Swapchain(screen, surface)
 
@@ -716,8 +821,7 @@ def test_an_async_block_ends_early(screen, swapchain, loop, submitted, cancelled
     calls = count_calls(screen)
     with noting(screen, PRESENT, lambda *_: threading.current_thread()) as threads:
         loop.run(main)
-    assert len(threads) == (submitted and not cancelled)
-    assert threading.current_thread() not in threads
+    assert threads == [threading.current_thread()] * (submitted and not cancelled)
     assert all(draw(swapchain, 3)) and calls[ACQUIRE] == calls[PRESENT] == 3 + submitted
 
 

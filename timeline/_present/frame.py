@@ -25,7 +25,7 @@ from .presenter import Acquired, DeviceFrame, Presenter
 class Drawing:
     """The library's half of a `Frame`: one attempt at drawing an acquired image.
 
-    One that is `awaited` runs on an event loop, and leaves its waits to the present on a worker.
+    One that is `awaited` runs on an event loop, and leaves its waits to the present.
     """
 
     def __init__(

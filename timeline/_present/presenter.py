@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter_ns
 from typing import Any, TypeVar
 
@@ -18,23 +20,25 @@ from .._device.logical import logical_device_of
 from .._device.recording import Commands
 from .._device.submitter import Submitter
 from .._driver.binding import NULL, ffi, vk
-from .._driver.errors import TimelineError
+from .._driver.errors import ResultError, TimelineError
 from .._driver.interrupts import locked, uninterrupted
 from .._driver.lifetime import Child, inner_of
 from .._driver.table import NOT_READY, OUT_OF_DATE, OUT_OF_MEMORY, SUBOPTIMAL, TIMEOUT
-from .._driver.workers import stop_if_cancelled
 from .._sync.binary import BinarySemaphore, BinaryState
-from .._sync.blocking import block, time_left
+from .._sync.blocking import POLL_NS, block, time_left
 from .._sync.context import MomentWait
 from .._sync.counter import Counter
+from .._sync.gates import wait_until_backed
 from .._sync.links import Links
 from .._sync.semaphore import TimelinePoint, moment_of
 from .images import Images, binary_of, own_semaphore, state_of
 from .pacing import Pacer
 from .settings import Settings, choose_extent
+from .steps import Steps
 from .surface import Size, SurfaceState
 
 MAX_RETIRED = 6  # NVIDIA's drivers refuse to create more at about ten
+_CREATE_ATTEMPTS = 3
 # There, a present has hung the kernel while any queue at all was behind a gate.
 ANY_GATE_BLOCKS_PRESENTS = sys.platform == "win32"
 _Result = TypeVar("_Result")
@@ -63,8 +67,7 @@ class Acquired:
 
 
 class Presenter(Child):
-    """One thread at a time may use it. Its lock only makes a call wait for that of an `await`
-    which has been cancelled, and is about to end."""
+    """One thread at a time may use it. What has to wait is written as `Steps`."""
 
     kind = "SWAPCHAIN_KHR"
     freed_when_dropped = False
@@ -96,11 +99,11 @@ class Presenter(Child):
         self._present_info = ffi.new("VkPresentInfoKHR*", (*fields, self._index))
         surface.set_swapchain(self)
 
-    def start(self, frames_in_flight: int, window: Size) -> None:
+    def start(self, frames_in_flight: int, window: Size) -> Steps[None]:
         for index in range(frames_in_flight):
             available = own_semaphore(self._device, f"image available {index}")
             self.device_frames += (DeviceFrame(index, available),)
-        self._rebuild(window)
+        yield from self._rebuild(window, None)
 
     @uninterrupted
     def run(self, step: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -109,7 +112,6 @@ class Presenter(Child):
 
     @locked
     def _run(self, step: Callable[..., _Result], arguments: Any) -> _Result:
-        stop_if_cancelled()
         self.check()
         self._context.health.check()
         return step(*arguments)
@@ -122,25 +124,29 @@ class Presenter(Child):
 
     # A frame's steps
 
-    def acquire(self, window: Size, limit: int | None) -> Acquired | None:
+    def acquire(self, window: Size, limit: int | None, polling: bool) -> Steps[Acquired | None]:
+        """With `polling`, it never waits inside the driver's acquire."""
         start = perf_counter_ns()
-        if min(window) > 0 and self._take_up(window, limit):
-            if not self._held and not self._wait_for_next(time_left(limit, start)):
-                return None
-            self._held = self._held or self._acquire(window, time_left(limit, start))
+        if min(window) > 0 and (yield from self._take_up(window, limit)):
+            if not self._held:
+                if not (yield from self._wait_for_next(time_left(limit, start))):
+                    return None
+                self._held = yield from self._acquire(window, time_left(limit, start), polling)
             if self._held:
                 return self._held
-        self._pacer.got_nothing(time_left(limit, start))
+        yield partial(self._pacer.got_nothing, time_left(limit, start))
         return None
 
-    def _take_up(self, window: Size, limit: int | None) -> bool:
+    def _take_up(self, window: Size, limit: int | None) -> Steps[bool]:
         """Deal with what the last frame has left. False if that cannot be done in time."""
         self._follow(window)
         if self._held and (self._held.point is not None or self._stale):
-            if not self._settles_within(limit):
+            if not (yield from self._settles_within(limit)):
                 return False
-            self.present()  # one that failed or was cancelled
-            self._abandon()
+            yield from self.present()  # one that failed or was cancelled
+            if self._held:  # behind a gate, the submit that gives it up would block
+                yield from self.gates_open([self.queue.timeline])
+                self._abandon()
         return True
 
     def _follow(self, window: Size) -> None:
@@ -151,37 +157,38 @@ class Presenter(Child):
         elif not self._stale and window != self.images.extent:
             self._stale = choose_extent(self.settings.capabilities(), window) != self.images.extent
 
-    def _settles_within(self, limit: int | None) -> bool:
+    def _settles_within(self, limit: int | None) -> Steps[bool]:
         """Comes before a step that would wait without limit for the frames, and for gates."""
         if limit is None:
             return True
-        moments = (moment_of(each.completion_point, "a point") for each in self.device_frames)
-        return self._context.wait_all(filter(None, moments), limit) and not self.gated()
+        moments = [moment_of(each.completion_point, "a point") for each in self.device_frames]
+        done = yield partial(self._context.wait_all, filter(None, moments), limit)
+        return done and not self.gated()
 
-    def _wait_for_next(self, limit: int | None) -> bool:
+    def _wait_for_next(self, limit: int | None) -> Steps[bool]:
+        """Always yields, so that a frame loop cannot starve the other tasks."""
         start = perf_counter_ns()
         moment = moment_of(self._next_device_frame().completion_point, "completion_point")
-        if moment and not self._context.wait(*moment, limit):
+        if not (yield partial(self._context.wait_all, [moment] if moment else [], limit)):
             return False
         self._free_retired()
-        paced = self.settings.paced_by_library
-        return not paced or self._pacer.wait_for_refresh(time_left(limit, start))
+        if not self.settings.paced_by_library:
+            return True
+        return bool((yield partial(self._pacer.wait_for_refresh, time_left(limit, start))))
 
     def _next_device_frame(self) -> DeviceFrame:
         return self.device_frames[self._acquires % len(self.device_frames)]
 
-    def _acquire(self, window: Size, limit: int | None) -> Acquired | None:
+    def _acquire(self, window: Size, limit: int | None, polling: bool) -> Steps[Acquired | None]:
         table, device_frame = self._table, self._next_device_frame()
         available = binary_of(device_frame.image_available)
         for _ in range(2):  # the window may change again while the swapchain is being rebuilt
-            if self._stale and (not self._must_drain() or self._settles_within(limit)):
-                self._rebuild(window)
+            if self._stale:
+                yield from self._rebuild(window, limit)
             if self._stale or self.images is None:
                 return None
             start, timeout = perf_counter_ns(), self._pacer.acquire_timeout(limit)
-            result = table.vkAcquireNextImageKHR(
-                table.handle, self.handle, timeout, available.handle, NULL, self._index
-            )
+            result = yield from self._call_acquire(available.handle, timeout, polling)
             if observer := self._context.observer:
                 observer.presented(start, "acquire", None)
             if result in (0, SUBOPTIMAL):
@@ -197,6 +204,16 @@ class Presenter(Child):
                 raise table.error(result, "vkAcquireNextImageKHR")
             self._stale = True
         return None
+
+    def _call_acquire(self, semaphore: Any, timeout: int, polling: bool) -> Steps[int]:
+        table, start = self._table, perf_counter_ns()
+        while True:
+            result: int = table.vkAcquireNextImageKHR(
+                table.handle, self.handle, 0 if polling else timeout, semaphore, NULL, self._index
+            )
+            if not (polling and result in (TIMEOUT, NOT_READY) and time_left(timeout, start)):
+                return result
+            yield partial(time.sleep, POLL_NS / 1e9)
 
     def submit(self, together: Sequence[Commands], links: Links, label: str | None) -> None:
         held = self._held
@@ -220,13 +237,28 @@ class Presenter(Child):
         """Those that must not be behind a gate at a present."""
         return self._context.queue_counters if ANY_GATE_BLOCKS_PRESENTS else [self.queue.timeline]
 
-    def present(self) -> None:
+    def gates_open(self, queues: Sequence[Counter]) -> Steps[None]:
+        while gated := next(filter(self._context.order.gated, queues), None):
+            yield partial(wait_until_backed, self._context, gated, gated.last)
+
+    def _queue_finished(self, queues: Sequence[Counter]) -> Steps[None]:
+        """Wait for the work submitted so far, and until none of `queues` is behind a gate."""
+        yield from self.gates_open(queues)
+        yield partial(
+            block, MomentWait(self._context, self.queue.timeline, self.queue.timeline.last)
+        )
+        yield from self.gates_open(queues)
+
+    def present(self) -> Steps[None]:
         """Present the image that is held, if its frame has been submitted."""
         held, start = self._held, perf_counter_ns()
         if held is None or held.point is None:
             return
         moment = self.queue.timeline, held.point.value
-        result = self._call_present(held, moment)
+        # A driver on the CPU waits for the drawing inside the present, which holds the queue.
+        ready = self._queue_finished if self._context.gpu.is_cpu else self.gates_open
+        yield from ready(self.queues_to_clear())
+        result = self._call_present(held)
         if observer := self._context.observer:
             observer.presented(start, "present", moment)
         if result not in OUT_OF_MEMORY:  # any other result consumes the signal and the image
@@ -242,10 +274,7 @@ class Presenter(Child):
             raise self._table.error(result, "vkQueuePresentKHR")
         self._judge(result, held)
 
-    def _call_present(self, held: Acquired, moment: Any) -> int:
-        if self._context.gpu.is_cpu and not self.gated():
-            # Such a driver waits for the drawing inside the present, which holds the queue.
-            block(MomentWait(self._context, *moment))
+    def _call_present(self, held: Acquired) -> int:
         info = self._present_info
         info.pWaitSemaphores[0] = binary_of(held.images.frames[held.index].render_finished).handle
         info.pSwapchains[0] = held.images.handle
@@ -273,15 +302,39 @@ class Presenter(Child):
 
     # New images, and the end of old ones
 
-    def _rebuild(self, window: Size) -> None:
-        capabilities = self.settings.capabilities()
-        extent = choose_extent(capabilities, window)
-        if extent is None:
-            return
-        if self._must_drain():
-            self.queue.drain()
-            while self._retired:
-                self._retired.pop(0).free()
+    def _rebuild(self, window: Size, limit: int | None) -> Steps[None]:
+        """The swapchain stays stale if there is no area, no time, or no end to the resizing.
+
+        Some drivers fail a creation if the window's size changes meanwhile. So a failure counts
+        only if it repeats while the size stays the same.
+        """
+        extents = set()
+        for attempt in range(1, _CREATE_ATTEMPTS + 1):
+            if self._must_drain() and not (yield from self._drain(limit)):
+                return
+            capabilities = self.settings.capabilities()
+            if (extent := choose_extent(capabilities, window)) is None:
+                return
+            extents.add(extent)
+            try:
+                self._replace_images(capabilities, extent)
+                return
+            except ResultError as error:
+                lasting = attempt == _CREATE_ATTEMPTS and len(extents) == 1
+                if lasting or not _may_come_from_a_resize(error):
+                    raise
+
+    def _drain(self, limit: int | None) -> Steps[bool]:
+        """Free all the retired images. False if that cannot be done in time."""
+        if not (yield from self._settles_within(limit)):
+            return False
+        yield from self._queue_finished([self.queue.timeline])
+        self.queue.drain()
+        while self._retired:
+            self._retired.pop(0).free()
+        return True
+
+    def _replace_images(self, capabilities: Any, extent: Size) -> None:
         old, old_handle = self.images, self.handle
         self.images, self.handle = None, NULL
         if old:
@@ -343,3 +396,8 @@ class Presenter(Child):
         width, height = self.images.extent if self.images else (0, 0)
         images, in_flight = len(self.images.frames) if self.images else 0, len(self.device_frames)
         return f"{width}x{height}, {images} images, {in_flight} frames in flight"
+
+
+def _may_come_from_a_resize(error: ResultError) -> bool:
+    results = vk.VK_ERROR_INITIALIZATION_FAILED, OUT_OF_DATE
+    return error.call == "vkCreateSwapchainKHR" and error.result in results

@@ -5,25 +5,22 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
 from .._device.uses import Use, bits_of
-from .._driver import workers
 from .._driver.arguments import check_callable, integer
 from .._driver.errors import SetupError, TimelineError, UsageError
 from .._driver.interrupts import uninterrupted
 from .._driver.lifetime import Object, constructor, inner_of
-from .._sync.awaiting import outcome
 from .._sync.blocking import time_limit
-from .._sync.gates import wait_until_backed
 from .frame import Drawing, Frame
 from .images import SwapchainFrame
 from .pacing import Pacer
 from .presenter import Acquired, DeviceFrame, Presenter
 from .settings import PresentModes, Settings
+from .steps import wait_here, wait_on_workers
 from .surface import Size, Surface, SurfaceState
 
 
@@ -68,7 +65,7 @@ class Swapchain(Object[Presenter]):
             context, name, Presenter, device, target, settings, Pacer(surface.refresh_rate)
         )
         self._loop = _Loop(self._inner, device.graphics, surface)
-        self._inner.run(self._inner.start, count, window)
+        self._inner.run(wait_here, self._inner.start(count, window))
 
     @property
     def swapchain_frames(self) -> tuple[SwapchainFrame, ...]:
@@ -161,7 +158,7 @@ class _Loop:
 
 
 class FrameBlock:
-    """What `Swapchain.frame` returns. The async form makes the calls that block on a worker."""
+    """What `Swapchain.frame` returns. The async form leaves its waits to workers."""
 
     def __init__(self, loop: _Loop, use: Use, limit: int | None) -> None:
         self._loop = loop
@@ -172,8 +169,8 @@ class FrameBlock:
     def __enter__(self) -> Frame | None:
         presenter = self._presenter
         try:
-            acquired = presenter.run(presenter.acquire, self._loop.open(self), self._limit)
-            return self._loop.draw(acquired, self._use)
+            steps = presenter.acquire(self._loop.open(self), self._limit, polling=False)
+            return self._loop.draw(presenter.run(wait_here, steps), self._use)
         except BaseException:
             self._loop.close(self)
             raise
@@ -183,51 +180,40 @@ class FrameBlock:
             drawing = self._loop.unfinished()
             if drawing and error is None:
                 drawing.submit_if_open()
-                self._presenter.run(self._presenter.present)
+                self._presenter.run(wait_here, self._presenter.present())
             elif drawing:
                 with suppress(TimelineError):  # it must not hide the block's own
                     if drawing.can_be_shown():
-                        self._presenter.run(self._presenter.present)
+                        self._presenter.run(wait_here, self._presenter.present())
         finally:
             self._loop.close(self)
 
     async def __aenter__(self) -> Frame | None:
+        presenter = self._presenter
         try:
-            window = self._loop.open(self)  # here, since toolkits want their own thread
-            acquired = await self._on_worker(self._presenter.acquire, window, self._limit)
+            steps = presenter.acquire(self._loop.open(self), self._limit, polling=True)
+            acquired = await wait_on_workers(steps, presenter.run)
             return self._loop.draw(acquired, self._use, awaited=True)
         except BaseException:
             self._loop.close(self)
             raise
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        presenter = self._presenter
         try:
             drawing = self._loop.unfinished()
             if drawing and error is None:
-                if drawing.point is None:
-                    await self._gates_open()
+                if drawing.point is None:  # behind a gate, the submit would block
+                    gates = presenter.gates_open(presenter.queues_to_clear())
+                    await wait_on_workers(gates, presenter.run)
                     drawing.submit()
-                await self._gates_open()
-                await self._on_worker(self._presenter.present)
+                await wait_on_workers(presenter.present(), presenter.run)
             elif drawing and isinstance(error, Exception):  # a cancelled task must end at once
                 with suppress(TimelineError):
                     if drawing.can_be_shown():
-                        await self._on_worker(self._presenter.present)
+                        await wait_on_workers(presenter.present(), presenter.run)
         finally:
             self._loop.close(self)
-
-    async def _gates_open(self) -> None:
-        """Behind a gate, the frame's submit and its present would block.
-
-        This wait holds no lock, so another task that destroys the swapchain does not hang.
-        """
-        context = self._presenter.queue.context
-        while self._presenter.gated():
-            for queue in self._presenter.queues_to_clear():
-                await outcome(workers.start(wait_until_backed, context, queue, queue.last))
-
-    async def _on_worker(self, step: Callable[..., Any], *arguments: Any) -> Any:
-        return await outcome(workers.start(self._presenter.run, step, *arguments))
 
 
 def _size_of(surface: Surface) -> Size:
