@@ -32,6 +32,8 @@ class Use(enum.Flag):
     HOST_READ = enum.auto()
     HOST_WRITE = enum.auto()
     PRESENT = enum.auto()
+    COMPUTE_SAMPLED_READ = enum.auto()
+    GRAPHICS_STORAGE_READ = enum.auto()
 
     @property
     def stages(self) -> int:
@@ -54,7 +56,10 @@ class Use(enum.Flag):
         return layout_of(self.value)
 
 
-_FRAGMENT_TESTS = "EARLY_FRAGMENT_TESTS LATE_FRAGMENT_TESTS"
+# Vulkan resolves every attachment, of depth too, at the colour stage and with the colour accesses.
+_DEPTH_STAGES = "EARLY_FRAGMENT_TESTS LATE_FRAGMENT_TESTS COLOR_ATTACHMENT_OUTPUT"
+_DEPTH_READS = "DEPTH_STENCIL_ATTACHMENT_READ COLOR_ATTACHMENT_READ"
+_SHADER_WRITES = "SHADER_READ UNIFORM_READ SHADER_WRITE"
 _MEANINGS = {  # stages, accesses, layout
     # All commands, so that a first transition chains to the wait on a semaphore.
     Use.DISCARD: ("ALL_COMMANDS", "MEMORY_WRITE", "UNDEFINED"),
@@ -62,7 +67,8 @@ _MEANINGS = {  # stages, accesses, layout
     Use.TRANSFER_READ: ("ALL_TRANSFER", "TRANSFER_READ", "TRANSFER_SRC_OPTIMAL"),
     Use.TRANSFER_WRITE: ("ALL_TRANSFER", "TRANSFER_WRITE", "TRANSFER_DST_OPTIMAL"),
     Use.COMPUTE_READ: ("COMPUTE_SHADER", "SHADER_READ UNIFORM_READ", "GENERAL"),
-    Use.COMPUTE_WRITE: ("COMPUTE_SHADER", "SHADER_READ SHADER_WRITE", "GENERAL"),
+    Use.COMPUTE_WRITE: ("COMPUTE_SHADER", _SHADER_WRITES, "GENERAL"),
+    Use.COMPUTE_SAMPLED_READ: ("COMPUTE_SHADER", "SHADER_READ", "SHADER_READ_ONLY_OPTIMAL"),
     Use.INDIRECT_READ: ("DRAW_INDIRECT", "INDIRECT_COMMAND_READ", ""),
     Use.VERTEX_READ: ("VERTEX_INPUT", "VERTEX_ATTRIBUTE_READ INDEX_READ", ""),
     Use.GRAPHICS_READ: (
@@ -70,22 +76,19 @@ _MEANINGS = {  # stages, accesses, layout
         "SHADER_READ UNIFORM_READ INPUT_ATTACHMENT_READ",
         "SHADER_READ_ONLY_OPTIMAL",
     ),
-    Use.GRAPHICS_WRITE: ("ALL_GRAPHICS", "SHADER_READ SHADER_WRITE", "GENERAL"),
+    Use.GRAPHICS_WRITE: ("ALL_GRAPHICS", _SHADER_WRITES, "GENERAL"),
+    Use.GRAPHICS_STORAGE_READ: ("ALL_GRAPHICS", "SHADER_READ", "GENERAL"),
     Use.COLOR_ATTACHMENT: (
         "COLOR_ATTACHMENT_OUTPUT",
         "COLOR_ATTACHMENT_READ COLOR_ATTACHMENT_WRITE",
         "COLOR_ATTACHMENT_OPTIMAL",
     ),
     Use.DEPTH_ATTACHMENT: (
-        _FRAGMENT_TESTS,
-        "DEPTH_STENCIL_ATTACHMENT_READ DEPTH_STENCIL_ATTACHMENT_WRITE",
+        _DEPTH_STAGES,
+        f"{_DEPTH_READS} DEPTH_STENCIL_ATTACHMENT_WRITE COLOR_ATTACHMENT_WRITE",
         "DEPTH_STENCIL_ATTACHMENT_OPTIMAL",
     ),
-    Use.DEPTH_READ: (
-        _FRAGMENT_TESTS,
-        "DEPTH_STENCIL_ATTACHMENT_READ",
-        "DEPTH_STENCIL_READ_ONLY_OPTIMAL",
-    ),
+    Use.DEPTH_READ: (_DEPTH_STAGES, _DEPTH_READS, "DEPTH_STENCIL_READ_ONLY_OPTIMAL"),
     Use.HOST_READ: ("HOST", "HOST_READ", "GENERAL"),
     Use.HOST_WRITE: ("HOST", "HOST_WRITE", "GENERAL"),
     Use.PRESENT: ("ALL_COMMANDS", "", "PRESENT_SRC_KHR"),
@@ -140,7 +143,7 @@ def scope(bits: int) -> tuple[int, int]:
 @functools.cache
 def layout_of(bits: int) -> int | None:
     if bits & Use.DEPTH_READ.value:  # that layout allows sampling, too
-        bits &= ~Use.GRAPHICS_READ.value
+        bits &= ~(Use.GRAPHICS_READ | Use.COMPUTE_SAMPLED_READ).value
     names = {layout for use, (_, _, layout) in _MEANINGS.items() if use.value & bits}
     if "" in names:
         return None
