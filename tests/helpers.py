@@ -22,7 +22,7 @@ TIMEOUT, SUBOPTIMAL, OUT_OF_DATE, SURFACE_LOST = 2, 1000001003, -1000001004, -10
 
 
 def table_of(owner):
-    return owner._context.table if isinstance(owner, timeline.Device) else owner._inner.table
+    return owner._logical.table if isinstance(owner, timeline.Device) else owner._inner.table
 
 
 @contextmanager

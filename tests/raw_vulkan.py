@@ -111,7 +111,7 @@ def scrambled(words, steps=1):
 def let_run(point):
     """Wait for a queue's point, unless it is behind a gate. Says whether it was reached."""
     timeline = point.semaphore._inner
-    return not timeline.context.order.held_back(timeline, point.value) and point.wait(30)
+    return not timeline.logical.order.held_back(timeline, point.value) and point.wait(30)
 
 
 class Barrier(NamedTuple):

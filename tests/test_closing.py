@@ -71,7 +71,7 @@ def close_while_stopped_at(sleepers, position, device, operation):
     def stand_still():
         arrived.set()
         # A closing thread that is stopped by a lock of the worker's gives no sign, hence the limit.
-        for _ in range(4 if device._context.holds_a_lock() else 200):
+        for _ in range(4 if device._logical.holds_a_lock() else 200):
             if closed.wait(0.005) or closing_waits():
                 break
 
@@ -253,7 +253,7 @@ def test_destroy_from_a_finaliser_at_every_call(device, messages, scale):
             at.run(operation)
             finalise()
             assert device.wait_idle(20) and not messages, at.place
-            eventually(lambda: device.wait_idle() and device._context.observer is None)
+            eventually(lambda: device.wait_idle() and device._logical.observer is None)
     done.set()
     worker.result(20)
 

@@ -47,7 +47,7 @@ def tensor(torch, buffer):
 
 
 def test_a_driver_that_cannot_export(device, queue):
-    device._context.identity = b""
+    device._logical.identity = b""
     for attempt in (
         lambda: SharedBuffer(device, 4),
         lambda: stream_point(device, 0),
@@ -58,8 +58,8 @@ def test_a_driver_that_cannot_export(device, queue):
 
 
 def test_without_cuda_bindings(device, monkeypatch):
-    device._context.identity = b"as if it could export"
-    device._context.gpu.uuid = b"not met before"
+    device._logical.identity = b"as if it could export"
+    device._logical.gpu.uuid = b"not met before"
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(SetupError, match=r"vulkan-timeline\[cuda\]"):
         SharedBuffer(device, 4)
@@ -71,7 +71,7 @@ def test_what_is_no_stream(queue):
 
 
 def test_a_gpu_that_cuda_does_not_have(torch, device):
-    device._context.gpu.uuid = bytes(16)
+    device._logical.gpu.uuid = bytes(16)
     with pytest.raises(SetupError, match="no CUDA device is"):
         SharedBuffer(device, 4)
 

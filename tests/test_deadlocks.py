@@ -9,7 +9,7 @@ from helpers import count_calls, eventually, table_of
 
 import timeline
 from timeline import BinarySemaphore, DeadlockError, TimelineSemaphore
-from timeline._device.backlog import limits_of
+from timeline._commands.backlog import limits_of
 
 
 def test_a_signal_behind_the_wait_that_needs_it(device, queue, gate):

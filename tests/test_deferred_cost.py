@@ -4,8 +4,8 @@ import pytest
 from helpers import count_calls
 
 from timeline import Buffer, Use
+from timeline._commands.recording import Recording
 from timeline._device.logical import logical_device_of
-from timeline._device.recording import Recording
 
 
 def test_no_submit_polls_the_command_buffers_that_others_wait_for(device, queue, monkeypatch):

@@ -36,7 +36,7 @@ def reuse_staging_memory(device, size):
 
 
 def staging_bytes(device):
-    return sum(chunk.size for chunk in device._context.add_on(chunks.Chunks)._all)
+    return sum(chunk.size for chunk in device._logical.add_on(chunks.Chunks)._all)
 
 
 def finalise(action, held):
@@ -374,7 +374,7 @@ def test_flushes_and_invalidates_cover_what_was_moved(device, queue, monkeypatch
 
 @pytest.mark.parametrize("limit", ["max_allocation", "max_buffer"])
 def test_transfers_near_the_largest_allocation(device, queue, monkeypatch, limit):
-    monkeypatch.setattr(device._context.gpu, limit, 20 * MIB - 4)
+    monkeypatch.setattr(device._logical.gpu, limit, 20 * MIB - 4)
     data = b"near" * (19 * MIB // 4)
     buffer, commands = Buffer(device, len(data)), queue.begin()
     commands.upload(buffer, data)

@@ -9,7 +9,7 @@ import vulkan as vk
 
 import timeline
 from timeline import BinarySemaphore, DeadlockError, Fence, UsageError, wait_all, wait_any
-from timeline._driver.workers import LibraryThread
+from timeline._basics.workers import LibraryThread
 
 
 def test_a_fence_through_its_life(device, queue):

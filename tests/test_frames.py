@@ -567,7 +567,7 @@ def creations_fail(device, times, result, meanwhile=int):
         assert real(handle, info, allocator, out) == 0
         if not left:
             return 0
-        device._context.table.vkDestroySwapchainKHR(handle, out[0], allocator)
+        device._logical.table.vkDestroySwapchainKHR(handle, out[0], allocator)
         meanwhile(left.pop())
         return result
 
@@ -675,7 +675,7 @@ def stalled(device, call):
             with intercepted(device, ACQUIRE, no_image):
                 yield reached, go
         else:
-            patch.setattr(device._context.gpu, "is_cpu", True)
+            patch.setattr(device._logical.gpu, "is_cpu", True)
             patch.setattr(presenter, "block", slow_drawing)
             yield reached, go
 

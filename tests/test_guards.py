@@ -64,7 +64,7 @@ def test_values_out_of_range(device, gate, value, error):
 
 
 def test_the_largest_difference(device, queue, gate):
-    device._context.schedule.max_difference = 1000
+    device._logical.schedule.max_difference = 1000
     for attempt in (
         lambda: gate.signal(1001),
         lambda: queue.submit(signal=gate.at(1001)),

@@ -58,7 +58,7 @@ def interrupt_everywhere(operation, afterwards, most=None):
 
 
 def assert_left_the_library(device):
-    assert not device._context.holds_a_lock() and not device._context.health.called_from_here()
+    assert not device._logical.holds_a_lock() and not device._logical.health.called_from_here()
 
 
 @pytest.mark.filterwarnings("ignore:a Download of:ResourceWarning")  # Ctrl-C drops some
@@ -66,7 +66,7 @@ def test_ctrl_c_at_every_call_of_every_operation(new_device, messages, scale):
     for name in Operations.NAMES:
         device = new_device()
         calls, operations = count_calls(device), Operations(device)
-        operation, children = getattr(operations, name), device._context.children()
+        operation, children = getattr(operations, name), device._logical.children()
 
         def afterwards(device=device, operations=operations, operation=operation):
             assert_left_the_library(device)
@@ -77,7 +77,7 @@ def test_ctrl_c_at_every_call_of_every_operation(new_device, messages, scale):
         interrupt_everywhere(operation, afterwards, scale(25, None))
         gc.collect()
         device.wait_idle()
-        assert device._context.children() == children and not device._context.open_recordings()
+        assert device._logical.children() == children and not device._logical.open_recordings()
         del operations, operation, afterwards
         device.destroy()
         assert live_handles(calls) == {"Device": -1, "Semaphore": -len(device.queues)}, name
@@ -95,7 +95,7 @@ def test_ctrl_c_at_every_call_of_making_and_destroying_a_device(instance, messag
     def tidy():
         while made:
             made.pop().destroy()
-        assert timeline._driver.lifetime.live_owners() == [instance._inner.owner] and not messages
+        assert timeline._lifetime.live_parents() == [instance._inner.parent] and not messages
 
     def prepare():
         tidy()

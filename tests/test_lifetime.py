@@ -94,7 +94,7 @@ def test_many_made_and_destroyed_leave_no_handle(device, queue, make):
         queue.submit()
         make(device).destroy()
     device.wait_idle()
-    assert live_handles(calls) == {} and not device._context.children()
+    assert live_handles(calls) == {} and not device._logical.children()
 
 
 @pytest.mark.parametrize("call", ["vkAllocateMemory", "vkBindBufferMemory", "vkMapMemory"])

@@ -174,10 +174,10 @@ def test_buffers_with_device_addresses(new_device):
 def test_a_range_of_bytes_is_widened_to_atoms(device, monkeypatch, verb, size):
     monkeypatch.setattr(memory, "HOST_COHERENT", 0)
     buffers, spans = [Buffer(device, size, mapped=True) for _ in range(2)], []
-    context = logical_device_of(device)
-    atom = context.gpu.properties.limits.nonCoherentAtomSize
+    logical = logical_device_of(device)
+    atom = logical.gpu.properties.limits.nonCoherentAtomSize
     block, offset = allocation = buffers[1]._inner.allocation
-    synchronise = getattr(context.add_on(memory.Allocator), verb.lower())
+    synchronise = getattr(logical.add_on(memory.Allocator), verb.lower())
 
     def note(real, handle, count, span):
         spans.append((span.offset - offset, span.offset - offset + span.size))

@@ -8,7 +8,7 @@ from helpers import NO_DEVICE_MEMORY, intercepted
 
 import timeline
 from timeline import Buffer, Image, Use
-from timeline._device.backlog import Backlog
+from timeline._commands.backlog import Backlog
 from timeline._device.logical import logical_device_of
 from timeline._resources import memory
 

@@ -138,7 +138,7 @@ def test_twelve_submits_wait_for_the_host(queue, gate):
 
 
 def test_gaps_and_a_jump_to_the_top_never_look_like_a_fall(device, queue):
-    if device._context.schedule.max_difference < TOP:
+    if device._logical.schedule.max_difference < TOP:
         pytest.skip("this device limits the distance between values")
     semaphore, stop = TimelineSemaphore(device, 7), threading.Event()
 

@@ -116,7 +116,7 @@ def test_the_triangle_on_a_lost_device(display):
         sys.path.insert(0, {str(TRIANGLE.parent)!r})
         start = timeline.Swapchain.__init__
         def losing(self, device, *arguments, **options):
-            device._context.table.vkQueuePresentKHR = lambda *_: -4
+            device._logical.table.vkQueuePresentKHR = lambda *_: -4
             start(self, device, *arguments, **options)
         timeline.Swapchain.__init__ = losing
         runpy.run_path({str(TRIANGLE)!r}, run_name="__main__")

@@ -8,7 +8,7 @@ import vulkan as vk
 from helpers import OUT_OF_DATE, count_calls, failing, live_handles, resident_mib
 
 import timeline
-from timeline._device.pool import MAX_IN_FLIGHT
+from timeline._commands.pool import MAX_IN_FLIGHT
 
 ALL_COMMANDS = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
 

@@ -15,7 +15,7 @@ def shared(exporting_device):
 
 
 def test_a_driver_that_cannot_export(device, gate):
-    device._context.identity = b""
+    device._logical.identity = b""
     with ExportedTimeline(os.open(os.devnull, os.O_RDONLY), b"any") as exported:
         for attempt in (
             gate.export,

@@ -84,7 +84,7 @@ def test_arrows_and_order(device, path, clock):
 @pytest.mark.parametrize("valid_bits", [None, "few"])
 def test_a_gate_held_for_50_ms(device, queue, gate, path, clock, valid_bits):
     if valid_bits:  # the counter wraps round twice a second
-        device._context.gpu.families[queue.family].timestampValidBits = 29
+        device._logical.gpu.families[queue.family].timestampValidBits = 29
     prompt = []  # a turn that lasts most of the counter's round has no one place on the clock
     with timeline.trace(device, path):
         while sum(prompt) < (12 if valid_bits else 1):
@@ -141,7 +141,7 @@ def test_the_file_is_whole_after_an_exception(device, queue, path, error):
 
 
 def test_a_queue_without_timestamps(device, queue, path):
-    device._context.gpu.families[queue.family].timestampValidBits = 0
+    device._logical.gpu.families[queue.family].timestampValidBits = 0
     with timeline.trace(device, path) as trace:
         queue.submit().wait()
     assert File(path).one("submit") and "writes no timestamps" in trace.summary()

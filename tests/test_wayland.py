@@ -38,7 +38,7 @@ with (
     timeline.Surface.from_glfw(instance, window) as surface,
     timeline.Device(surface=surface) as device,
 ):
-    table = device._context.table
+    table = device._logical.table
     real_create, table.vkCreateSwapchainKHR = table.vkCreateSwapchainKHR, create
     with timeline.Swapchain(device, surface) as swapchain:
         while handle_events():

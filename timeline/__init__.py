@@ -1,13 +1,7 @@
 """Synchronisation for Vulkan: a submit returns a point, and all else is a use of that point."""
 
-from ._device.commands import CommandBuffer
-from ._device.device import Device
-from ._device.download import Download
-from ._device.instance import Instance
-from ._device.queue import Queue
-from ._device.uses import Use
-from ._driver import naming as _naming
-from ._driver.errors import (
+from ._basics import naming as _naming
+from ._basics.errors import (
     DeadlockError,
     DestroyedObjectError,
     DeviceLostError,
@@ -20,6 +14,11 @@ from ._driver.errors import (
     UsageTypeError,
     UsageValueError,
 )
+from ._commands.command_buffer import CommandBuffer
+from ._commands.download import Download
+from ._device.device import Device
+from ._device.instance import Instance
+from ._device.queue import Queue
 from ._present.frame import Frame
 from ._present.images import SwapchainFrame
 from ._present.presenter import DeviceFrame
@@ -36,6 +35,7 @@ from ._sync.semaphore import TimelinePoint, TimelineSemaphore
 from ._sync.sharing import ExportedTimeline
 from ._sync.waiting import wait_all, wait_any
 from ._trace.trace import Trace, trace
+from ._tracking.use import Use
 
 __all__ = [
     "FOREVER", "BinarySemaphore", "Buffer", "CommandBuffer", "DeadlockError",

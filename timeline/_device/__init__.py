@@ -1,1 +1,1 @@
-"""Instances, devices, queues and command buffers. Resources are seen through `plan.Resource`."""
+"""Setting up an instance, a device and its queues, and closing them."""

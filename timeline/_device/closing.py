@@ -21,15 +21,15 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+from .._basics.errors import DeviceLostError, UsageError
+from .._basics.health import State
+from .._basics.interrupts import postpone, uninterrupted
+from .._commands import command_buffer
 from .._driver.binding import NULL
-from .._driver.errors import DeviceLostError, UsageError
-from .._driver.health import State
-from .._driver.interrupts import postpone, uninterrupted
-from .._driver.lifetime import Child, live_owners, refuse_live_children
+from .._lifetime import Child, live_parents, refuse_live_children
 from .._sync.blocking import Polled, block
 from .._sync.counter import Counter
 from .._sync.deferred import GivenUp
-from . import commands
 from .draining import PATIENCE, Drain
 from .logical import LogicalDevice
 
@@ -38,17 +38,17 @@ _LEFT = "the device is still in use, so it is left allocated: %s"
 MAX_GENERATIONS = 1000  # a callback that always defers itself again must not hang a destroy
 
 
-class DeviceState(Child):
+class Closer(Child):
     """The library's half of a `Device`, which is a child of its instance."""
 
     kind = "DEVICE"
     freed_when_dropped = False
 
-    def __init__(self, context: LogicalDevice, owns_handle: bool, owns_instance: bool) -> None:
-        self.owner = context.instance.owner
-        self.handle = context.handle
-        self._context = context
-        self._drain = Drain(context)
+    def __init__(self, logical: LogicalDevice, owns_handle: bool, owns_instance: bool) -> None:
+        self.parent = logical.instance.parent
+        self.handle = logical.handle
+        self._logical = logical
+        self._drain = Drain(logical)
         self._owns_handle = owns_handle
         self._owns_instance = owns_instance
         self._closer: dict[str, int] = {}  # the thread that is closing it; a dict, for `setdefault`
@@ -56,13 +56,13 @@ class DeviceState(Child):
     def rename(self, name: str | None) -> None:
         self.name = name
         if name is not None:
-            self._context.set_name(self.kind, self.handle, name)
+            self._logical.set_name(self.kind, self.handle, name)
 
     def drop_warning(self) -> str:
         return f"{self} was never destroyed"
 
     def details(self) -> str:
-        return f"{self._context.gpu.name}{', lost' if self._context.health.was_lost else ''}"
+        return f"{self._logical.gpu.name}{', lost' if self._logical.health.was_lost else ''}"
 
     def destroy(self) -> None:
         if not self.destroyed and self._inside_the_library():
@@ -78,14 +78,14 @@ class DeviceState(Child):
 
     def _inside_the_library(self) -> bool:
         """Whether closing would wait for, or free things under, a call further up this stack."""
-        context = self._context
+        logical = self._logical
         stack = list(_stack_from(sys._getframe(1)))  # noqa: SLF001
-        if context.health.called_from_here() or context.holds_a_lock():
+        if logical.health.called_from_here() or logical.holds_a_lock():
             return True
-        if context.open_recordings() and any(map(_is_command, stack)):
+        if logical.open_recordings() and any(map(_is_command, stack)):
             return True
         waiting = any(frame.f_code is Counter.read.__code__ for frame in stack)
-        return waiting and any(counter.callers for counter in context.schedule.counters())
+        return waiting and any(counter.callers for counter in logical.schedule.counters())
 
     @uninterrupted
     def _close(self, force: bool) -> None:
@@ -99,7 +99,7 @@ class DeviceState(Child):
             self._closer.clear()
 
     def _take_steps(self, force: bool) -> None:
-        if not force and self._context.health.state is not State.CLOSING:
+        if not force and self._logical.health.state is not State.CLOSING:
             self._require_no_children()
         self._stop_work()
         self._end(self._free_objects())
@@ -110,7 +110,7 @@ class DeviceState(Child):
 
         def decided() -> bool:
             closer = self._closer.setdefault("thread", me)
-            return closer == me or self.destroyed or self._context.callbacks.running_on(closer)
+            return closer == me or self.destroyed or self._logical.callbacks.running_on(closer)
 
         if self._closer.get("thread") == me:  # a finaliser, in the middle of closing
             return False
@@ -119,9 +119,9 @@ class DeviceState(Child):
 
     def _children(self) -> list[Child]:
         """Newest first. Surfaces count if the instance goes with us."""
-        children = self._context.children()
+        children = self._logical.children()
         if self._owns_instance:
-            children += [child for child in self._context.instance.children() if child is not self]
+            children += [child for child in self._logical.instance.children() if child is not self]
         return children
 
     def _held_children(self) -> list[Child]:
@@ -133,50 +133,50 @@ class DeviceState(Child):
 
     def _require_no_children(self) -> None:
         """Callbacks often destroy the last ones, so they get their chance first."""
-        context = self._context
+        logical = self._logical
         if self._held_children():
             self._settle()
         if self._held_children():
             gc.collect()  # a command buffer that only a cycle holds has callbacks and resources
             self._settle()
-        waiting = self._held_children() and not context.callbacks.empty
+        waiting = self._held_children() and not logical.callbacks.empty
         # CUDA may be waiting in turn for a timeline that is alive, so its promise is no proof.
         if waiting and self._drain.open_gates(trust_promises=False) is None:
             self._drain.finish_all()
-            self._run_deferred(lambda progress: progress.stopped or context.health.was_lost)
+            self._run_deferred(lambda progress: progress.stopped or logical.health.was_lost)
         refuse_live_children(self, self._held_children())
 
     def _settle(self) -> None:
-        self._context.collect_dropped()
+        self._logical.collect_dropped()
         self._drain.finish_what_can()
         # A timeline that has been freed will not move again, and no work is waiting on it.
         self._run_deferred(lambda progress: progress.stopped)
 
     def _run_deferred(self, given_up: GivenUp) -> None:
-        context = self._context
+        logical = self._logical
         for _ in range(MAX_GENERATIONS):
             try:
-                if not (context.frees.run(given_up) | context.callbacks.run(given_up)):
+                if not (logical.frees.run(given_up) | logical.callbacks.run(given_up)):
                     return
             except KeyboardInterrupt as interrupt:  # it has ended one callback, and not the closing
                 postpone(interrupt)
 
     def _stop_work(self) -> None:
-        self._context.health.refuse_other_threads()
+        self._logical.health.refuse_other_threads()
         _wait_for_recording_threads()
         self._wait_for_threads()
         self._settle()
         self._wait_for_threads()  # callbacks may have made objects
-        self._context.health.refuse_all_threads()
+        self._logical.health.refuse_all_threads()
 
     def _wait_for_threads(self) -> None:
         """Objects are destroyed meanwhile, since that is what ends a thread's wait for them."""
 
         def quiet() -> bool:
-            busy = self._context.health.has_other_callers()
+            busy = self._logical.health.has_other_callers()
             for child in self._children():
                 self._destroy_child(child)
-            return not (busy or self._context.health.has_other_callers())
+            return not (busy or self._logical.health.has_other_callers())
 
         block(Polled(quiet, f"other threads are still using {self}"))
 
@@ -188,37 +188,37 @@ class DeviceState(Child):
 
     def _free_objects(self) -> list[object] | None:
         """Returns what still needs the device's memory, or None if freeing is not safe."""
-        context = self._context
-        if not all(queue.wait_out_submit(PATIENCE) for queue in context.queues):
+        logical = self._logical
+        if not all(queue.wait_out_submit(PATIENCE) for queue in logical.queues):
             log.warning(_LEFT, "another thread is blocked inside a submit or a present")
             return None
-        for queue in context.queues:
+        for queue in logical.queues:
             queue.timeline.invalidate()
         if reason := self._drain.open_gates(trust_promises=True):
             log.warning(_LEFT, reason)
             return None
         self._drain.finish_all()
         if self._owns_handle:
-            context.table.vkDeviceWaitIdle(context.handle)  # for presents and raw submits
-        _wait_for_waiters(context)
-        for add_on in context.add_ons.values():
+            logical.table.vkDeviceWaitIdle(logical.handle)  # for presents and raw submits
+        _wait_for_waiters(logical)
+        for add_on in logical.add_ons.values():
             add_on.let_go()
-        for recording in context.open_recordings():
+        for recording in logical.open_recordings():
             recording.destroy()
         self._run_deferred(lambda _: True)
         viewers = []
-        for add_on in reversed(context.add_ons.values()):
+        for add_on in reversed(logical.add_ons.values()):
             viewers += add_on.close()
             self._run_deferred(lambda _: True)
-        while context.queues:
-            context.queues.pop().free()
+        while logical.queues:
+            logical.queues.pop().free()
         return viewers
 
     def _end(self, viewers: list[object] | None) -> None:
-        context, instance = self._context, self._context.instance
-        context.end(State.CLOSED)
+        logical, instance = self._logical, self._logical.instance
+        logical.end(State.CLOSED)
         instance.hold(self)  # it must outlive its devices
-        self.owner.remove(self)
+        self.parent.remove(self)
         self.invalidate()
         if viewers is not None:
             _once_gone(viewers if self._owns_handle else [], self._free_device)
@@ -226,11 +226,11 @@ class DeviceState(Child):
             instance.destroy()
 
     def _free_device(self) -> None:
-        for add_on in self._context.add_ons.values():
+        for add_on in self._logical.add_ons.values():
             add_on.free()
         if self._owns_handle:
-            self._context.table.vkDestroyDevice(self.handle, NULL)
-        self._context.instance.let_go(self)
+            self._logical.table.vkDestroyDevice(self.handle, NULL)
+        self._logical.instance.let_go(self)
 
 
 def _once_gone(viewers: list[Any], free: Callable[[], None]) -> None:
@@ -246,9 +246,9 @@ def _once_gone(viewers: list[Any], free: Callable[[], None]) -> None:
     weakref.finalize(viewers[0], next_one).atexit = False
 
 
-def _wait_for_waiters(context: LogicalDevice) -> None:
+def _wait_for_waiters(logical: LogicalDevice) -> None:
     """Each leaves the driver at the end of its slice."""
-    counters = context.schedule.counters()
+    counters = logical.schedule.counters()
     for counter in counters:
         counter.stop()
     block(Polled(lambda: not any(c.callers for c in counters), "a thread is still in a wait"))
@@ -277,21 +277,21 @@ def _stack_from(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _is_command(frame: FrameType) -> bool:
-    return frame.f_code.co_name.startswith("vkCmd") or frame.f_globals is vars(commands)
+    return frame.f_code.co_name.startswith("vkCmd") or frame.f_globals is vars(command_buffer)
 
 
 @atexit.register
 def _open_gates_at_exit() -> None:
     """NVIDIA's driver waits for all work when it is unloaded, so a gate would hang the exit."""
-    for context in live_owners():
-        if not isinstance(context, LogicalDevice):
+    for logical in live_parents():
+        if not isinstance(logical, LogicalDevice):
             continue
-        for add_on in context.add_ons.values():
+        for add_on in logical.add_ons.values():
             add_on.let_go()
-        gates = [gate for queue in context.queue_counters for gate in context.order.gates(queue)]
+        gates = [gate for queue in logical.queue_counters for gate in logical.order.gates(queue)]
         if gates:
-            context.health.move_to(State.CLOSING)
-            for counter in (*context.queue_counters, *(gate.counter for gate in gates)):
+            logical.health.move_to(State.CLOSING)
+            for counter in (*logical.queue_counters, *(gate.counter for gate in gates)):
                 counter.invalidate()
-            if reason := Drain(context).open_gates(trust_promises=False):
+            if reason := Drain(logical).open_gates(trust_promises=False):
                 log.warning("exiting while work is held back: %s", reason)

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, Protocol
 
-from .._driver.arguments import check_callable, checked_name, integer, strings
+from .._basics.arguments import check_callable, checked_name, integer, strings
+from .._basics.errors import SetupError, UsageError, wrong_type
+from .._basics.interrupts import checkpoint, uninterrupted
 from .._driver.binding import checked_handle
-from .._driver.errors import SetupError, UsageError, wrong_type
-from .._driver.interrupts import checkpoint, uninterrupted
-from .._driver.lifetime import Child, Object, constructor, inner_of, refuse_if_forked
+from .._lifetime import Child, Object, constructor, inner_of, refuse_if_forked
 from .._sync.blocking import time_limit
 from .._sync.links import as_items
 from .._sync.semaphore import Point, moment_of
-from .closing import DeviceState
+from .closing import Closer
 from .gpu import SWAPCHAIN, Enabled, Gpu, choose_gpu, create_device, split_features, with_defaults
 from .instance import Instance, borrowed, instance_of
 from .logical import LogicalDevice
@@ -29,7 +29,7 @@ class Surface(Protocol):
     instance: Instance
 
 
-class Device(Object[DeviceState]):
+class Device(Object[Closer]):
     """A GPU with its queues: `graphics`, `compute` and `transfer`, which may be one. Thread-safe.
 
     Alone, `Device()` makes its own instance and takes the best GPU. With a `surface`, it takes one
@@ -122,20 +122,20 @@ class Device(Object[DeviceState]):
         self.physical_device = gpu.handle
         self.gpu_name = gpu.name
         self.extensions, self.features = enabled
-        self._context = LogicalDevice(instance_of(self.instance), gpu, handle, enabled)
-        self._create(self._context.instance.owner, name, DeviceState, self._context, *owns)
+        self._logical = LogicalDevice(instance_of(self.instance), gpu, handle, enabled)
+        self._create(self._logical.instance.parent, name, Closer, self._logical, *owns)
 
     def _first_queue(self, family: int) -> Any:
-        table = self._context.table
+        table = self._logical.table
         return table.get("vkGetDeviceQueue", "VkQueue", table.handle, family, 0)
 
     def _add_queues(self, queues: list[RawQueue]) -> None:
-        if not self._context.table.vkQueueSubmit2:
+        if not self._logical.table.vkQueueSubmit2:
             raise SetupError("the device lacks vkQueueSubmit2: create it for Vulkan 1.3")
         by_handle: dict[Any, Queue] = {}
         for (handle, family), role in zip(queues, ("graphics", "compute", "transfer"), strict=True):
             if handle not in by_handle:
-                by_handle[handle] = Queue(self, self._context, handle, family, role)
+                by_handle[handle] = Queue(self, self._logical, handle, family, role)
         self.queues = tuple(by_handle.values())
         self.graphics, self.compute, self.transfer = (by_handle[handle] for handle, _ in queues)
         self._inner.warn_if_dropped()
@@ -147,10 +147,10 @@ class Device(Object[DeviceState]):
         raises `DeadlockError` if the work is behind a gate that nothing could open.
         """
         self._inner.check()
-        context = self._context
-        done = context.wait_all(context.submitted(), time_limit(timeout, timeout_ns))
-        context.catch_up()
-        context.trim()
+        logical = self._logical
+        done = logical.wait_all(logical.submitted(), time_limit(timeout, timeout_ns))
+        logical.catch_up()
+        logical.trim()
         return done
 
     def defer(self, points: Point | Iterable[Point], callback: Callable[[], object]) -> None:
@@ -160,17 +160,17 @@ class Device(Object[DeviceState]):
         Raises `UsageError` for a point of another device.
         """
         check_callable("callback", callback)
-        context = self._context
+        logical = self._logical
         moments = list(filter(None, [moment_of(p, "what to defer on") for p in as_items(points)]))
         for timeline, _ in moments:
-            if timeline.owner is not context or not timeline.of_queue:
-                timeline.check_for(context)
-        context.health.keep_open(self._add_callback, moments, callback)
+            if timeline.parent is not logical or not timeline.of_queue:
+                timeline.check_for(logical)
+        logical.health.keep_open(self._add_callback, moments, callback)
 
     def _add_callback(self, moments: Any, callback: Callable[[], object]) -> None:
         self._inner.check()
-        self._context.health.check_clean_up()
-        self._context.callbacks.add(moments, callback)
+        self._logical.health.check_clean_up()
+        self._logical.callbacks.add(moments, callback)
 
     def destroy(self) -> None:
         """Finish the submitted work, run the deferred callbacks, and destroy the device.

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 
-from .._driver.arguments import UINT64_MAX
-from .._driver.errors import DestroyedObjectError, ResultError
-from .._driver.interrupts import checkpoint, locked
+from .._basics.arguments import UINT64_MAX
+from .._basics.errors import DestroyedObjectError, ResultError
+from .._basics.interrupts import checkpoint, locked
 from .._sync.blocking import Polled, block
 from .._sync.counter import Counter
 from .logical import LogicalDevice
@@ -19,20 +19,20 @@ PATIENCE = 1.5  # seconds for a signal from outside that nobody has promised
 class Drain:
     """For the one thread that closes a device. It works on a lost device, too."""
 
-    def __init__(self, context: LogicalDevice) -> None:
-        self._context = context
-        self._order = context.order
-        self._lock = context.lock
+    def __init__(self, logical: LogicalDevice) -> None:
+        self._logical = logical
+        self._order = logical.order
+        self._lock = logical.lock
 
     def finish_what_can(self) -> None:
         """Wait for all the work that no gate holds back."""
         with suppress(ResultError, DestroyedObjectError):
-            for queue in self._context.queue_counters:
-                self._context.wait(queue, self._order.last_backed(queue))
+            for queue in self._logical.queue_counters:
+                self._logical.wait(queue, self._order.last_backed(queue))
 
     def finish_all(self) -> None:
         """Once there is no gate left."""
-        queues = self._context.queue_counters
+        queues = self._logical.queue_counters
         done = Polled(lambda: all(q.is_over(q.last, _STEP_NS) for q in queues), "the GPU is busy")
         block(done)
 
@@ -43,7 +43,7 @@ class Drain:
         """
         start = last_progress = time.monotonic()
         while True:
-            stuck = [(q, q.last) for q in self._context.queue_counters if self._order.gated(q)]
+            stuck = [(q, q.last) for q in self._logical.queue_counters if self._order.gated(q)]
             missing = list(filter(None, (self._order.missing(*moment) for moment in stuck)))
             if not missing:
                 return None
@@ -52,7 +52,7 @@ class Drain:
             elif time.monotonic() > last_progress + PATIENCE or not any(
                 c.shared for c, _ in missing
             ):
-                return self._context.explainer.explain(*stuck[0])
+                return self._logical.explainer.explain(*stuck[0])
             if time.monotonic() > start + PATIENCE:
                 checkpoint()
 
@@ -73,14 +73,14 @@ class Drain:
     def _force(self, counter: Counter, value: int) -> None:
         if counter.is_over(value):  # a raw call has signalled it
             return
-        for queue in self._context.queues:
+        for queue in self._logical.queues:
             gates = self._order.gates(queue.timeline)
             dead = (
                 g for g in gates if g.counter is counter or self._order.behind_dead_gate(*g.awaited)
             )
             if first := next(dead, None):
                 queue.timeline.note_forced(first.submit)
-        schedule = self._context.schedule
+        schedule = self._logical.schedule
         if not self._order.signal_from(counter, value) and schedule.max_difference == UINT64_MAX:
             value = schedule.awaited(counter)  # all of its gates in one step
         with suppress(ResultError):

@@ -6,8 +6,8 @@ import logging
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from .._basics.errors import ResultError, SetupError, UsageValueError, wrong_type
 from .._driver.binding import API_VERSION, NULL, ffi, text, vk
-from .._driver.errors import ResultError, SetupError, UsageValueError, wrong_type
 from .._driver.table import Table
 from .._sync.sharing import OPAQUE_FD
 from .._sync.stages import COMPUTE, GRAPHICS, TRANSFER

@@ -6,21 +6,21 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from .._driver.arguments import checked_name, strings
+from .._basics.arguments import checked_name, strings
+from .._basics.errors import ResultError, SetupError
+from .._basics.health import State
+from .._basics.interrupts import uninterrupted
 from .._driver.binding import API_VERSION, NULL, address, checked_handle, ffi, text, vk
-from .._driver.errors import ResultError, SetupError
-from .._driver.health import State
-from .._driver.interrupts import uninterrupted
-from .._driver.lifetime import (
+from .._driver.table import INSTANCE_CALLS, Table
+from .._lifetime import (
     Child,
     Object,
-    Owner,
+    Parent,
     constructor,
     inner_of,
     refuse_if_forked,
     refuse_live_children,
 )
-from .._driver.table import INSTANCE_CALLS, Table
 from . import validation as validation_layer
 
 NO_DRIVER = (
@@ -44,14 +44,14 @@ def global_table() -> Table:
 
 
 class InstanceState(Child):
-    """The library's half of an `Instance`. Devices and surfaces are children of its `owner`."""
+    """The library's half of an `Instance`. Devices and surfaces are children of its `parent`."""
 
     freed_when_dropped = False
 
     def __init__(
-        self, owner: Owner, handle: Any, owned: bool, layer_version: int, shader_printing: bool
+        self, parent: Parent, handle: Any, owned: bool, layer_version: int, shader_printing: bool
     ) -> None:
-        self.owner = owner
+        self.parent = parent
         self.handle = handle
         self.table = Table(handle, vk.lib.vkGetInstanceProcAddr, INSTANCE_CALLS)
         self.layer_version = layer_version
@@ -75,7 +75,7 @@ class InstanceState(Child):
 
     def children(self) -> list[Child]:
         """Devices first, as their swapchains are on the surfaces."""
-        children = [child for child in self.owner.children() if child is not self]
+        children = [child for child in self.parent.children() if child is not self]
         return sorted(children, key=lambda child: child.kind != "DEVICE")
 
     @uninterrupted
@@ -91,7 +91,7 @@ class InstanceState(Child):
             super().destroy()
 
     def release(self) -> None:
-        self.owner.end(State.CLOSED)
+        self.parent.end(State.CLOSED)
         self.let_go(self)
 
     def hold(self, holder: object) -> None:
@@ -161,8 +161,8 @@ class Instance(Object[InstanceState]):
         self.extensions = enabled
         self.validation = bool(layer)
         self.shader_printing = printing
-        owner = Owner()
-        self._create(owner, name, InstanceState, owner, handle, owned, layer, printing)
+        parent = Parent()
+        self._create(parent, name, InstanceState, parent, handle, owned, layer, printing)
 
     def destroy(self) -> None:
         """Raises `LiveChildrenError`, and does nothing, while it has devices or surfaces."""

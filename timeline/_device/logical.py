@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .._commands.backlog import Backlog, limits_of
+from .._commands.planner import Planner
+from .._commands.pool import CommandPool
+from .._commands.recording import Recording
+from .._commands.submitter import Submitter
 from .._driver import old_layer
-from .._sync.context import Context, Device, context_of
+from .._sync.logical import Device, LogicalDeviceBase, logical_base_of
 from .._sync.timelines import QueueTimeline
 from . import validation
-from .backlog import Backlog, limits_of
 from .gpu import Enabled, Gpu
 from .instance import InstanceState
-from .planner import Planner
-from .pool import CommandPool
-from .recording import Recording
-from .submitter import Submitter
 
 _Result = TypeVar("_Result")
 
 
-class LogicalDevice(Context):
+class LogicalDevice(LogicalDeviceBase):
     """Thread-safe once its queues have been added."""
 
     def __init__(self, instance: InstanceState, gpu: Gpu, handle: Any, enabled: Enabled) -> None:
@@ -64,4 +64,4 @@ class LogicalDevice(Context):
         self.instance.set_name(self.handle, kind, handle, name)
 
 
-logical_device_of: Callable[[Device], LogicalDevice] = context_of
+logical_device_of: Callable[[Device], LogicalDevice] = logical_base_of

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from .._basics.errors import wrong_type
+from .._commands.command_buffer import CommandBuffer
+from .._commands.recording import Commands, RawCommands, Recording
+from .._commands.reusable import ReusableRecording
+from .._commands.submitter import Submitter
 from .._driver.binding import address, raw_handle
-from .._driver.errors import wrong_type
-from .._driver.lifetime import Object, inner_of
+from .._lifetime import Object, inner_of
 from .._sync.fence import Fence
 from .._sync.links import NOT_GIVEN, Links, Signals, Waits
 from .._sync.semaphore import PrivateSemaphore, TimelinePoint, point_at
 from .._sync.timelines import QueueTimeline
-from .commands import CommandBuffer
 from .logical import LogicalDevice
-from .recording import Commands, RawCommands, Recording
-from .reusable import ReusableRecording
-from .submitter import Submitter
 
 _NOTHING: tuple[()] = ()
 
@@ -28,15 +28,15 @@ class Queue(Object[Submitter]):
     """
 
     def __init__(
-        self, device: Any, context: LogicalDevice, handle: Any, family: int, name: str
+        self, device: Any, logical: LogicalDevice, handle: Any, family: int, name: str
     ) -> None:
         self.device = device
         self.family = family
-        self._semaphore = PrivateSemaphore(context, device, name, lambda: QueueTimeline(context))
+        self._semaphore = PrivateSemaphore(logical, device, name, lambda: QueueTimeline(logical))
         self._timeline = inner_of(self._semaphore, QueueTimeline, "", "")
-        self._create(context, name, context.add_submitter, handle, family, self._timeline)
+        self._create(logical, name, logical.add_submitter, handle, family, self._timeline)
         self._inner.make_internal()
-        self._logical = context
+        self._parent = logical
         self._pool = self._inner.pool
 
     @property
@@ -46,9 +46,9 @@ class Queue(Object[Submitter]):
 
     def begin(self) -> CommandBuffer:
         """A command buffer that is recording, for one submit. It is recycled after that."""
-        context = self._logical
-        if context.dropped or context.frees.pending or context.callbacks.pending:
-            context.catch_up()
+        logical = self._parent
+        if logical.dropped or logical.frees.pending or logical.callbacks.pending:
+            logical.catch_up()
         return CommandBuffer(self._pool, self._semaphore, Recording)
 
     def record(self) -> CommandBuffer:
@@ -57,7 +57,7 @@ class Queue(Object[Submitter]):
         Its first submit ends it, and its uses count at each one. It lasts until it is destroyed or
         dropped. Submitting it raises `DestroyedObjectError` once a resource that it uses is gone.
         """
-        self._logical.catch_up()
+        self._parent.catch_up()
         commands = CommandBuffer(self._pool, self._semaphore, ReusableRecording)
         # Even an empty one may be pending when it is dropped, so its slot cannot see to that.
         inner_of(commands, Recording, "", "").open(commands)
@@ -96,7 +96,7 @@ class Queue(Object[Submitter]):
         Returns False after `timeout` seconds.
         """
         done = self.last_point.wait(timeout, timeout_ns=timeout_ns)
-        self._logical.catch_up()
+        self._parent.catch_up()
         return done
 
     def destroy(self) -> None:
@@ -110,12 +110,12 @@ def links_for(queue: Submitter, wait: Waits, signal: Signals, fence: Fence | Non
 
 
 def to_submit(command_buffers: Iterable[Any]) -> list[Commands]:
-    together: list[Commands] = []
+    batch: list[Commands] = []
     for given in command_buffers:
         if type(given) is CommandBuffer:
-            together.append(given._inner)  # noqa: SLF001  # `inner_of` would show in the time
+            batch.append(given._inner)  # noqa: SLF001  # `inner_of` would show in the time
         elif raw_handle(given, "VkCommandBuffer"):
-            together.append(RawCommands(address(given)))
+            batch.append(RawCommands(address(given)))
         else:
             raise wrong_type("what to submit", "a CommandBuffer or a VkCommandBuffer", given)
-    return together
+    return batch

@@ -7,9 +7,9 @@ import logging
 import sys
 from typing import Any
 
+from .._basics.workers import disregard_this_thread
 from .._driver.binding import ffi, text, vk
-from .._driver.workers import disregard_this_thread
-from .._sync.context import AddOn, Context
+from .._sync.logical import AddOn, LogicalDeviceBase
 
 log = logging.getLogger("timeline.validation")
 
@@ -32,10 +32,10 @@ class KeptCommandPools(AddOn):
     next submit, if its own thread is slow to forget them. It crashes if they have been freed.
     """
 
-    def __init__(self, context: Context) -> None:
-        self._destroy = context.table.vkDestroyCommandPool
+    def __init__(self, logical: LogicalDeviceBase) -> None:
+        self._destroy = logical.table.vkDestroyCommandPool
         self._calls: list[tuple[Any, ...]] = []
-        setattr(context.table, "vkDestroyCommandPool", lambda *given: self._calls.append(given))  # noqa: B010
+        setattr(logical.table, "vkDestroyCommandPool", lambda *given: self._calls.append(given))  # noqa: B010
 
     def free(self) -> None:
         while self._calls:

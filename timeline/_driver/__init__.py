@@ -1,1 +1,1 @@
-"""Entry points, result codes, object lifetime and Ctrl-C. Knows nothing of the layers above."""
+"""The binding, the entry points of the driver, and their result codes."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .errors import SetupError, wrong_type
+from .._basics.errors import SetupError, wrong_type
 
 __all__ = ["API_VERSION", "NULL", "ffi", "vk"]
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .interrupts import locked
+from .._basics.interrupts import locked
 from .table import TIMEOUT, Table
 
 FIXED_BY = 1 << 22 | 3 << 12 | 261

@@ -7,9 +7,9 @@ exception, so calls go through bare function pointers and results are checked he
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .._basics.errors import OutOfMemoryError, ResultError, SetupError
+from .._basics.health import Health
 from .binding import NULL, ffi, vk
-from .errors import OutOfMemoryError, ResultError, SetupError
-from .health import Health
 
 NOT_READY = 1
 TIMEOUT = 2

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._device.commands import CommandBuffer
+from .._basics.arguments import check_callable
+from .._basics.errors import UsageError
+from .._basics.interrupts import uninterrupted
+from .._commands.command_buffer import CommandBuffer
+from .._commands.recording import RECORDING, Recording
 from .._device.queue import Queue, links_for, to_submit
-from .._device.recording import RECORDING, Recording
-from .._device.uses import Use
-from .._driver.arguments import check_callable
-from .._driver.errors import UsageError
-from .._driver.interrupts import uninterrupted
-from .._driver.lifetime import inner_of
+from .._lifetime import inner_of
 from .._resources.image import Image
 from .._sync.fence import Fence
 from .._sync.gates import wait_until_backed
 from .._sync.links import NOT_GIVEN, Signals, Waits
 from .._sync.semaphore import TimelinePoint
+from .._tracking.use import Use
 from .images import SwapchainFrame
 from .presenter import Acquired, DeviceFrame, Presenter
 
@@ -36,7 +36,7 @@ class Drawing:
         self.over = False
         self._point: TimelinePoint | None = None
         self._presenter = presenter
-        self._context = presenter.queue.context
+        self._logical = presenter.queue.logical
         self._queue = queue
         self._first_use = use
         self._awaited = awaited
@@ -56,14 +56,14 @@ class Drawing:
     def defer(self, callback: Callable[[], object]) -> None:
         if self.over:
             raise UsageError("this frame is over: use device.defer(frame.point, callback)")
-        self._context.health.keep_open(self._add_callback, callback)
+        self._logical.health.keep_open(self._add_callback, callback)
 
     def _add_callback(self, callback: Callable[[], object]) -> None:
         """At once, so that it also runs if the device is closed in the middle of the frame."""
         recording, timeline = self._recording, self._presenter.queue.timeline
-        self._context.health.check_clean_up()
+        self._logical.health.check_clean_up()
         # With no submit, earlier frames may still use what the callback frees.
-        self._context.callbacks.add(
+        self._logical.callbacks.add(
             [(recording, 1)], callback, lambda: [(timeline, recording.value or timeline.last)]
         )
 
@@ -83,13 +83,13 @@ class Drawing:
         for counter, value in links.moments:  # the present could not follow a submit held back
             counter.check()
             if not self._awaited:
-                wait_until_backed(self._context, counter, value)
+                wait_until_backed(self._logical, counter, value)
         if self._recording.state is RECORDING:
             self.commands.use(self.image, Use.PRESENT)
         # The image gets ready in front of the first command buffer that declares it.
         opening = (self._begin(),) if earlier else ()
-        together = to_submit((*opening, *earlier, self.commands))
-        self._presenter.run(self._presenter.submit, together, links, label)
+        batch = to_submit((*opening, *earlier, self.commands))
+        self._presenter.run(self._presenter.submit, batch, links, label)
 
     def submit_if_open(self) -> None:
         if self.acquired.point is None:

@@ -7,20 +7,20 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from .._basics.errors import UsageError, UsageValueError
+from .._commands.plan import Plan
 from .._device.device import Device
 from .._device.logical import logical_device_of
-from .._device.plan import Plan
-from .._device.uses import name_of
 from .._driver.binding import NULL
-from .._driver.errors import UsageError, UsageValueError
-from .._driver.lifetime import inner_of
-from .._resources import usages
+from .._lifetime import inner_of
+from .._resources import usage_bits
 from .._resources.image import Image, adopted
 from .._resources.image_state import ImageState
 from .._resources.runs import Runs
 from .._resources.shape import checked_shape
 from .._sync.binary import Binary, BinarySemaphore
 from .._sync.counter import Moment
+from .._tracking.use import name_of
 from .settings import Settings
 from .surface import Size
 
@@ -53,7 +53,7 @@ class SwapchainImage(ImageState):
 
     def refuse(self, use: int) -> None:
         missing = use & ~self.serves
-        if needed := usages.image_bit_for(missing):
+        if needed := usage_bits.image_bit_for(missing):
             _, bit = needed
             raise UsageValueError(f"{name_of(missing)} needs Swapchain(usage={bit:#x})")
         raise UsageValueError(f"a swapchain image cannot be used for {name_of(missing)}")
@@ -79,8 +79,8 @@ class Images:
     def __init__(
         self, device: Device, settings: Settings, capabilities: Any, extent: Size, old: Any
     ) -> None:
-        self._context = logical_device_of(device)
-        self._table = table = self._context.table
+        self._logical = logical_device_of(device)
+        self._table = table = self._logical.table
         info = settings.create_info(capabilities, extent, old)
         self.handle = table.create("vkCreateSwapchainKHR", "VkSwapchainKHR", info)
         self.extent = extent
@@ -93,7 +93,7 @@ class Images:
         self._callbacks: list[Callable[[], object]] = []
         with ExitStack() as on_failure:
             on_failure.callback(self.free)
-            if self._context.gpu.is_cpu:
+            if self._logical.gpu.is_cpu:
                 # SwiftShader only queues its requests to share the images with the X server. If
                 # they are freed before a round trip, the X error ends the process.
                 settings.capabilities()
@@ -135,4 +135,4 @@ class Images:
         for frame in self.frames:
             binary_of(frame.render_finished).destroy()
         while self._callbacks:
-            self._context.callbacks.add((), self._callbacks.pop(0))
+            self._logical.callbacks.add((), self._callbacks.pop(0))

@@ -16,9 +16,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from .._driver.arguments import integer
+from .._basics.arguments import integer
+from .._basics.errors import SetupError, UsageValueError, wrong_type
 from .._driver.binding import NULL, address, checked_handle, ffi, vk
-from .._driver.errors import SetupError, UsageValueError, wrong_type
 from .._driver.table import result_error
 
 USUAL_REFRESH_RATE = 60.0

@@ -15,21 +15,21 @@ from functools import partial
 from time import perf_counter_ns
 from typing import Any, TypeVar
 
+from .._basics.errors import ResultError, TimelineError
+from .._basics.interrupts import locked, uninterrupted
+from .._commands.recording import Commands
+from .._commands.submitter import Submitter
 from .._device.device import Device
 from .._device.logical import logical_device_of
-from .._device.recording import Commands
-from .._device.submitter import Submitter
 from .._driver.binding import NULL, ffi, vk
-from .._driver.errors import ResultError, TimelineError
-from .._driver.interrupts import locked, uninterrupted
-from .._driver.lifetime import Child, inner_of
 from .._driver.table import NOT_READY, OUT_OF_DATE, OUT_OF_MEMORY, SUBOPTIMAL, TIMEOUT
+from .._lifetime import Child, inner_of
 from .._sync.binary import BinarySemaphore, BinaryState
 from .._sync.blocking import POLL_NS, block, time_left
-from .._sync.context import MomentWait
 from .._sync.counter import Counter
 from .._sync.gates import wait_until_backed
 from .._sync.links import Links
+from .._sync.logical import MomentWait
 from .._sync.semaphore import TimelinePoint, moment_of
 from .images import Images, binary_of, own_semaphore, state_of
 from .pacing import Pacer
@@ -76,14 +76,14 @@ class Presenter(Child):
         self, device: Device, surface: SurfaceState, settings: Settings, pacer: Pacer
     ) -> None:
         self.queue = inner_of(device.graphics, Submitter, "", "")
-        self.owner = self._context = logical_device_of(device)
+        self.parent = self._logical = logical_device_of(device)
         self.settings = settings
         self.device_frames: tuple[DeviceFrame, ...] = ()
         self.images: Images | None = None
         self._device = device
         self._surface = surface
         self._pacer = pacer
-        self._table = self._context.table
+        self._table = self._logical.table
         self._lock = threading.RLock()
         self._retired: list[Images] = []
         self._held: Acquired | None = None
@@ -108,12 +108,12 @@ class Presenter(Child):
     @uninterrupted
     def run(self, step: Callable[..., _Result], *arguments: Any) -> _Result:
         """The way in to `start`, `acquire`, `submit` and `present`."""
-        return self._context.health.keep_open(lambda: self._run(step, arguments))
+        return self._logical.health.keep_open(lambda: self._run(step, arguments))
 
     @locked
     def _run(self, step: Callable[..., _Result], arguments: Any) -> _Result:
         self.check()
-        self._context.health.check()
+        self._logical.health.check()
         return step(*arguments)
 
     def defer(self, callback: Callable[[], object]) -> None:
@@ -162,14 +162,14 @@ class Presenter(Child):
         if limit is None:
             return True
         moments = [moment_of(each.completion_point, "a point") for each in self.device_frames]
-        done = yield partial(self._context.wait_all, filter(None, moments), limit)
+        done = yield partial(self._logical.wait_all, filter(None, moments), limit)
         return done and not self.gated()
 
     def _wait_for_next(self, limit: int | None) -> Steps[bool]:
         """Always yields, so that a frame loop cannot starve the other tasks."""
         start = perf_counter_ns()
         moment = moment_of(self._next_device_frame().completion_point, "completion_point")
-        if not (yield partial(self._context.wait_all, [moment] if moment else [], limit)):
+        if not (yield partial(self._logical.wait_all, [moment] if moment else [], limit)):
             return False
         self._free_retired()
         if not self.settings.paced_by_library:
@@ -189,7 +189,7 @@ class Presenter(Child):
                 return None
             start, timeout = perf_counter_ns(), self._pacer.acquire_timeout(limit)
             result = yield from self._call_acquire(available.handle, timeout, polling)
-            if observer := self._context.observer:
+            if observer := self._logical.observer:
                 observer.presented(start, "acquire", None)
             if result in (0, SUBOPTIMAL):
                 available.set_state(BinaryState(True, None))
@@ -215,13 +215,13 @@ class Presenter(Child):
                 return result
             yield partial(time.sleep, POLL_NS / 1e9)
 
-    def submit(self, together: Sequence[Commands], links: Links, label: str | None) -> None:
+    def submit(self, batch: Sequence[Commands], links: Links, label: str | None) -> None:
         held = self._held
         assert held is not None
         finished = held.images.frames[held.index].render_finished
         semaphores = binary_of(held.device_frame.image_available), binary_of(finished)
         links.add_frame(state_of(held.images.images[held.index]), *semaphores)
-        held.point = self._submit_for(held.device_frame, together, links, label)
+        held.point = self._submit_for(held.device_frame, batch, links, label)
         held.images.note_submit()
 
     def _submit_for(self, device_frame: DeviceFrame, *arguments: Any) -> TimelinePoint:
@@ -231,21 +231,21 @@ class Presenter(Child):
         return point
 
     def gated(self) -> bool:
-        return any(map(self._context.order.gated, self.queues_to_clear()))
+        return any(map(self._logical.order.gated, self.queues_to_clear()))
 
     def queues_to_clear(self) -> Sequence[Counter]:
         """Those that must not be behind a gate at a present."""
-        return self._context.queue_counters if ANY_GATE_BLOCKS_PRESENTS else [self.queue.timeline]
+        return self._logical.queue_counters if ANY_GATE_BLOCKS_PRESENTS else [self.queue.timeline]
 
     def gates_open(self, queues: Sequence[Counter]) -> Steps[None]:
-        while gated := next(filter(self._context.order.gated, queues), None):
-            yield partial(wait_until_backed, self._context, gated, gated.last)
+        while gated := next(filter(self._logical.order.gated, queues), None):
+            yield partial(wait_until_backed, self._logical, gated, gated.last)
 
     def _queue_finished(self, queues: Sequence[Counter]) -> Steps[None]:
         """Wait for the work submitted so far, and until none of `queues` is behind a gate."""
         yield from self.gates_open(queues)
         yield partial(
-            block, MomentWait(self._context, self.queue.timeline, self.queue.timeline.last)
+            block, MomentWait(self._logical, self.queue.timeline, self.queue.timeline.last)
         )
         yield from self.gates_open(queues)
 
@@ -256,10 +256,10 @@ class Presenter(Child):
             return
         moment = self.queue.timeline, held.point.value
         # A driver on the CPU waits for the drawing inside the present, which holds the queue.
-        ready = self._queue_finished if self._context.gpu.is_cpu else self.gates_open
+        ready = self._queue_finished if self._logical.gpu.is_cpu else self.gates_open
         yield from ready(self.queues_to_clear())
         result = self._call_present(held)
-        if observer := self._context.observer:
+        if observer := self._logical.observer:
             observer.presented(start, "present", moment)
         if result not in OUT_OF_MEMORY:  # any other result consumes the signal and the image
             self._held = None
@@ -363,20 +363,20 @@ class Presenter(Child):
 
     @locked
     def release(self) -> None:
-        context = self._context
+        logical = self._logical
         try:
-            if not context.order.gated(self.queue.timeline):
+            if not logical.order.gated(self.queue.timeline):
                 self._abandon()
                 self.queue.drain()
                 self._free()
                 return
         except KeyboardInterrupt:
-            context.frees.add(context.claimed(), self.release)
+            logical.frees.add(logical.claimed(), self.release)
             raise
         except TimelineError:  # the device is lost, closing, or out of memory
-            context.retire(self._free_unguarded)
+            logical.retire(self._free_unguarded)
             return
-        context.frees.add(context.claimed(), self.release)  # try again once the work is done
+        logical.frees.add(logical.claimed(), self.release)  # try again once the work is done
 
     def _free_unguarded(self) -> None:
         self.queue.drain_unless_gated()
@@ -387,7 +387,7 @@ class Presenter(Child):
             images.free()
         self.images, self._retired, self._held = None, [], None
         for callback in self._for_next_images:
-            self._context.callbacks.add((), callback)
+            self._logical.callbacks.add((), callback)
         for frame in self.device_frames:
             binary_of(frame.image_available).destroy()
         self._surface.set_swapchain(None)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._basics.arguments import integer
+from .._basics.errors import SetupError, UsageValueError
 from .._device.logical import LogicalDevice
-from .._driver.arguments import integer
 from .._driver.binding import vk
-from .._driver.errors import SetupError, UsageValueError
-from .._resources.usages import lacking_features
+from .._resources.usage_bits import lacking_features
 from .surface import Size, SurfaceState
 
 PRESENT_MODES = {"immediate": 0, "mailbox": 1, "fifo": 2, "fifo-relaxed": 3}  # VkPresentModeKHR
@@ -22,7 +22,7 @@ class Settings:
 
     def __init__(
         self,
-        context: LogicalDevice,
+        logical: LogicalDevice,
         surface: SurfaceState,
         wayland: bool,
         usage: int,
@@ -30,8 +30,8 @@ class Settings:
         color_space: int | None,
         image_count: int | None,
     ) -> None:
-        self._gpu = context.gpu
-        self._table = context.instance.table
+        self._gpu = logical.gpu
+        self._table = logical.instance.table
         self._surface = surface.handle
         self._wayland = wayland
         self._count = None if image_count is None else integer("image_count", image_count, 1, 64)

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
-from .._driver import workers
+from .._basics import workers
 from .._sync.awaiting import outcome
 
 _Result = TypeVar("_Result")

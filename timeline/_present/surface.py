@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from .._basics.arguments import checked_name
+from .._basics.errors import UsageError
+from .._basics.interrupts import uninterrupted
 from .._device.instance import Instance, InstanceState, instance_of
-from .._driver.arguments import checked_name
 from .._driver.binding import NULL
-from .._driver.errors import UsageError
-from .._driver.interrupts import uninterrupted
-from .._driver.lifetime import Child, Object, refuse_live_children
+from .._lifetime import Child, Object, refuse_live_children
 from . import native
 
 Size = tuple[int, int]
@@ -23,7 +23,7 @@ class SurfaceState(Child):
     freed_when_dropped = False
 
     def __init__(self, instance: InstanceState, made: native.NativeSurface, owned: bool) -> None:
-        self.owner = instance.owner
+        self.parent = instance.parent
         self.instance = instance
         self.handle = made.handle
         self._made = made
@@ -154,7 +154,7 @@ class Surface(Object[SurfaceState]):
         self.wayland = made.wayland
         self.refresh_rate = refresh_rate
         parent = instance_of(instance)
-        self._create(parent.owner, name, SurfaceState, parent, made, owned)
+        self._create(parent.parent, name, SurfaceState, parent, made, owned)
 
     def destroy(self) -> None:
         """Raises `LiveChildrenError`, and does nothing, while it has a swapchain."""

@@ -6,15 +6,15 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
+from .._basics.arguments import check_callable, integer
+from .._basics.errors import SetupError, TimelineError, UsageError
+from .._basics.interrupts import uninterrupted
 from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
-from .._device.uses import Use, bits_of
-from .._driver.arguments import check_callable, integer
-from .._driver.errors import SetupError, TimelineError, UsageError
-from .._driver.interrupts import uninterrupted
-from .._driver.lifetime import Object, constructor, inner_of
+from .._lifetime import Object, constructor, inner_of
 from .._sync.blocking import time_limit
+from .._tracking.use import Use, bits_of
 from .frame import Drawing, Frame
 from .images import SwapchainFrame
 from .pacing import Pacer
@@ -50,11 +50,11 @@ class Swapchain(Object[Presenter]):
         image_count: int | None = None,
         name: str | None = None,
     ) -> None:
-        context = logical_device_of(device)
+        logical = logical_device_of(device)
         count = integer("frames_in_flight", frames_in_flight, low=1, high=64)
-        target = _checked_surface(device, context, surface)
+        target = _checked_surface(device, logical, surface)
         settings = Settings(
-            context, target, surface.wayland, usage, format, color_space, image_count
+            logical, target, surface.wayland, usage, format, color_space, image_count
         )
         settings.choose_mode(present_mode)
         self.surface = surface
@@ -62,7 +62,7 @@ class Swapchain(Object[Presenter]):
         self.color_space = settings.color_space
         window = _size_of(surface)
         self._create(
-            context, name, Presenter, device, target, settings, Pacer(surface.refresh_rate)
+            logical, name, Presenter, device, target, settings, Pacer(surface.refresh_rate)
         )
         self._loop = _Loop(self._inner, device.graphics, surface)
         self._inner.run(wait_here, self._inner.start(count, window))
@@ -116,7 +116,7 @@ class Swapchain(Object[Presenter]):
         """Wait for its presents, free it, and run the callbacks that were deferred on it."""
         self._loop.end_frame()
         self._inner.destroy()
-        self._inner.queue.context.catch_up()
+        self._inner.queue.logical.catch_up()
 
 
 class _Loop:
@@ -221,14 +221,14 @@ def _size_of(surface: Surface) -> Size:
     return width, height
 
 
-def _checked_surface(device: Device, context: LogicalDevice, surface: Surface) -> SurfaceState:
+def _checked_surface(device: Device, logical: LogicalDevice, surface: Surface) -> SurfaceState:
     target = inner_of(surface, SurfaceState, "surface", "a Surface")
-    if target.instance.handle != context.instance.handle:
+    if target.instance.handle != logical.instance.handle:
         raise UsageError(f"{surface} belongs to another instance")
-    context.reclaim()  # a swapchain that was destroyed behind a gate is freed later
+    logical.reclaim()  # a swapchain that was destroyed behind a gate is freed later
     target.check_unused()
-    if not context.table.vkCreateSwapchainKHR:
+    if not logical.table.vkCreateSwapchainKHR:
         raise SetupError("the device lacks VK_KHR_swapchain: make it with Device(surface=...)")
-    if not context.gpu.presents(device.graphics.family, target.handle):
+    if not logical.gpu.presents(device.graphics.family, target.handle):
         raise SetupError(f"{device.gpu_name} cannot present to {surface}: use Device(surface=...)")
     return target

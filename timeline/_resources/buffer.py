@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._basics.arguments import integer
+from .._basics.errors import UsageError
 from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
-from .._driver.arguments import integer
 from .._driver.binding import checked_handle
-from .._driver.errors import UsageError
 from .._sync.blocking import time_limit
-from . import usages
+from . import usage_bits
 from .buffer_state import BufferState
 from .handles import Handles
 from .mapped import MappedState, Mapping
@@ -37,11 +37,11 @@ class Buffer(TrackedObject[BufferState]):
         mapped: bool = False,
         name: str | None = None,
     ) -> None:
-        context = logical_device_of(device)
+        logical = logical_device_of(device)
         self.device = device
         self.size = integer("size", size, 1)
-        usage = usages.for_buffer(context, usage)
-        self._create(context, name, _new_buffer, context, self.size, usage, mapped)
+        usage = usage_bits.for_buffer(logical, usage)
+        self._create(logical, name, _new_buffer, logical, self.size, usage, mapped)
 
     @classmethod
     def adopt(
@@ -61,16 +61,16 @@ class Buffer(TrackedObject[BufferState]):
         `concurrent`, its ownership is transferred between queue families as needed, starting from
         `queue`, or else from the first that uses it. Declare every use.
         """
-        context = logical_device_of(device)
+        logical = logical_device_of(device)
         checked_handle("handle", handle, "VkBuffer")
-        serves = usages.uses_of_adopted_buffer(usage)
-        owner = first_owner(context, queue)
+        serves = usage_bits.uses_of_adopted_buffer(usage)
+        owner = first_owner(logical, queue)
         self = Buffer.__new__(Buffer)
         self.device = device
         self.size = integer("size", size, 1)
-        self._create(context, name, BufferState, context, self.size, serves, handle)
+        self._create(logical, name, BufferState, logical, self.size, serves, handle)
         self._inner.declare()
-        if not concurrent and len(context.families) > 1:
+        if not concurrent and len(logical.families) > 1:
             self._inner.make_exclusive(owner)
         return self
 
@@ -86,8 +86,8 @@ class Buffer(TrackedObject[BufferState]):
         return Mapping(self, self._inner, time_limit(timeout))
 
 
-def _new_buffer(context: LogicalDevice, size: int, usage: int, mapped: bool) -> BufferState:
-    made = context.add_on(Handles).make_buffer(size, usage, ON_THE_HOST if mapped else ON_THE_GPU)
+def _new_buffer(logical: LogicalDevice, size: int, usage: int, mapped: bool) -> BufferState:
+    made = logical.add_on(Handles).make_buffer(size, usage, ON_THE_HOST if mapped else ON_THE_GPU)
     if mapped:
-        return MappedState(context, size, *made)
-    return BufferState(context, size, usages.BUFFER_USES, *made)
+        return MappedState(logical, size, *made)
+    return BufferState(logical, size, usage_bits.BUFFER_USES, *made)

@@ -5,16 +5,16 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from .._device.barriers import BufferBarrier
+from .._basics.arguments import integer
+from .._basics.errors import UsageValueError
+from .._commands.barriers import BufferBarrier
+from .._commands.plan import Place, Plan, Step
+from .._commands.recording import Recording
+from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice
-from .._device.plan import Place, Plan, Step
-from .._device.recording import Recording
-from .._device.submitter import Submitter
-from .._device.uses import TRANSFER_READ, TRANSFER_WRITE
-from .._driver.arguments import integer
-from .._driver.errors import UsageValueError
 from .._sync.counter import Moment
-from . import host, usages
+from .._tracking.use import TRANSFER_READ, TRANSFER_WRITE
+from . import host, usage_bits
 from .handles import Handles
 from .history import NO_HISTORY, History, Summary, advance, extended, last_uses, order_after
 from .memory import Allocation
@@ -33,13 +33,13 @@ class BufferState(Tracked):
 
     def __init__(
         self,
-        context: LogicalDevice,
+        logical: LogicalDevice,
         size: int,
         serves: int,
         handle: Any,
         allocation: Allocation | None = None,  # None if the handle is adopted
     ) -> None:
-        super().__init__(context)
+        super().__init__(logical)
         self.handle = handle
         self.allocation = allocation
         self.allocated = allocation[0].slot_size if allocation else 0
@@ -57,7 +57,7 @@ class BufferState(Tracked):
         return summary, source, ()
 
     def why_not(self, use: int) -> str:
-        return usages.why_no_buffer_use(use)
+        return usage_bits.why_no_buffer_use(use)
 
     def enter(self, summary: Summary, plan: Plan) -> None:
         if self._ownership:
@@ -85,7 +85,7 @@ class BufferState(Tracked):
     def upload(self, recording: Recording, data: Any, where: Place) -> None:
         view = host.checked_view(data, "data")
         size = view.nbytes
-        offset = self.checked_offset(recording.pool.context, where, size)
+        offset = self.checked_offset(recording.pool.logical, where, size)
         transfers = recording.start_transfer(Transfers)
         if size:
             source, position = transfers.write(recording, view, _ALIGNMENT)
@@ -100,7 +100,7 @@ class BufferState(Tracked):
             if size not in (None, view.nbytes):
                 raise UsageValueError(f"into has {view.nbytes} bytes, but size is {size}")
             size = view.nbytes
-        offset = self.checked_offset(recording.pool.context, where, size or 0)
+        offset = self.checked_offset(recording.pool.logical, where, size or 0)
         size = self.size - offset if size is None else size
         transfers = recording.start_transfer(Transfers)
         if not size:
@@ -111,9 +111,9 @@ class BufferState(Tracked):
         recording.end_transfer()
         return Readback(lease, position, size, into, view)
 
-    def checked_offset(self, context: Any, where: Place, size: int) -> int:
-        if self.owner is not context or self.destroyed:
-            self.check_for(context)
+    def checked_offset(self, logical: Any, where: Place, size: int) -> int:
+        if self.parent is not logical or self.destroyed:
+            self.check_for(logical)
         offset, extent, level, layer, aspect = where
         if level or extent is not None or layer is not None or aspect is not None:
             raise UsageValueError(f"extent, level, layer and aspect are for images, not for {self}")
@@ -130,7 +130,7 @@ class BufferState(Tracked):
 
     def free(self) -> None:
         if self.allocation:
-            self.context.add_on(Handles).free_buffer(self.handle, self.allocation)
+            self.logical.add_on(Handles).free_buffer(self.handle, self.allocation)
 
 
 def _copy(recording: Recording, source: Any, target: Any, region: bytes) -> None:

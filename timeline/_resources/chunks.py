@@ -16,14 +16,14 @@ from collections import defaultdict, deque
 from functools import partial
 from typing import Any
 
+from .._basics.interrupts import locked, uninterrupted
+from .._commands.recording import Recording
 from .._device.logical import LogicalDevice
-from .._device.recording import Recording
 from .._driver.binding import ffi, vk
-from .._driver.interrupts import locked, uninterrupted
-from .._driver.lifetime import new_token, on_drop
+from .._lifetime import new_token, on_drop
 from .._sync.blocking import Polled, block
-from .._sync.context import AddOn
 from .._sync.counter import Counter, Moment
+from .._sync.logical import AddOn
 from . import host
 from .handles import Handles
 from .memory import ON_THE_HOST, Allocation, Allocator, slot_size_for
@@ -86,10 +86,10 @@ class Chunks(AddOn):
     Ctrl-C may make a chunk drop out of the lists. It is then unused until the device closes.
     """
 
-    def __init__(self, context: LogicalDevice) -> None:
-        self._handles = context.add_on(Handles)
-        self._context = context
-        self._lock = context.lock
+    def __init__(self, logical: LogicalDevice) -> None:
+        self._handles = logical.add_on(Handles)
+        self._logical = logical
+        self._lock = logical.lock
         self._all: set[Chunk] = set()
         self._returned: dict[Chunk, object] = {}  # filled when a lease is dropped
         self._in_flight: dict[Counter, deque[Chunk]] = defaultdict(deque)  # by queue, oldest first
@@ -104,7 +104,7 @@ class Chunks(AddOn):
         lease.token = token = new_token()
         chunk.recording = recording
         if size >= LARGEST_STEP:
-            chunk.alarm = on_drop(token, self._context.dropped, self)
+            chunk.alarm = on_drop(token, self._logical.dropped, self)
         chunk.lease = weakref.ref(token, chunk.on_drop)
         if self._idle_bytes > BUDGET:  # downloads were held outside it, and have come back
             self._destroy_free(BUDGET)
@@ -114,7 +114,7 @@ class Chunks(AddOn):
 
     def _rounded(self, size: int) -> int:
         """Up to a class of sizes, so that the chunk serves again, unless that is too large."""
-        rounded, gpu = slot_size_for(size, SMALLEST_CHUNK), self._context.gpu
+        rounded, gpu = slot_size_for(size, SMALLEST_CHUNK), self._logical.gpu
         return rounded if rounded <= min(gpu.max_allocation, gpu.max_buffer) else size
 
     def revoke(self, lease: Lease) -> None:
@@ -123,15 +123,15 @@ class Chunks(AddOn):
         chunk.lease = chunk.alarm = None  # so that the drop does not return it again
         self._returned[chunk] = None
         if chunk.size >= LARGEST_STEP:
-            self._context.dropped[self] = None
+            self._logical.dropped[self] = None
 
     def drop(self) -> None:
         """A large chunk has come back. There may be no later transfer to see to the budget."""
-        if self._context.health.alive:
+        if self._logical.health.alive:
             self.trim(False)
             if self._idle_bytes > BUDGET:
                 for moment in self._last_in_flight():
-                    self._context.frees.add([moment], partial(self.trim, False))
+                    self._logical.frees.add([moment], partial(self.trim, False))
 
     @locked
     def _last_in_flight(self) -> list[Moment]:
@@ -200,10 +200,10 @@ class Chunks(AddOn):
 
     @uninterrupted
     def _make(self, size: int) -> Chunk:
-        return self._context.health.keep_open(self._make_chunk, size)
+        return self._logical.health.keep_open(self._make_chunk, size)
 
     def _make_chunk(self, size: int) -> Chunk:
-        self._context.health.check()
+        self._logical.health.check()
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         handle, allocation = self._handles.make_buffer(size, usage, ON_THE_HOST)
         chunk = Chunk(size, handle, allocation, self._handles.allocator, self._returned)
@@ -212,11 +212,11 @@ class Chunks(AddOn):
 
     @uninterrupted
     def _destroy_free(self, keep: int) -> bool:
-        return self._context.health.keep_open(self._destroy_all, self._take_out_free(keep))
+        return self._logical.health.keep_open(self._destroy_all, self._take_out_free(keep))
 
     def _destroy_all(self, chunks: list[Chunk]) -> bool:
         for chunk in chunks:
-            if self._context.health.alive:  # otherwise closing does it
+            if self._logical.health.alive:  # otherwise closing does it
                 self._all.remove(chunk)
                 self._handles.free_buffer(chunk.handle, chunk.allocation)
         return bool(chunks)
@@ -241,7 +241,7 @@ class Chunks(AddOn):
         return []
 
     def _close_chunk(self, chunk: Chunk) -> None:
-        health = self._context.health
+        health = self._logical.health
         if chunk.unread and chunk.recording.value and not health.was_lost:
             chunk.save_unread()
         if chunk.readers:

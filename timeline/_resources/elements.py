@@ -6,7 +6,7 @@ import functools
 import re
 import struct
 
-from .._driver.errors import UsageValueError
+from .._basics.errors import UsageValueError
 from .formats import Texel
 
 _KINDS = {"uint": "BHILQNP", "int": "bhilqn", "float": "efdg", "bool": "?"}

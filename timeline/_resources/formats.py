@@ -6,9 +6,9 @@ import functools
 import re
 from typing import NamedTuple
 
-from .._driver.arguments import integer
+from .._basics.arguments import integer
+from .._basics.errors import UsageValueError
 from .._driver.binding import ffi
-from .._driver.errors import UsageValueError
 
 COLOR, DEPTH, STENCIL = 1, 2, 4  # VK_IMAGE_ASPECT_*_BIT
 _HALF_SIZE_BLOCKS = ("BC1_", "BC4_", "ETC2_R8G8B8_", "ETC2_R8G8B8A1_", "EAC_R11_", "PVRTC")

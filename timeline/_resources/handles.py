@@ -9,7 +9,7 @@ from typing import Any
 
 from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, constant, ffi, vk
-from .._sync.context import AddOn
+from .._sync.logical import AddOn
 from .memory import ON_THE_GPU, Allocation, Allocator, Kind, too_large
 
 _DEVICE_ADDRESS = constant("VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT")
@@ -31,22 +31,22 @@ class Handles(AddOn):
     Resources are shared by all of the device's families, so that no queue has to hand them over.
     """
 
-    def __init__(self, context: LogicalDevice) -> None:
-        self.allocator = context.add_on(Allocator)
-        self._context = context
-        self._table = context.table
+    def __init__(self, logical: LogicalDevice) -> None:
+        self.allocator = logical.add_on(Allocator)
+        self._logical = logical
+        self._table = logical.table
         self._handle_pointer = ffi.typeof("VkBuffer*")
         self._recipe = functools.lru_cache(256)(self._new_recipe)
-        self._families = ffi.new("uint32_t[]", context.families)
+        self._families = ffi.new("uint32_t[]", logical.families)
         self._sharing: tuple[Any, ...] = vk.VK_SHARING_MODE_EXCLUSIVE, 0, NULL
-        if len(context.families) > 1:
-            self._sharing = vk.VK_SHARING_MODE_CONCURRENT, len(context.families), self._families
+        if len(logical.families) > 1:
+            self._sharing = vk.VK_SHARING_MODE_CONCURRENT, len(logical.families), self._families
 
     def make_buffer(
         self, size: int, usage: int, choices: Sequence[int], export_as: int = 0
     ) -> tuple[Any, Allocation]:
         """`choices` are memory properties. `export_as` is an external handle type, or 0."""
-        self._context.reclaim()
+        self._logical.reclaim()
         table, out = self._table, ffi.new(self._handle_pointer)
         recipe = self._recipe(size, usage, choices, export_as)
         if result := table.vkCreateBuffer(table.handle, recipe.info, NULL, out):
@@ -72,7 +72,7 @@ class Handles(AddOn):
 
     def _new_recipe(self, size: int, usage: int, choices: Sequence[int], export_as: int) -> _Recipe:
         self._check_size(size)
-        if size > (largest := self._context.gpu.max_buffer):
+        if size > (largest := self._logical.gpu.max_buffer):
             raise too_large(size, "buffer (maxBufferSize)", largest)
         external = vk.VkExternalMemoryBufferCreateInfo(handleTypes=export_as) if export_as else None
         chain = ffi.addressof(external) if external else NULL
@@ -86,7 +86,7 @@ class Handles(AddOn):
         return kind, needs.size, needs.alignment
 
     def make_image(self, info: Any) -> tuple[Any, Allocation]:
-        self._context.reclaim()
+        self._logical.reclaim()
         table = self._table
         info.sharingMode, info.queueFamilyIndexCount, info.pQueueFamilyIndices = self._sharing
         handle = table.create("vkCreateImage", "VkImage", info)
@@ -114,5 +114,5 @@ class Handles(AddOn):
             raise self._table.error(result, call)
 
     def _check_size(self, size: int) -> None:
-        if size > (largest := self._context.gpu.max_allocation):
+        if size > (largest := self._logical.gpu.max_allocation):
             raise too_large(size, "allocation", largest)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._basics.errors import SetupError
 from .._device.gpu import Gpu
-from .._driver.errors import SetupError
 
 # VK_MEMORY_PROPERTY_*_BIT: lazily allocated, protected, and AMD's device coherent and uncached.
 # Each needs a kind of resource or a feature that the library does not use.

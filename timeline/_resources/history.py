@@ -9,9 +9,9 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from .._device.plan import Plan
-from .._device.uses import WRITES
+from .._commands.plan import Plan
 from .._sync.counter import Counter, Moment
+from .._tracking.use import WRITES
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -7,10 +7,10 @@ import os
 import sys
 from typing import Any
 
-from .._driver import workers
+from .._basics import workers
+from .._basics.errors import UsageTypeError, UsageValueError, wrong_type
+from .._basics.interrupts import checkpoint, uninterrupted
 from .._driver.binding import address, ffi
-from .._driver.errors import UsageTypeError, UsageValueError, wrong_type
-from .._driver.interrupts import checkpoint, uninterrupted
 
 SMALL = 256 << 10  # below this, a copy is over before another thread could use the GIL
 _LEAST_FOR_A_THREAD = 2 << 20

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .._basics.arguments import integer
+from .._basics.errors import SetupError, UsageValueError
 from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
-from .._driver.arguments import integer
 from .._driver.binding import checked_handle, ffi, vk
-from .._driver.errors import SetupError, UsageValueError
-from . import usages
+from . import usage_bits
 from .handles import Handles
 from .image_state import UNDEFINED, ImageState
 from .ownership import first_owner
@@ -69,22 +69,22 @@ class Image(TrackedObject[ImageState]):
         Describe it as it was made, and give the `layout` that it is in. With its `usage`, uses are
         checked against that. `concurrent` and `queue` are as for `Buffer.adopt`.
         """
-        context = logical_device_of(device)
+        logical = logical_device_of(device)
         checked_handle("handle", handle, "VkImage")
         shape = checked_shape(extent, format, levels, layers, samples, cube)
         usage = 2**31 - 1 if usage is None else integer("usage", usage, 1, 2**31 - 1)
-        layout, owner = integer("layout", layout, 0, 2**31 - 1), first_owner(context, queue)
+        layout, owner = integer("layout", layout, 0, 2**31 - 1), first_owner(logical, queue)
         self = adopted(device, name, ImageState, shape, usage, handle, None, layout)
-        if not concurrent and len(context.families) > 1:
+        if not concurrent and len(logical.families) > 1:
             self._inner.make_exclusive(owner)
         return self
 
     def _make(
         self, device: Device, name: str | None, make: Callable[..., ImageState], *arguments: Any
     ) -> None:
-        context = logical_device_of(device)
+        logical = logical_device_of(device)
         self.device = device
-        self._create(context, name, make, context, *arguments)
+        self._create(logical, name, make, logical, *arguments)
         shape = self._inner.shape
         self.extent = shape.extent
         self.format = shape.format.value
@@ -128,9 +128,9 @@ def adopted(device: Any, name: str | None, make: Callable[..., ImageState], *giv
     return image
 
 
-def _new_image(context: LogicalDevice, shape: Shape, usage: int) -> ImageState:
-    _check_enabled(context, shape, integer("usage", usage, 0, 2**31 - 1))
-    usage = usages.for_image(context, shape.format.value, usage)
+def _new_image(logical: LogicalDevice, shape: Shape, usage: int) -> ImageState:
+    _check_enabled(logical, shape, integer("usage", usage, 0, 2**31 - 1))
+    usage = usage_bits.for_image(logical, shape.format.value, usage)
     info = vk.VkImageCreateInfo(
         flags=vk.VK_IMAGE_CREATE_CUBE_COMPATIBLE_BIT if shape.cube else 0,
         imageType=vk.VK_IMAGE_TYPE_3D if len(shape.extent) == 3 else vk.VK_IMAGE_TYPE_2D,
@@ -141,12 +141,12 @@ def _new_image(context: LogicalDevice, shape: Shape, usage: int) -> ImageState:
         samples=shape.samples,
         usage=usage,
     )
-    if lack := _what_is_lacking(context, shape, info):
-        raise SetupError(f"{context.gpu.name} has no image of {shape.format.name} with {lack}")
-    return ImageState(context, shape, usage, *context.add_on(Handles).make_image(info))
+    if lack := _what_is_lacking(logical, shape, info):
+        raise SetupError(f"{logical.gpu.name} has no image of {shape.format.name} with {lack}")
+    return ImageState(logical, shape, usage, *logical.add_on(Handles).make_image(info))
 
 
-def _check_enabled(context: LogicalDevice, shape: Shape, usage: int) -> None:
+def _check_enabled(logical: LogicalDevice, shape: Shape, usage: int) -> None:
     """Before the driver is asked about the format, since even that needs its extension."""
     needs = {shape.format.name: shape.format.needs}
     if shape.cube and shape.layers > 6:
@@ -154,14 +154,14 @@ def _check_enabled(context: LogicalDevice, shape: Shape, usage: int) -> None:
     if shape.samples > 1 and usage & vk.VK_IMAGE_USAGE_STORAGE_BIT:
         needs["a storage image with several samples"] = "shaderStorageImageMultisample"
     for what, need in needs.items():
-        if need and need not in context.features and need not in context.extensions:
+        if need and need not in logical.features and need not in logical.extensions:
             argument = "extensions" if need.startswith("VK_") else "features"
             raise UsageValueError(f"{what} needs Device({argument}=[{need!r}])")
 
 
-def _what_is_lacking(context: LogicalDevice, shape: Shape, info: Any) -> str | None:
-    gpu = context.gpu
-    lacking = usages.lacking_features(gpu.format_features(info.format), info.usage)
+def _what_is_lacking(logical: LogicalDevice, shape: Shape, info: Any) -> str | None:
+    gpu = logical.gpu
+    lacking = usage_bits.lacking_features(gpu.format_features(info.format), info.usage)
     if lacking or not info.usage:
         return " and ".join(lacking) or "any usage"
     limits = ffi.new("VkImageFormatProperties*")

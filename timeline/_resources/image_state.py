@@ -6,19 +6,19 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from .._device.barriers import ImageBarrier, Range
+from .._basics.errors import UsageValueError
+from .._basics.interrupts import locked, uninterrupted
+from .._commands.barriers import ImageBarrier, Range
+from .._commands.plan import Place, Plan, Step
+from .._commands.pool import CommandPool
+from .._commands.recording import Recording
+from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice
-from .._device.plan import Place, Plan, Step
-from .._device.pool import CommandPool
-from .._device.recording import Recording
-from .._device.submitter import Submitter
-from .._device.uses import DISCARD, PRESENT, TRANSFER_READ, TRANSFER_WRITE, layout_of, tracked
 from .._driver.binding import NULL, ffi, vk
-from .._driver.errors import UsageValueError
-from .._driver.interrupts import locked, uninterrupted
 from .._sync.counter import Moment
 from .._sync.stages import GRAPHICS
-from . import host, runs, usages
+from .._tracking.use import DISCARD, PRESENT, TRANSFER_READ, TRANSFER_WRITE, layout_of, tracked
+from . import host, runs, usage_bits
 from .formats import COLOR
 from .handles import Handles
 from .history import NO_HISTORY, History, Summary, advance, extended, last_uses, latest, order_after
@@ -40,21 +40,21 @@ class ImageState(Tracked):
 
     def __init__(
         self,
-        context: LogicalDevice,
+        logical: LogicalDevice,
         shape: Shape,
         usage: int,
         handle: Any,
         allocation: Allocation | None = None,  # None if the handle is adopted
         layout: int = UNDEFINED,
     ) -> None:
-        super().__init__(context)
+        super().__init__(logical)
         self.handle = handle
         self.shape = shape
         self.usage = usage
-        self.serves = usages.uses_of_image(usage) | (0 if allocation else PRESENT)
+        self.serves = usage_bits.uses_of_image(usage) | (0 if allocation else PRESENT)
         self._allocation = allocation
         self.allocated = allocation[0].slot_size if allocation else 0
-        self._lock = context.lock
+        self._lock = logical.lock
         self._views: dict[Range, Any] = {}
         count = shape.levels * shape.layers
         self._state: Runs = ((count, (layout, NO_HISTORY)),)
@@ -110,7 +110,7 @@ class ImageState(Tracked):
             yield ImageBarrier(source, target, self.handle, part, *rest)
 
     def why_not(self, use: int) -> str:
-        if bit := usages.image_bit_for(use):
+        if bit := usage_bits.image_bit_for(use):
             return f"that needs {bit[0]} in its usage, and a format that allows it"
         return "an image of this kind has no such use"
 
@@ -192,7 +192,7 @@ class ImageState(Tracked):
         return Readback(lease, offset, region.size, into, view)
 
     def _checked_region(self, recording: Recording, where: Place, use: int) -> Region:
-        self.check_for(recording.owner)
+        self.check_for(recording.parent)
         if use & ~self.serves:
             self.refuse(use)
         region = self.shape.region(where)
@@ -227,9 +227,9 @@ class ImageState(Tracked):
 
     @uninterrupted
     def _new_view(self, subresources: Range) -> Any:
-        if not usages.allows_views(self.usage):
+        if not usage_bits.allows_views(self.usage):
             raise UsageValueError(f"{self} serves only for transfers, so it has no view")
-        return self.context.health.keep_open(self._make_view, subresources)
+        return self.logical.health.keep_open(self._make_view, subresources)
 
     @locked
     def _make_view(self, subresources: Range) -> Any:
@@ -242,13 +242,13 @@ class ImageState(Tracked):
                 format=self.shape.format.value,
                 subresourceRange=subresources,
             )
-            table = self.context.table
+            table = self.logical.table
             self._views[subresources] = table.create("vkCreateImageView", "VkImageView", info)
         return self._views[subresources]
 
     @locked
     def _free_views(self) -> None:
-        table = self.context.table
+        table = self.logical.table
         while self._views:
             _, view = self._views.popitem()
             table.vkDestroyImageView(table.handle, view, NULL)
@@ -256,7 +256,7 @@ class ImageState(Tracked):
     def free(self) -> None:
         self._free_views()
         if self._allocation:
-            self.context.add_on(Handles).free_image(self.handle, self._allocation)
+            self.logical.add_on(Handles).free_image(self.handle, self._allocation)
 
     def details(self) -> str:
         return f"{'x'.join(map(str, self.shape.extent))} {self.shape.format.name}"

@@ -6,17 +6,17 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
+from .._basics.errors import UsageError
+from .._commands.plan import Plan
 from .._device.logical import LogicalDevice
-from .._device.plan import Plan
-from .._device.uses import ANY, HOST_READ
-from .._driver.errors import UsageError
 from .._sync.counter import Moment
 from .._sync.links import Links
+from .._tracking.use import ANY, HOST_READ
 from .buffer_state import BufferState
 from .handles import Handles
 from .history import Summary
 from .memory import Allocation
-from .usages import MAPPED_BUFFER_USES
+from .usage_bits import MAPPED_BUFFER_USES
 
 
 class MappedState(BufferState):
@@ -25,13 +25,13 @@ class MappedState(BufferState):
     allocation: Allocation
 
     def __init__(
-        self, context: LogicalDevice, size: int, handle: Any, allocation: Allocation
+        self, logical: LogicalDevice, size: int, handle: Any, allocation: Allocation
     ) -> None:
-        super().__init__(context, size, MAPPED_BUFFER_USES, handle, allocation)
-        self._allocator = context.add_on(Handles).allocator
+        super().__init__(logical, size, MAPPED_BUFFER_USES, handle, allocation)
+        self._allocator = logical.add_on(Handles).allocator
         # Weak, so that a `with` which Ctrl-C has kept from its exit does not hold it for good.
         self._mappings: list[weakref.ref[Mapping]] = []
-        self._seen_by_host = context.submitted()
+        self._seen_by_host = logical.submitted()
 
     def enter(self, summary: Summary, plan: Plan) -> None:
         if self._mappings and any(mapping() for mapping in self._mappings):
@@ -41,24 +41,24 @@ class MappedState(BufferState):
 
     def map(self, mapping: Mapping, limit: int | None) -> memoryview:
         self.check()
-        self.context.health.check()
-        moments = [] if self.provably_unused() else self._show_to_host()
+        self.logical.health.check()
+        moments = [] if self.all_uses_known() else self._show_to_host()
         try:
-            moments += self.context.between_plans(self._add_mapping, mapping)
-            if not self.context.wait_all(moments, limit):
+            moments += self.logical.between_plans(self._add_mapping, mapping)
+            if not self.logical.wait_all(moments, limit):
                 raise TimeoutError(f"the GPU is still using {self}")
-            return self.context.health.keep_open(self._view)
+            return self.logical.health.keep_open(self._view)
         except BaseException:
-            self.context.between_plans(self._remove_mapping, mapping)
+            self.logical.between_plans(self._remove_mapping, mapping)
             raise
 
     def unmap(self, mapping: Mapping) -> None:
         block, _ = self.allocation
         try:
             if not block.coherent:
-                self.context.health.keep_open(self._flush)
+                self.logical.health.keep_open(self._flush)
         finally:
-            self.context.between_plans(self._remove_mapping, mapping)
+            self.logical.between_plans(self._remove_mapping, mapping)
 
     def _add_mapping(self, mapping: Mapping) -> list[Moment]:
         self._mappings.append(weakref.ref(mapping))
@@ -79,8 +79,8 @@ class MappedState(BufferState):
 
     def _show_to_host(self) -> list[Moment]:
         """Raw commands may have written it with no barrier to the host, on any queue."""
-        if (submitted := self.context.submitted()) != self._seen_by_host:
-            queue = self.context.queues[0]
+        if (submitted := self.logical.submitted()) != self._seen_by_host:
+            queue = self.logical.queues[0]
             links = Links(queue.timeline)
             for moment in submitted:
                 links.follow(moment, self)
@@ -94,8 +94,8 @@ class MappedState(BufferState):
 class Mapping:
     """What `Buffer.map` returns, for `with`."""
 
-    def __init__(self, face: object, buffer: MappedState, limit: int | None) -> None:
-        self._face = face  # so that it is not dropped meanwhile
+    def __init__(self, public: object, buffer: MappedState, limit: int | None) -> None:
+        self._public = public  # so that it is not dropped meanwhile
         self._buffer = buffer
         self._limit = limit
 

@@ -17,12 +17,12 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from .._basics.errors import OutOfMemoryError
+from .._basics.interrupts import locked
 from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, address, constant, ffi, vk
-from .._driver.errors import OutOfMemoryError
-from .._driver.interrupts import locked
-from .._driver.lifetime import on_drop
-from .._sync.context import AddOn
+from .._lifetime import on_drop
+from .._sync.logical import AddOn
 from .heaps import heap_size, memory_types
 
 DEVICE_LOCAL, HOST_VISIBLE, HOST_COHERENT, HOST_CACHED = 1, 2, 4, 8  # VK_MEMORY_PROPERTY_*_BIT
@@ -108,10 +108,10 @@ class _Viewed(NamedTuple):
 class Allocator(AddOn):
     """Thread-safe. Its callers hold Ctrl-C back."""
 
-    def __init__(self, context: LogicalDevice) -> None:
-        self._context = context
-        self._table = context.table
-        self._lock = context.lock
+    def __init__(self, logical: LogicalDevice) -> None:
+        self._logical = logical
+        self._table = logical.table
+        self._lock = logical.lock
         self._blocks: set[Block] = set()
         self._with_room: dict[tuple[Kind, int], dict[Block, None]] = {}  # by class
         self._class_bytes: dict[tuple[Kind, int], int] = {}
@@ -125,7 +125,7 @@ class Allocator(AddOn):
     ) -> Kind:
         key = allowed, choices, for_images, addressable
         if key not in self._kinds:
-            types = memory_types(self._context.gpu, allowed, choices)
+            types = memory_types(self._logical.gpu, allowed, choices)
             self._kinds[key] = Kind(types, choices is ON_THE_HOST, for_images, addressable)
         return self._kinds[key]
 
@@ -170,7 +170,7 @@ class Allocator(AddOn):
                     break
         if failure:
             raise self._table.error(*failure)
-        largest = max(heap_size(self._context.gpu, each) for each in kind.memory_types)
+        largest = max(heap_size(self._logical.gpu, each) for each in kind.memory_types)
         raise too_large(slot_size, "heap for this resource", largest)
 
     def _blocks_to_try(self, kind: Kind, slot_size: int, shared: bool) -> Iterator[tuple[int, int]]:
@@ -180,14 +180,14 @@ class Allocator(AddOn):
         """
         size = min(max(self._class_bytes.get((kind, slot_size), 0), SMALLEST_BLOCK), LARGEST_BLOCK)
         for memory_type in kind.memory_types:
-            heap = heap_size(self._context.gpu, memory_type)
+            heap = heap_size(self._logical.gpu, memory_type)
             if shared and (count := min(size, heap) // slot_size) > 1:
                 yield memory_type, count
             if slot_size <= heap:
                 yield memory_type, 1
 
     def _give_up_spare(self) -> bool:
-        return self._context.trim(everything=True)
+        return self._logical.trim(everything=True)
 
     def _finish_frees(self) -> bool:
         return self._wait_for_frees(0) | self._give_up_spare()
@@ -198,26 +198,26 @@ class Allocator(AddOn):
         Frees behind a gate or an unsubmitted command buffer do not count, since the caller may be
         the one who has to open the gate or to submit.
         """
-        context = self._context
-        if not context.frees.pending or context.holds_a_lock():
+        logical = self._logical
+        if not logical.frees.pending or logical.holds_a_lock():
             return False
-        pending = context.frees.sizes(self._will_finish)
+        pending = logical.frees.sizes(self._will_finish)
         excess = sum(size for size, _ in pending) - most
         if excess <= 0:
             return False
         for size, moments in pending:
             for timeline, value in moments:
-                context.submitter_of(timeline).pool.backlog.wait_unless_gated(value)
+                logical.submitter_of(timeline).pool.backlog.wait_unless_gated(value)
             if (excess := excess - size) <= 0:
                 break
-        context.reclaim()
+        logical.reclaim()
         return True
 
     def _will_finish(self, queue: Any, value: int) -> bool:
         return (
-            queue in self._context.queue_counters
+            queue in self._logical.queue_counters
             and value <= queue.last
-            and not self._context.order.held_back(queue, value)
+            and not self._logical.order.held_back(queue, value)
         )
 
     def _new_block(
@@ -231,7 +231,7 @@ class Allocator(AddOn):
             pNext=chain, allocationSize=size, memoryTypeIndex=memory_type
         )
         handle = table.create("vkAllocateMemory", "VkDeviceMemory", info)
-        flags = self._context.gpu.memory.memoryTypes[memory_type].propertyFlags
+        flags = self._logical.gpu.memory.memoryTypes[memory_type].propertyFlags
         block = Block(kind, slot_size, count, handle, bool(flags & HOST_COHERENT))
         try:
             if kind.mapped:
@@ -260,7 +260,7 @@ class Allocator(AddOn):
 
     def give_back_viewed(self, allocation: Allocation) -> None:
         """A device that is not alive frees all of its blocks when it closes."""
-        health = self._context.health
+        health = self._logical.health
         health.keep_open(lambda: self.give_back(allocation) if health.alive else None)
 
     @locked
@@ -268,7 +268,7 @@ class Allocator(AddOn):
         """Says whether there is a block to free."""
         if (weak := self._pointers.pop(allocation, None)) and (pointer := weak()) is not None:
             viewed = _Viewed(self, allocation)
-            self._pointers[allocation] = on_drop(pointer, self._context.dropped, viewed)
+            self._pointers[allocation] = on_drop(pointer, self._logical.dropped, viewed)
             return False
         block, offset = allocation
         block.give_back(offset)
@@ -323,7 +323,7 @@ class Allocator(AddOn):
         block, offset = allocation
         if block.coherent or size == 0:
             return
-        atom = self._context.gpu.properties.limits.nonCoherentAtomSize
+        atom = self._logical.gpu.properties.limits.nonCoherentAtomSize
         end = block.slot_size if size is None else start + size
         start, end = start - start % atom, min(end + -end % atom, block.slot_size)
         kind = vk.VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE

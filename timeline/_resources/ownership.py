@@ -12,17 +12,17 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .._device.barriers import OTHER_QUEUE
+from .._basics.interrupts import locked, uninterrupted
+from .._commands.barriers import OTHER_QUEUE
+from .._commands.plan import NotYet, Plan
+from .._commands.recording import Recording
+from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice
-from .._device.plan import NotYet, Plan
 from .._device.queue import Queue
-from .._device.recording import Recording
-from .._device.submitter import Submitter
-from .._device.uses import ANY
-from .._driver.interrupts import locked, uninterrupted
-from .._driver.lifetime import inner_of
+from .._lifetime import inner_of
 from .._sync.counter import Moment
 from .._sync.links import Links
+from .._tracking.use import ANY
 from .history import latest
 from .resource import Tracked
 
@@ -36,7 +36,7 @@ class Ownership:
     def __init__(self, resource: Tracked, owner: Submitter | None, record_half: RecordHalf) -> None:
         self.last_half: list[Moment] = []  # the resource has to outlive it
         self._resource = resource
-        self._context = resource.context
+        self._logical = resource.logical
         self._record_half = record_half
         self._lock = threading.RLock()
         self._owner = owner  # None until its first use
@@ -45,7 +45,7 @@ class Ownership:
 
     def require(self, plan: Plan) -> None:
         """Under the resources' lock."""
-        queue = self._context.submitter_of(plan.queue)
+        queue = self._logical.submitter_of(plan.queue)
         self._owner = self._owner or queue
         if self._moving or self._owner.pool.family != queue.pool.family:
             raise NotYet(functools.partial(self._move_to, queue))
@@ -58,7 +58,7 @@ class Ownership:
         """If either submit fails, the next call goes on from there."""
         assert self._owner is not None
         if self._released_to is None and self._owner.pool.family != queue.pool.family:
-            self._context.between_plans(setattr, self, "_moving", True)
+            self._logical.between_plans(setattr, self, "_moving", True)
             families = self._owner.pool.family, queue.pool.family
             self._submit(self._owner, "release", ANY, OTHER_QUEUE, families)
             self._released_to = queue
@@ -76,9 +76,9 @@ class Ownership:
         self.last_half = [(queue.timeline, value)]
 
 
-def first_owner(context: LogicalDevice, queue: Queue | None) -> Submitter | None:
+def first_owner(logical: LogicalDevice, queue: Queue | None) -> Submitter | None:
     if queue is None:
         return None
     owner = inner_of(queue, Submitter, "queue", "a Queue")
-    owner.check_for(context)
+    owner.check_for(logical)
     return owner

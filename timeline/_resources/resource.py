@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from .._basics.errors import UsageValueError
+from .._commands.plan import Resource
 from .._device.logical import LogicalDevice
-from .._device.plan import Resource
-from .._device.uses import DISCARD, name_of
-from .._driver.errors import UsageValueError
-from .._driver.lifetime import Object
+from .._lifetime import Object
 from .._sync.blocking import time_limit
 from .._sync.counter import Moment
+from .._tracking.use import DISCARD, name_of
 
 
 class Tracked(Resource):
@@ -19,13 +19,13 @@ class Tracked(Resource):
     serves: int  # the uses that it was made for
     allocated = 0  # the bytes of memory that its free gives back
     # These hide defaults of the base classes, which Python 3.11 looks up three times as slowly.
-    __slots__ = ("born", "declared", "destroyed", "exposed", "handle", "number")
+    __slots__ = ("born", "declared", "destroyed", "handle", "number", "raw")
     _unseen: list[Moment] | tuple[()] = ()  # may have used it raw, before it was declared
 
-    def __init__(self, context: LogicalDevice) -> None:
-        self.owner = self.context = context
-        self.born = context.health.revise()
-        self.declared = self.destroyed = self.exposed = False
+    def __init__(self, logical: LogicalDevice) -> None:
+        self.parent = self.logical = logical
+        self.born = logical.health.revise()
+        self.declared = self.destroyed = self.raw = False
         self.number = 0
 
     def known_uses(self) -> list[Moment]:
@@ -45,16 +45,16 @@ class Tracked(Resource):
         raise UsageValueError(f"{self} cannot serve {name_of(missing)}: {self.why_not(missing)}")
 
     def declare(self) -> None:
-        if self.exposed:
-            self._unseen = self.context.submitted()
+        if self.raw:
+            self._unseen = self.logical.submitted()
         self.declared = True
         self.stop_warning()
 
-    def provably_unused(self) -> bool:
-        return self.declared or not self.exposed
+    def all_uses_known(self) -> bool:
+        return self.declared or not self.raw
 
     def drop(self) -> None:
-        recordings = self.context.open_recordings()
+        recordings = self.logical.open_recordings()
         if not (recordings and any(each.keeps(self) for each in recordings)):
             super().drop()
 
@@ -62,18 +62,18 @@ class Tracked(Resource):
         return f"{super().drop_warning()}. Declare its uses with commands.use() to have it freed"
 
     def last_uses(self) -> list[Moment]:
-        if self.provably_unused():
+        if self.all_uses_known():
             return [*self.known_uses(), *self._unseen]
-        return self.context.submitted()
+        return self.logical.submitted()
 
     def release(self) -> None:
         # A command buffer that is still recording may name it, and would be ruined by the free.
-        recordings = self.context.open_recordings()
+        recordings = self.logical.open_recordings()
         pins = [(each, 1) for each in recordings if each.may_name(self)] if recordings else ()
-        self.context.frees.add_or_run(pins, self.free, self._uses_to_outlive, self.allocated)
+        self.logical.frees.add_or_run(pins, self.free, self._uses_to_outlive, self.allocated)
 
     def _uses_to_outlive(self) -> list[Moment]:
-        return self.last_uses() if self.provably_unused() else self.context.claimed()
+        return self.last_uses() if self.all_uses_known() else self.logical.claimed()
 
 
 _Inner = TypeVar("_Inner", bound=Tracked)
@@ -91,5 +91,5 @@ class TrackedObject(Object[_Inner]):
         """
         limit, inner = time_limit(timeout), self._inner
         inner.check()
-        inner.context.health.check_waits()
-        return inner.context.wait_all(inner.last_uses(), limit)
+        inner.logical.health.check_waits()
+        return inner.logical.wait_all(inner.last_uses(), limit)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._device.barriers import Range
+from .._commands.barriers import Range
 
 Runs = tuple[tuple[int, Any], ...]  # where each run ends, and its value
 

@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._device.barriers import REMAINING, Range, range_of
-from .._device.plan import Place
-from .._driver.arguments import integer
+from .._basics.arguments import integer
+from .._basics.errors import UsageValueError, wrong_type
+from .._commands.barriers import REMAINING, Range, range_of
+from .._commands.plan import Place
 from .._driver.binding import vk
-from .._driver.errors import UsageValueError, wrong_type
 from .elements import check_elements
 from .formats import Format, Texel, format_of
 

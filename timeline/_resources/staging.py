@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from .._device.commands import Offset
-from .._device.download import Download
+from .._basics.arguments import integer
+from .._basics.interrupts import locked
+from .._commands.command_buffer import Offset
+from .._commands.download import Download
+from .._commands.plan import Place
+from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice, logical_device_of
-from .._device.plan import Place
 from .._device.queue import Queue
-from .._device.submitter import Submitter
-from .._driver.arguments import integer
-from .._driver.interrupts import locked
-from .._driver.lifetime import Child, Object, inner_of
+from .._lifetime import Child, Object, inner_of
 from .._sync.links import NOT_GIVEN, Waits
 from .._sync.semaphore import TimelinePoint
 from . import host
@@ -29,11 +29,11 @@ DEFAULT_CAPACITY = 64 << 20
 class Throttle(Child):
     """Keeps the uploads of one `Staging` that are in flight to its capacity. Thread-safe."""
 
-    def __init__(self, context: LogicalDevice, queue: Submitter, capacity: int) -> None:
-        self.owner = self._context = context
+    def __init__(self, logical: LogicalDevice, queue: Submitter, capacity: int) -> None:
+        self.parent = self._logical = logical
         self._queue = queue
         self._capacity = capacity
-        self._lock = context.lock
+        self._lock = logical.lock
         self._total = 0  # the bytes of all uploads so far
         self._finished = 0  # those of them that are known to be done, or are being waited for
         self._in_flight: deque[tuple[int, int]] = deque()  # each submit, and the total after it
@@ -58,19 +58,19 @@ class Throttle(Child):
         self._total += size
         in_flight.append((value, self._total))
 
-    def provably_unused(self) -> bool:
+    def all_uses_known(self) -> bool:
         return True
 
     def details(self) -> str:
         return f"{self._capacity} bytes on {self._queue}"
 
     def release(self) -> None:
-        self._context.frees.add_or_run(
+        self._logical.frees.add_or_run(
             [(self._queue.timeline, self._queue.timeline.last)], self._trim
         )
 
     def _trim(self) -> None:
-        self._context.trim(everything=True)
+        self._logical.trim(everything=True)
 
 
 class Staging(Object[Throttle]):
@@ -86,8 +86,8 @@ class Staging(Object[Throttle]):
         self._submitter = inner_of(queue, Submitter, "queue", "a Queue")
         self.queue = queue
         self.capacity = integer("capacity", capacity, low=1)
-        context = logical_device_of(queue.device)
-        self._create(context, name, Throttle, context, self._submitter, self.capacity)
+        logical = logical_device_of(queue.device)
+        self._create(logical, name, Throttle, logical, self._submitter, self.capacity)
 
     def upload(
         self,
@@ -112,7 +112,7 @@ class Staging(Object[Throttle]):
         queue = self._queue_for(target, where)
         if view.nbytes <= self.capacity or not isinstance(target, BufferState):
             return self._send(queue, buffer, view, where, wait)
-        start = target.checked_offset(self._inner.owner, where, view.nbytes)
+        start = target.checked_offset(self._inner.parent, where, view.nbytes)
         flat = host.flat(view)
         step = max(self.capacity // 2, host.SMALL)  # the host fills one while the GPU empties one
         for done in range(0, len(flat), step):

@@ -10,11 +10,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._device.plan import Resource
-from .._device.recording import Recording
-from .._device.uses import ANY, HOST_READ, TRANSFER_READ, TRANSFER_WRITE
+from .._commands.plan import Resource
+from .._commands.recording import Recording
 from .._driver.binding import ffi
-from .._sync.context import Context
+from .._sync.logical import LogicalDeviceBase
+from .._tracking.use import ANY, HOST_READ, TRANSFER_READ, TRANSFER_WRITE
 from . import host
 from .chunks import LARGE_DOWNLOAD, LARGEST_STEP, Chunks, Lease
 
@@ -29,8 +29,8 @@ class Transfers:
         "_chunks", "_leases", "_owes_barrier", "_size", "_to_host", "_used", "_written", "waiters",
     )  # fmt: skip
 
-    def __init__(self, context: Context) -> None:
-        self._chunks: Chunks = context.add_ons.get(Chunks) or context.add_on(Chunks)
+    def __init__(self, logical: LogicalDeviceBase) -> None:
+        self._chunks: Chunks = logical.add_ons.get(Chunks) or logical.add_on(Chunks)
         self.waiters: dict[Any, Any] = {}
         self._leases: list[Lease] = []
         self._used = self._size = 0  # of the last

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .._basics.errors import DeadlockError, UsageError
 from .._driver.binding import NULL, address, vk
-from .._driver.errors import DeadlockError, UsageError
-from .._driver.lifetime import Child, Object
-from .context import Context, Device, context_of
+from .._lifetime import Child, Object
 from .counter import Moment
+from .logical import Device, LogicalDeviceBase, logical_base_of
 
 
 class BinaryState(NamedTuple):
@@ -21,10 +21,10 @@ class Binary(Child):
 
     kind = "SEMAPHORE"
 
-    def __init__(self, context: Context) -> None:
-        self.owner = self._context = context
+    def __init__(self, logical: LogicalDeviceBase) -> None:
+        self.parent = self._logical = logical
         info = vk.VkSemaphoreCreateInfo()
-        self.handle = context.table.create("vkCreateSemaphore", "VkSemaphore", info)
+        self.handle = logical.table.create("vkCreateSemaphore", "VkSemaphore", info)
         self.address = address(self.handle)
         self.state = BinaryState(False, None)
 
@@ -72,10 +72,10 @@ class Binary(Child):
         return words[self.state.signalled]
 
     def release(self) -> None:
-        self._context.retire(self._free)
+        self._logical.retire(self._free)
 
     def _free(self) -> None:
-        self._context.table.vkDestroySemaphore(self._context.handle, self.handle, NULL)
+        self._logical.table.vkDestroySemaphore(self._logical.handle, self.handle, NULL)
 
 
 class BinarySemaphore(Object[Binary]):
@@ -85,5 +85,5 @@ class BinarySemaphore(Object[Binary]):
     """
 
     def __init__(self, device: Device, *, name: str | None = None) -> None:
-        context, self._device = context_of(device), device
-        self._create(context, name, Binary, context)
+        logical, self._device = logical_base_of(device), device
+        self._create(logical, name, Binary, logical)

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Protocol
 
-from .._driver.arguments import UINT64_MAX
-from .._driver.errors import DeadlockError, UsageValueError, wrong_type
-from .._driver.interrupts import checkpoint
-from .._driver.workers import stop_if_cancelled
+from .._basics.arguments import UINT64_MAX
+from .._basics.errors import DeadlockError, UsageValueError, wrong_type
+from .._basics.interrupts import checkpoint
+from .._basics.workers import stop_if_cancelled
 from .counter import Moment
 
 log = logging.getLogger("timeline")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._driver.arguments import UINT64_MAX
+from .._basics.arguments import UINT64_MAX
+from .._basics.errors import ResultError
+from .._basics.health import State
 from .._driver.binding import NULL, address, ffi, vk
-from .._driver.errors import ResultError
-from .._driver.health import State
-from .._driver.lifetime import Child, Owner
 from .._driver.table import TIMEOUT, DeviceTable
+from .._lifetime import Child, Parent
 
 
 class _Probe:
@@ -48,15 +48,15 @@ class Counter(Child):
     last = 0  # of a queue: its last submit that succeeded
     claimed = UINT64_MAX - 1  # a reading above this is suspect
 
-    def __init__(self, owner: Owner, table: DeviceTable, handle: Any, value: int) -> None:
-        self.owner = owner
+    def __init__(self, parent: Parent, table: DeviceTable, handle: Any, value: int) -> None:
+        self.parent = parent
         self.handle = handle
         self.address = address(handle)
         self.value = value
         self.stopped = False  # set once the handle is about to be freed, and is read no more
         self.callers = Callers()
         self._table = table
-        self._health = owner.health
+        self._health = parent.health
         self._final = -1  # the counter when it was destroyed
         self._when_stopped = 0
         self._probes: list[_Probe] = []
@@ -68,7 +68,7 @@ class Counter(Child):
     @property
     def signalled_unseen(self) -> bool:
         """Whether a signal may come that the library is not told of."""
-        return self.shared or self.exposed
+        return self.shared or self.raw
 
     def check(self) -> None:
         if self.destroyed:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from threading import get_ident
 from typing import Any, Protocol
 
-from .._driver.health import Health
-from .._driver.interrupts import interruptibly, locked, uninterrupted
+from .._basics.health import Health
+from .._basics.interrupts import interruptibly, locked, uninterrupted
 
 log = logging.getLogger("timeline")
 Callback = Callable[[], object]

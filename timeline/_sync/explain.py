@@ -6,7 +6,7 @@ from collections import deque
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from .._driver.interrupts import locked
+from .._basics.interrupts import locked
 from .counter import Counter, Moment, name_of
 from .order import Order
 

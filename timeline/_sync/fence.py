@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import time
 
+from .._basics.errors import UsageError
+from .._basics.interrupts import locked, uninterrupted
+from .._basics.workers import alone
 from .._driver.binding import NULL, ffi, vk
-from .._driver.errors import UsageError
-from .._driver.interrupts import locked, uninterrupted
-from .._driver.lifetime import Child, Object
-from .._driver.workers import alone
+from .._lifetime import Child, Object
 from .blocking import POLL_NS, SLICE_NS, block, time_limit
-from .context import Context, Device, MomentWait, context_of
 from .counter import Moment, name_of
+from .logical import Device, LogicalDeviceBase, MomentWait, logical_base_of
 
 # A fence follows its submit's point by moments, which a busy machine can stretch.
 _MOST_LAG_NS = 1_000_000_000
@@ -26,19 +26,19 @@ class FenceState(Child):
 
     kind = "FENCE"
 
-    def __init__(self, context: Context, signaled: bool) -> None:
-        self.owner = self.context = context
+    def __init__(self, logical: LogicalDeviceBase, signaled: bool) -> None:
+        self.parent = self.logical = logical
         info = vk.VkFenceCreateInfo(flags=vk.VK_FENCE_CREATE_SIGNALED_BIT if signaled else 0)
-        self.handle = context.table.create("vkCreateFence", "VkFence", info)
+        self.handle = logical.table.create("vkCreateFence", "VkFence", info)
         self.submit: Moment | None = None  # until it is reset
         self.resets = 0  # times it was reset while signalled: a waiter must not miss those
         self._array = ffi.new("VkFence[1]", [self.handle])
-        self._lock = context.lock
+        self._lock = logical.lock
 
     @locked
     def signaled(self) -> bool:
         self.check()
-        self.context.health.check_waits()
+        self.logical.health.check_waits()
         if self.submit is None:
             return self._ask(0)
         queue, value = self.submit
@@ -46,7 +46,7 @@ class FenceState(Child):
             return False
         if self._ask(self._lag()):
             return True
-        if self.exposed:  # a raw call has reset it
+        if self.raw:  # a raw call has reset it
             self.submit = None
         return False
 
@@ -56,7 +56,7 @@ class FenceState(Child):
         if self.signaled():
             self.resets += 1
             self.submit = None
-            self.context.table.call("vkResetFences", self.context.handle, 1, self._array)
+            self.logical.table.call("vkResetFences", self.logical.handle, 1, self._array)
         elif self.submit is not None:
             raise UsageError(
                 f"cannot reset {self}: it is pending in {name_of(self.submit)} "
@@ -83,21 +83,21 @@ class FenceState(Child):
 
     def _lag(self) -> int:
         """How long to give it once its submit's point is reached. A raw call may have reset it."""
-        return SLICE_NS if self.exposed else _MOST_LAG_NS
+        return SLICE_NS if self.raw else _MOST_LAG_NS
 
     def _ask(self, nanoseconds: int) -> bool:
-        table = self.context.table
+        table = self.logical.table
         return table.call("vkWaitForFences", table.handle, 1, self._array, 1, nanoseconds) == 0
 
     def details(self) -> str:
         return "" if self.submit is None else f"submitted with {name_of(self.submit)}"
 
     def release(self) -> None:
-        self.context.retire(self._free)
+        self.logical.retire(self._free)
 
     @locked
     def _free(self) -> None:
-        table = self.context.table
+        table = self.logical.table
         if self.submit is not None:
             table.vkWaitForFences(table.handle, 1, self._array, 1, self._lag())
         table.vkDestroyFence(table.handle, self.handle, NULL)
@@ -130,8 +130,8 @@ class FenceWait:
     def hopeless(self) -> bool:
         fence, lonely = self._fence, alone()
         if submit := fence.submit:
-            return MomentWait(fence.context, *submit).hopeless()
-        return lonely and not fence.exposed and not self._done()
+            return MomentWait(fence.logical, *submit).hopeless()
+        return lonely and not fence.raw and not self._done()
 
     def moment(self) -> Moment | None:
         return self._fence.submit
@@ -139,7 +139,7 @@ class FenceWait:
     def explain(self) -> str:
         fence = self._fence
         if submit := fence.submit:
-            reason = fence.context.explainer.explain(*submit)
+            reason = fence.logical.explainer.explain(*submit)
             return f"{fence} follows {name_of(submit)}, and {reason}"
         return f"{fence} is unsignalled and has not been given to a submit"
 
@@ -148,8 +148,8 @@ class Fence(Object[FenceState]):
     """Signalled by the submit that is given it as `fence`, and reset by the host. Thread-safe."""
 
     def __init__(self, device: Device, signaled: bool = False, *, name: str | None = None) -> None:
-        context, self._device = context_of(device), device
-        self._create(context, name, FenceState, context, signaled)
+        logical, self._device = logical_base_of(device), device
+        self._create(logical, name, FenceState, logical, signaled)
 
     @property
     def signaled(self) -> bool:
@@ -162,7 +162,7 @@ class Fence(Object[FenceState]):
         Ctrl-C gets through. With no timeout, raises `DeadlockError` if nothing could signal it.
         """
         fence = self._inner
-        return block(FenceWait(fence), time_limit(timeout, timeout_ns), fence.context.observer)
+        return block(FenceWait(fence), time_limit(timeout, timeout_ns), fence.logical.observer)
 
     def reset(self) -> None:
         """Make the fence unsignalled. Raises `UsageError` while its submit is pending."""

@@ -9,43 +9,43 @@ from __future__ import annotations
 
 from time import perf_counter_ns
 
-from .._driver.errors import DeadlockError
-from .._driver.workers import alone
+from .._basics.errors import DeadlockError
+from .._basics.workers import alone
 from .blocking import block
-from .context import Context, MomentWait
 from .counter import Counter
+from .logical import LogicalDeviceBase, MomentWait
 
 RAW_SIGNAL_PATIENCE_NS = 1_000_000_000  # for a signal that a raw submit may have on its way
 
 
-def wait_until_backed(context: Context, counter: Counter, value: int) -> None:
-    if context.order.held_back(counter, value):
-        block(_BackedWait(context, counter, value), None, context.observer)
+def wait_until_backed(logical: LogicalDeviceBase, counter: Counter, value: int) -> None:
+    if logical.order.held_back(counter, value):
+        block(_BackedWait(logical, counter, value), None, logical.observer)
 
 
 class _BackedWait(MomentWait):
     __slots__ = ("_start",)
 
-    def __init__(self, context: Context, counter: Counter, value: int) -> None:
-        super().__init__(context, counter, value)
+    def __init__(self, logical: LogicalDeviceBase, counter: Counter, value: int) -> None:
+        super().__init__(logical, counter, value)
         self._start = perf_counter_ns()
 
     def sleep(self, nanoseconds: int) -> bool:
-        context, lonely = self._context, alone()
-        context.health.check()
-        missing = context.order.missing(self._counter, self._value)
+        logical, lonely = self._logical, alone()
+        logical.health.check()
+        missing = logical.order.missing(self._counter, self._value)
         if missing is None:
             return True
         counter, value = missing
         impatient = lonely and perf_counter_ns() - self._start > RAW_SIGNAL_PATIENCE_NS
-        if context.order.hopeless(counter, value, not lonely) or (impatient and not counter.shared):
-            context.health.check()  # closing may have destroyed the gate just now
+        if logical.order.hopeless(counter, value, not lonely) or (impatient and not counter.shared):
+            logical.health.check()  # closing may have destroyed the gate just now
             raise DeadlockError(
                 "a present or a binary wait needs every signal before it to be submitted already, "
                 f"or the driver blocks (VUID-vkQueueSubmit2-semaphore-03873): {self.explain()}"
             )
         counter.read(value, nanoseconds)
-        return not context.order.held_back(self._counter, self._value)
+        return not logical.order.held_back(self._counter, self._value)
 
     def hopeless(self) -> bool:
         return False  # `sleep` has said so, in better words

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from .._basics.errors import UsageError, wrong_type
+from .._basics.interrupts import locked
 from .._driver.binding import address, ffi, raw_handle
-from .._driver.errors import UsageError, wrong_type
-from .._driver.interrupts import locked
-from .._driver.lifetime import inner_of
+from .._lifetime import inner_of
 from .binary import Binary, BinarySemaphore, BinaryState
 from .counter import Counter, Moment
 from .fence import Fence, FenceState
@@ -71,8 +71,8 @@ class Links:
         self.causes: dict[Moment, object] = {}  # of those that the library added
         self.signalled: dict[Counter, int] = {}
         self._queue = queue
-        self._context = queue.context
-        self._lock = queue.context.lock
+        self._logical = queue.logical
+        self._lock = queue.logical.lock
 
     def add_arguments(self, wait: Any, signal: Any, fence: Fence | None, family_flags: int) -> None:
         for item in as_items(wait):
@@ -90,12 +90,12 @@ class Links:
                 self._add_binary_signal(item)
         if fence is not None:
             self.fence = inner_of(fence, FenceState, "fence", "a Fence")
-            self.fence.check_for(self._context)
+            self.fence.check_for(self._logical)
 
     def wait_for(self, moment: Moment, stages: int = ALL_COMMANDS) -> None:
         counter, value = moment
-        if counter.owner is not self._context:
-            counter.check_for(self._context)
+        if counter.parent is not self._logical:
+            counter.check_for(self._logical)
         self.moments.append(moment)
         self.waits.append((counter.address, value, stages))
 
@@ -111,7 +111,7 @@ class Links:
         self.waits.append((binary.address, 0, stages))
 
     def signal(self, counter: Counter, value: int) -> None:
-        counter.check_for(self._context)
+        counter.check_for(self._logical)
         if counter in self.signalled:
             raise UsageError(f"one submit cannot signal {counter} twice")
         self.signalled[counter] = value
@@ -153,7 +153,7 @@ class Links:
                 f"what to {verb}", f"a TimelinePoint or a BinarySemaphore {hint}", item
             )
         binary = inner_of(item, Binary, f"what to {verb}", "a TimelinePoint or a BinarySemaphore")
-        binary.check_for(self._context)
+        binary.check_for(self._logical)
         if binary.internal:
             raise UsageError(
                 f"cannot {verb} {item}: acquire and present need it for themselves. "
@@ -173,16 +173,16 @@ class Links:
 
     def blocked_by_gate(self) -> bool:
         """Whether the driver would block in this submit, which waits on a binary semaphore."""
-        return any(self._context.order.held_back(*each) for each in self._before_binary_waits())
+        return any(self._logical.order.held_back(*each) for each in self._before_binary_waits())
 
     def wait_for_gates(self) -> None:
         """Call it with no lock held."""
         for moment in self._before_binary_waits():
-            wait_until_backed(self._context, *moment)
+            wait_until_backed(self._logical, *moment)
 
     @locked
     def claim(self, submit: int) -> None:
-        schedule, source = self._context.schedule, (self._queue, submit)
+        schedule, source = self._logical.schedule, (self._queue, submit)
         if self.binary_waits or self.binary_signals:
             self._claim_binaries(source)
         for counter, value in self.signalled.items():
@@ -198,7 +198,7 @@ class Links:
         for counter, value in self.signalled.items():
             schedule.add_signal(source, counter, value)
         if self.causes:
-            self._context.explainer.note(self._queue, submit, self.causes)
+            self._logical.explainer.note(self._queue, submit, self.causes)
 
     def _claim_binaries(self, source: Moment) -> None:
         self._before = tuple((b, b.state) for b in (*self.binary_waits, *self.binary_signals))
@@ -212,8 +212,8 @@ class Links:
     def cancel(self, submit: int) -> None:
         """Take back as much of `claim` as has happened."""
         source = self._queue, submit
-        self._context.schedule.cancel(source, self.moments, self.signalled)
-        self._context.explainer.forget(self._queue, submit)
+        self._logical.schedule.cancel(source, self.moments, self.signalled)
+        self._logical.explainer.forget(self._queue, submit)
         for binary, state in self._before:
             if binary.state.last_use == source:
                 binary.set_state(state)

@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from .._driver.interrupts import locked
+from .._basics.interrupts import locked
 from .counter import Counter, Moment
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .._driver.arguments import UINT64_MAX
-from .._driver.errors import DeadlockError, UsageValueError
-from .._driver.interrupts import locked
+from .._basics.arguments import UINT64_MAX
+from .._basics.errors import DeadlockError, UsageValueError
+from .._basics.interrupts import locked
 from .counter import Counter, Moment, name_of
 from .explain import Explainer
 from .order import Order, Signal
@@ -181,7 +181,7 @@ class Schedule:
         gates = [gate for other in queues for gate in self._order.gates(other)]
         self.may_have_dead_gates = any(gate.counter.destroyed for gate in gates)
         if dead := self._order.behind_dead_gate(queue, submit):
-            queue.owner.health.check()  # closing may have destroyed the gate just now
+            queue.parent.health.check()  # closing may have destroyed the gate just now
             chain = self._order.dependency((queue, submit), *dead)
             raise DeadlockError(
                 f"this submit could never run: {self._explainer.describe(chain or [dead])}, "

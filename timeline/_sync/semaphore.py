@@ -6,14 +6,14 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
-from .._driver.arguments import integer
-from .._driver.errors import UsageError, UsageTypeError, wrong_type
-from .._driver.interrupts import uninterrupted
-from .._driver.lifetime import Object, inner_of
+from .._basics.arguments import integer
+from .._basics.errors import UsageError, UsageTypeError, wrong_type
+from .._basics.interrupts import uninterrupted
+from .._lifetime import Object, inner_of
 from . import sharing
 from .awaiting import outcome
 from .blocking import time_limit
-from .context import Context, Device, context_of
+from .logical import Device, LogicalDeviceBase, logical_base_of
 from .sharing import ExportedTimeline
 from .timelines import Timeline
 
@@ -71,7 +71,7 @@ class TimelinePoint:
             return True
         if timeline.destroyed:
             timeline.check()
-        return timeline.context.wait(timeline, self._value, limit)
+        return timeline.logical.wait(timeline, self._value, limit)
 
     def future(self) -> Future[TimelinePoint]:
         """A future whose result is this point. Its callbacks may run on a background thread.
@@ -94,7 +94,7 @@ class TimelinePoint:
         """Say what the point is still waiting for, down to the signal that is missing."""
         if self._timeline is None or self.reached:
             return f"{self} is reached"
-        return self._timeline.context.explainer.explain(self._timeline, self._value)
+        return self._timeline.logical.explainer.explain(self._timeline, self._value)
 
     def __bool__(self) -> bool:
         raise UsageTypeError("a point has no truth value: use `point.reached` or `is not None`")
@@ -158,9 +158,9 @@ class TimelineSemaphore(Object[Timeline]):
         name: str | None = None,
         exportable: bool = False,
     ) -> None:
-        context, self._device = context_of(device), device
+        logical, self._device = logical_base_of(device), device
         value = integer("initial_value", initial_value)
-        self._create(context, name, Timeline, context, value, exportable)
+        self._create(logical, name, Timeline, logical, value, exportable)
 
     @property
     def value(self) -> int:
@@ -174,12 +174,12 @@ class TimelineSemaphore(Object[Timeline]):
         """The highest point that was reserved or given a signal."""
         timeline = self._inner
         timeline.check()
-        return point_at(self, timeline, timeline.context.schedule.highest(timeline))
+        return point_at(self, timeline, timeline.logical.schedule.highest(timeline))
 
     def reserve(self) -> TimelinePoint:
         """The next point, above all earlier ones. Someone still has to signal it."""
         timeline = self._inner
-        return point_at(self, timeline, timeline.context.schedule.reserve(timeline))
+        return point_at(self, timeline, timeline.logical.schedule.reserve(timeline))
 
     def at(self, value: int) -> TimelinePoint:
         """The point at which the counter is at least `value`."""
@@ -207,16 +207,16 @@ class TimelineSemaphore(Object[Timeline]):
 
         Raises `UsageError` unless it was made with `exportable`.
         """
-        return self._inner.context.health.keep_open(self._export)
+        return self._inner.logical.health.keep_open(self._export)
 
     def _export(self) -> ExportedTimeline:
         timeline = self._inner
         timeline.check()
-        sharing.require(timeline.context)
+        sharing.require(timeline.logical)
         if not timeline.exportable:
             raise UsageError(f"{self} was not made with exportable=True")
         timeline.share()
-        return sharing.export(timeline.context, timeline.handle)
+        return sharing.export(timeline.logical, timeline.handle)
 
     @classmethod
     def from_export(
@@ -226,18 +226,18 @@ class TimelineSemaphore(Object[Timeline]):
 
         Raises `UsageError` if it comes from another GPU or driver.
         """
-        context = context_of(device)
-        sharing.check_importable(context, exported)
+        logical = logical_base_of(device)
+        sharing.check_importable(logical, exported)
         self = cls.__new__(cls)
         self._device = device
-        self._create(context, name, _imported, context, exported)
+        self._create(logical, name, _imported, logical, exported)
         return self
 
 
-def _imported(context: Context, exported: ExportedTimeline) -> Timeline:
-    timeline = Timeline(context)
+def _imported(logical: LogicalDeviceBase, exported: ExportedTimeline) -> Timeline:
+    timeline = Timeline(logical)
     try:
-        sharing.import_into(context, timeline.handle, exported)
+        sharing.import_into(logical, timeline.handle, exported)
         timeline.share()
         timeline.read()
     except BaseException:
@@ -250,10 +250,14 @@ class PrivateSemaphore(TimelineSemaphore):
     """A timeline that the library signals. It can only be read and waited on."""
 
     def __init__(
-        self, context: Context, device: Device | None, name: str, make: Callable[[], Timeline]
+        self,
+        logical: LogicalDeviceBase,
+        device: Device | None,
+        name: str,
+        make: Callable[[], Timeline],
     ) -> None:
         self._device = device  # type: ignore[assignment]
-        self._create(context, name, make)
+        self._create(logical, name, make)
         self._inner.make_internal()
 
     @property

@@ -6,10 +6,10 @@ import io
 import os
 from typing import Any
 
-from .._driver.arguments import integer
+from .._basics.arguments import integer
+from .._basics.errors import DestroyedObjectError, SetupError, UsageError, wrong_type
 from .._driver.binding import ffi, vk
-from .._driver.errors import DestroyedObjectError, SetupError, UsageError, wrong_type
-from .context import Context
+from .logical import LogicalDeviceBase
 
 OPAQUE_FD = 1  # the handle type's bit, for semaphores and memory alike
 
@@ -46,42 +46,42 @@ class ExportedTimeline:
         return f"<ExportedTimeline, {'closed' if self._file.closed else f'fd {self.fileno()}'}>"
 
 
-def require(context: Context) -> None:
-    if not context.identity:
+def require(logical: LogicalDeviceBase) -> None:
+    if not logical.identity:
         raise SetupError(
             "this device cannot share timelines: that needs Linux and a driver that exports "
             "timeline semaphores through VK_KHR_external_semaphore_fd (lavapipe does not)"
         )
 
 
-def export_info(context: Context) -> Any:
-    require(context)
+def export_info(logical: LogicalDeviceBase) -> Any:
+    require(logical)
     return vk.VkExportSemaphoreCreateInfo(handleTypes=OPAQUE_FD)
 
 
-def export(context: Context, semaphore: Any) -> ExportedTimeline:
+def export(logical: LogicalDeviceBase, semaphore: Any) -> ExportedTimeline:
     info = vk.VkSemaphoreGetFdInfoKHR(semaphore=semaphore, handleType=OPAQUE_FD)
-    fd = context.table.get("vkGetSemaphoreFdKHR", "int", context.handle, ffi.addressof(info))
+    fd = logical.table.get("vkGetSemaphoreFdKHR", "int", logical.handle, ffi.addressof(info))
     os.set_inheritable(fd, False)
-    return ExportedTimeline(fd, context.identity)
+    return ExportedTimeline(fd, logical.identity)
 
 
-def check_importable(context: Context, exported: ExportedTimeline) -> None:
+def check_importable(logical: LogicalDeviceBase, exported: ExportedTimeline) -> None:
     if not isinstance(exported, ExportedTimeline):
         raise wrong_type("exported", "an ExportedTimeline", exported)
-    require(context)
-    if exported.identity != context.identity:
+    require(logical)
+    if exported.identity != logical.identity:
         raise UsageError(
             "this descriptor is not a timeline of the same GPU and driver "
             "(VUID-VkImportSemaphoreFdInfoKHR-fd-01544)"
         )
 
 
-def import_into(context: Context, semaphore: Any, exported: ExportedTimeline) -> None:
+def import_into(logical: LogicalDeviceBase, semaphore: Any, exported: ExportedTimeline) -> None:
     info = vk.VkImportSemaphoreFdInfoKHR(semaphore=semaphore, handleType=OPAQUE_FD)
     # The driver takes the descriptor only if it succeeds, so it gets a copy.
     info.fd = os.dup(exported.fileno())
-    result = context.table.vkImportSemaphoreFdKHR(context.handle, ffi.addressof(info))
+    result = logical.table.vkImportSemaphoreFdKHR(logical.handle, ffi.addressof(info))
     if result:
         os.close(info.fd)
-        raise context.table.error(result, "vkImportSemaphoreFdKHR")
+        raise logical.table.error(result, "vkImportSemaphoreFdKHR")

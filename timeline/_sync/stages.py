@@ -3,8 +3,8 @@
 The bits are written out, since the binding has no constants on a machine without a loader.
 """
 
-from .._driver.arguments import integer
-from .._driver.errors import UsageValueError
+from .._basics.arguments import integer
+from .._basics.errors import UsageValueError
 
 GRAPHICS, COMPUTE, TRANSFER = 1, 2, 4  # VK_QUEUE_*_BIT
 

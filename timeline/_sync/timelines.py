@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from time import perf_counter_ns
 
-from .._driver.arguments import integer
+from .._basics.arguments import integer
+from .._basics.interrupts import locked, uninterrupted
 from .._driver.binding import NULL, vk
-from .._driver.interrupts import locked, uninterrupted
 from .._driver.table import DEVICE_LOST
-from .context import Context
 from .counter import Counter
+from .logical import LogicalDeviceBase
 from .sharing import export_info
 from .watcher import Watcher
 
@@ -19,20 +19,22 @@ class Timeline(Counter):
 
     private = False  # whether only the library may signal it
 
-    def __init__(self, context: Context, value: int = 0, exportable: bool = False) -> None:
+    def __init__(
+        self, logical: LogicalDeviceBase, value: int = 0, exportable: bool = False
+    ) -> None:
         kind = vk.VkSemaphoreTypeCreateInfo(
-            pNext=export_info(context) if exportable else None,
+            pNext=export_info(logical) if exportable else None,
             semaphoreType=vk.VK_SEMAPHORE_TYPE_TIMELINE,
             initialValue=value,
         )
         info = vk.VkSemaphoreCreateInfo(pNext=kind)
-        handle = context.table.create("vkCreateSemaphore", "VkSemaphore", info)
-        super().__init__(context, context.table, handle, value)
-        self.context = context
+        handle = logical.table.create("vkCreateSemaphore", "VkSemaphore", info)
+        super().__init__(logical, logical.table, handle, value)
+        self.logical = logical
         self.exportable = exportable
-        self._lock = context.lock
+        self._lock = logical.lock
         self._watcher: Watcher | None = None
-        context.schedule.add_counter(self)
+        logical.schedule.add_counter(self)
 
     def checked_value(self, value: int) -> int:
         return integer("a timeline value", value)
@@ -42,35 +44,35 @@ class Timeline(Counter):
 
     @locked
     def watcher(self) -> Watcher:
-        self._watcher = self._watcher or Watcher(self.context, self)
+        self._watcher = self._watcher or Watcher(self.logical, self)
         return self._watcher
 
     @uninterrupted
     def host_signal(self, value: int) -> None:
-        context, start = self.context, perf_counter_ns()
+        logical, start = self.logical, perf_counter_ns()
 
         def announce() -> None:
-            if observer := context.observer:
+            if observer := logical.observer:
                 observer.signalling(start, (self, value))
 
-        context.health.keep_open(context.schedule.host_signal, self, value, announce)
+        logical.health.keep_open(logical.schedule.host_signal, self, value, announce)
 
     def doubt(self, reading: int) -> None:
         """All ones is legal here, but is also what a lost device reads. Its queues can tell."""
-        for queue in self.context.queue_counters:
+        for queue in self.logical.queue_counters:
             queue.read()
 
     def release(self) -> None:
-        self.context.schedule.note_destroyed(self)
-        self.context.retire(self._free_when_unused)
+        self.logical.schedule.note_destroyed(self)
+        self.logical.retire(self._free_when_unused)
 
     def _free_when_unused(self) -> None:
         self.stop()
-        self.context.frees.add_or_run([(self.callers, 1)], self.free)
+        self.logical.frees.add_or_run([(self.callers, 1)], self.free)
 
     def free(self) -> None:
-        self.context.schedule.remove_counter(self)
-        self.context.table.vkDestroySemaphore(self.context.handle, self.handle, NULL)
+        self.logical.schedule.remove_counter(self)
+        self.logical.table.vkDestroySemaphore(self.logical.handle, self.handle, NULL)
         self._watcher = None
 
 
@@ -97,11 +99,11 @@ class QueueTimeline(PrivateTimeline):
     of_queue = True
     __slots__ = ("claimed", "last")  # faster than fields that hide a default of the class
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, logical: LogicalDeviceBase) -> None:
+        super().__init__(logical)
         self.claimed = self.last = 0
         self._forced: list[range] = []
-        context.add_queue(self)
+        logical.add_queue(self)
 
     def claim(self, value: int) -> None:
         self.claimed = value
@@ -118,4 +120,4 @@ class QueueTimeline(PrivateTimeline):
 
     def doubt(self, reading: int) -> None:
         reason = f"the counter of {self.label} reads {reading}, which was never submitted"
-        raise self.context.health.lose(reason, DEVICE_LOST, "vkGetSemaphoreCounterValue")
+        raise self.logical.health.lose(reason, DEVICE_LOST, "vkGetSemaphoreCounterValue")

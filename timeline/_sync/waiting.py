@@ -8,13 +8,13 @@ from contextlib import suppress
 from time import perf_counter_ns
 from typing import TypeVar
 
-from .._driver.errors import UsageValueError, wrong_type
-from .._driver.interrupts import uninterrupted
-from .._driver.lifetime import inner_of
+from .._basics.errors import UsageValueError, wrong_type
+from .._basics.interrupts import uninterrupted
+from .._lifetime import inner_of
 from .blocking import POLL_NS, Observer, Polled, Waitable, block, time_left, time_limit
-from .context import MomentWait
 from .counter import Moment
 from .fence import Fence, FenceState, FenceWait
+from .logical import MomentWait
 from .semaphore import HasPoint, Point, TimelinePoint, moment_of
 from .timelines import Timeline
 from .watcher import Key, Watcher
@@ -63,13 +63,13 @@ def _wait_for(item: object) -> tuple[Waitable, Observer | None]:
     if not isinstance(item, (TimelinePoint, HasPoint)):
         fence = inner_of(item, FenceState, "each item", "a TimelinePoint or a Fence")
         fence.check()
-        return FenceWait(fence), fence.context.observer
+        return FenceWait(fence), fence.logical.observer
     moment = moment_of(item, "each item")
     if moment is None:
         return _REACHED, None
     timeline, value = moment
     timeline.check()
-    return MomentWait(timeline.context, timeline, value), timeline.context.observer
+    return MomentWait(timeline.logical, timeline, value), timeline.logical.observer
 
 
 class _Race:

@@ -11,13 +11,13 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
-from .._driver.arguments import UINT64_MAX
-from .._driver.errors import DeadlockError, TimelineError
-from .._driver.interrupts import locked, uninterrupted
-from .._driver.workers import LibraryThread, exiting
+from .._basics.arguments import UINT64_MAX
+from .._basics.errors import DeadlockError, TimelineError
+from .._basics.interrupts import locked, uninterrupted
+from .._basics.workers import LibraryThread, exiting
 from .blocking import SLICE_NS
-from .context import Context
 from .counter import Counter
+from .logical import LogicalDeviceBase
 
 # Slices grow to this while nothing happens. A signal still wakes at once, but an error has to wait.
 IDLE_SLICE_NS = 400_000_000
@@ -55,10 +55,10 @@ def _leave_the_driver() -> None:
 class Watcher:
     """Tells those who await values of one timeline when to go on. Thread-safe."""
 
-    def __init__(self, context: Context, counter: Counter) -> None:
-        self._context = context
+    def __init__(self, logical: LogicalDeviceBase, counter: Counter) -> None:
+        self._logical = logical
         self._counter = counter
-        self._lock = context.lock
+        self._lock = logical.lock
         self._entries: list[_Entry] = []  # ascending
         self._finishing: list[_Entry] = []
         self._tickets = itertools.count()
@@ -79,7 +79,7 @@ class Watcher:
 
         if exiting():  # no thread will watch, so the caller waits here
             try:
-                self._context.wait(self._counter, value)
+                self._logical.wait(self._counter, value)
             except TimelineError as error:
                 finish(error)
                 return future
@@ -122,7 +122,7 @@ class Watcher:
         if any(entry.runs_callbacks for entry in self._finishing):
             return True
         first = next((entry for entry in self._entries if entry.runs_callbacks), None)
-        return bool(first and not self._context.order.hopeless(self._counter, first.value, False))
+        return bool(first and not self._logical.order.hopeless(self._counter, first.value, False))
 
     def run(self) -> None:
         counter, seen, sleep = self._counter, self._counter.value, SLICE_NS
@@ -149,14 +149,14 @@ class Watcher:
         return not self._running
 
     def _fail_hopeless(self) -> None:
-        context, counter = self._context, self._counter
+        logical, counter = self._logical, self._counter
         while last := self._entries[-1:]:
             value = last[0].value
-            if not context.order.hopeless(counter, value, True) or counter.destroyed:
+            if not logical.order.hopeless(counter, value, True) or counter.destroyed:
                 return
-            if not context.health.alive:  # closing has destroyed the gate, and will end the wait
+            if not logical.health.alive:  # closing has destroyed the gate, and will end the wait
                 return
-            reason = context.explainer.explain(counter, value)
+            reason = logical.explainer.explain(counter, value)
             self._finish(value, UINT64_MAX, DeadlockError(f"this wait could never end: {reason}"))
 
     def _fail_unreached(self, error: Exception) -> None:

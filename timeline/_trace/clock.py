@@ -26,8 +26,8 @@ class Clock:
 
     method = "estimated"
 
-    def __init__(self, context: LogicalDevice, family: int) -> None:
-        gpu = context.gpu
+    def __init__(self, logical: LogicalDevice, family: int) -> None:
+        gpu = logical.gpu
         self._period: float = gpu.properties.limits.timestampPeriod
         self._mask: int = (1 << gpu.families[family].timestampValidBits) - 1
         self._anchor: Anchor | None = None
@@ -60,9 +60,9 @@ class CalibratedClock(Clock):
 
     method = "calibrated"
 
-    def __init__(self, context: LogicalDevice, family: int) -> None:
-        super().__init__(context, family)
-        self._table = context.table
+    def __init__(self, logical: LogicalDevice, family: int) -> None:
+        super().__init__(logical, family)
+        self._table = logical.table
         fields = _INFO_TYPE, ffi.NULL, vk.VK_TIME_DOMAIN_DEVICE_KHR
         self._domain = ffi.new("VkCalibratedTimestampInfoKHR*", fields)
         self._out = ffi.new("uint64_t[2]")
@@ -92,6 +92,6 @@ class CalibratedClock(Clock):
         return start, start + self._elapsed(*ticks)
 
 
-def clock_for(context: LogicalDevice, family: int, extensions: frozenset[str]) -> Clock:
+def clock_for(logical: LogicalDevice, family: int, extensions: frozenset[str]) -> Clock:
     kind = CalibratedClock if "VK_EXT_calibrated_timestamps" in extensions else Clock
-    return kind(context, family)
+    return kind(logical, family)

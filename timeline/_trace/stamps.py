@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-from .._device import barriers
+from .._commands import barriers
+from .._commands.internal_commands import InternalCommands
+from .._commands.pool import CommandPool
+from .._commands.recording import RawCommands
 from .._device.logical import LogicalDevice
-from .._device.pool import CommandPool
-from .._device.recorded import Recorder
-from .._device.recording import RawCommands
-from .._device.uses import HOST_READ, TRANSFER_WRITE
 from .._driver.binding import NULL, ffi, vk
 from .._resources.handles import Handles
 from .._resources.memory import ON_THE_HOST, Allocation
 from .._sync.stages import ALL_COMMANDS, COMPUTE, GRAPHICS
+from .._tracking.use import HOST_READ, TRANSFER_WRITE
 
 CAPACITY = 1024  # unfinished submits that are timed. Further ones are not, since we never wait.
 _BYTES = 16  # of a pair of results
@@ -28,9 +28,9 @@ class Pair(NamedTuple):
     closing: RawCommands
 
 
-def obstacle(context: LogicalDevice, pool: CommandPool, features: frozenset[str]) -> str | None:
+def obstacle(logical: LogicalDevice, pool: CommandPool, features: frozenset[str]) -> str | None:
     """Why this queue's submits cannot be timed, if they cannot."""
-    if not context.gpu.families[pool.family].timestampValidBits:
+    if not logical.gpu.families[pool.family].timestampValidBits:
         return "its family writes no timestamps"
     if not pool.flags & (GRAPHICS | COMPUTE) and "hostQueryReset" not in features:
         return "its family cannot reset queries, and hostQueryReset is off"
@@ -40,14 +40,14 @@ def obstacle(context: LogicalDevice, pool: CommandPool, features: frozenset[str]
 class Stamps:
     """One thread at a time may use it."""
 
-    def __init__(self, context: LogicalDevice, pool: CommandPool) -> None:
-        self._table = context.table
-        self._handles = context.add_on(Handles)
+    def __init__(self, logical: LogicalDevice, pool: CommandPool) -> None:
+        self._table = logical.table
+        self._handles = logical.add_on(Handles)
         self._transfer_only = not pool.flags & (GRAPHICS | COMPUTE)  # it can only write queries
         self._free: list[Pair] = []
         self._count = 0
         self._ticks = ffi.new("uint64_t[2]")
-        self._recorder = Recorder(pool)
+        self._internal_commands = InternalCommands(pool)
         self._copies: tuple[Any, Allocation] | None = None
         kind = vk.VK_QUERY_TYPE_TIMESTAMP
         info = vk.VkQueryPoolCreateInfo(queryType=kind, queryCount=2 * CAPACITY)
@@ -55,7 +55,7 @@ class Stamps:
         # On lavapipe, vkGetQueryPoolResults waits for the whole device to go idle, even without
         # WAIT_BIT. There the queue copies the results out; on a GPU that would stall the queue.
         try:
-            if context.gpu.is_cpu and not self._transfer_only:
+            if logical.gpu.is_cpu and not self._transfer_only:
                 usage = vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
                 self._copies = self._handles.make_buffer(CAPACITY * _BYTES, usage, ON_THE_HOST)
         except BaseException:
@@ -68,9 +68,11 @@ class Stamps:
         elif self._count < CAPACITY:
             number = self._count
             self._count += 1
-            opening = self._recorder.record(functools.partial(self._open, number))
+            opening = self._internal_commands.record(functools.partial(self._open, number))
             pair = Pair(
-                number, opening, self._recorder.record(functools.partial(self._close, number))
+                number,
+                opening,
+                self._internal_commands.record(functools.partial(self._close, number)),
             )
         else:
             return None
@@ -113,7 +115,7 @@ class Stamps:
         self._free.append(pair)
 
     def free(self) -> None:
-        self._recorder.free()
+        self._internal_commands.free()
         self._table.vkDestroyQueryPool(self._table.handle, self._pool, NULL)
         if self._copies:
             self._handles.free_buffer(*self._copies)

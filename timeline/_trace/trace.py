@@ -6,15 +6,15 @@ import os
 from contextlib import ExitStack, suppress
 from time import perf_counter_ns
 
+from .._basics.errors import TimelineError, UsageError, wrong_type
+from .._basics.interrupts import locked
+from .._commands.submitter import Submitter
 from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
-from .._device.submitter import Submitter
-from .._driver.errors import TimelineError, UsageError, wrong_type
-from .._driver.interrupts import locked
-from .._driver.lifetime import Child, Object
+from .._lifetime import Child, Object
 from .._sync.blocking import block, time_left
-from .._sync.context import MomentWait
 from .._sync.counter import Counter, Moment, name_of
+from .._sync.logical import MomentWait
 from .clock import clock_for
 from .events import Events, Slice
 from .signals import Signals
@@ -40,45 +40,45 @@ class Tracer(Child):
     freed_when_dropped = False
 
     def __init__(
-        self, context: LogicalDevice, device: Device, path: str | os.PathLike[str]
+        self, logical: LogicalDevice, device: Device, path: str | os.PathLike[str]
     ) -> None:
-        self.owner = self._context = context
-        self._lock = context.lock
+        self.parent = self._logical = logical
+        self._lock = logical.lock
         self._totals = Totals()
         self._tracks: list[QueueTrack] = []
         self._recording = False
         self._ended_at = 0
-        if other := context.observe(self):
+        if other := logical.observe(self):
             raise UsageError(f"{device} is being traced already, by {other}")
         with ExitStack() as on_failure:
-            on_failure.callback(context.observe, None)
+            on_failure.callback(logical.observe, None)
             self._events = Events(path)
             on_failure.callback(self.release)
             self._signals = Signals(self._signals_so_far())
-            for queue in context.queues:
+            for queue in logical.queues:
                 self._add_track(queue, device)
             on_failure.pop_all()
         self._started_at = perf_counter_ns()
         self._recording = True
-        for queue, track in zip(context.queues, self._tracks, strict=True):
+        for queue, track in zip(logical.queues, self._tracks, strict=True):
             queue.set_hook(track)
 
     @locked
     def _signals_so_far(self) -> dict[Counter, int]:
-        pending = self._context.order.pending
+        pending = self._logical.order.pending
         return {
             counter: max(
                 counter.poll(), counter.last, *(signal.value for signal in pending(counter))
             )
-            for counter in self._context.schedule.counters()
+            for counter in self._logical.schedule.counters()
         }
 
     def _add_track(self, queue: Submitter, device: Device) -> None:
-        context = self._context
-        reason = obstacle(context, queue.pool, device.features)
-        clock = None if reason else clock_for(context, queue.pool.family, device.extensions)
+        logical = self._logical
+        reason = obstacle(logical, queue.pool, device.features)
+        clock = None if reason else clock_for(logical, queue.pool.family, device.extensions)
         totals = QueueTotals(queue.timeline.label, clock, reason)
-        stamps = None if reason else Stamps(context, queue.pool)
+        stamps = None if reason else Stamps(logical, queue.pool)
         shared = self._events, self._signals, self._collect
         self._tracks.append(QueueTrack(queue, totals, stamps, *shared))
         self._totals.queues.append(totals)
@@ -125,26 +125,26 @@ class Tracer(Child):
         return piece
 
     def _collect(self) -> None:
-        progress = not self._context.health.was_lost  # a lost device's timestamps mean nothing
+        progress = not self._logical.health.was_lost  # a lost device's timestamps mean nothing
         while progress:
             progress = any([track.collect() for track in self._tracks])  # noqa: C419  # all of them
 
     def let_work_finish(self) -> None:
-        context, start = self._context, perf_counter_ns()
+        logical, start = self._logical, perf_counter_ns()
         with suppress(TimelineError):
-            for queue in context.queue_counters:
-                wait = MomentWait(context, queue, context.order.last_backed(queue))
+            for queue in logical.queue_counters:
+                wait = MomentWait(logical, queue, logical.order.last_backed(queue))
                 block(wait, time_left(LAST_WORK_NS, start))
 
     def release(self) -> None:
-        self._context.observe(None)
-        for queue in self._context.queues:
+        self._logical.observe(None)
+        for queue in self._logical.queues:
             queue.set_hook(None)
         try:
             self._finish()
         finally:
             for track in self._tracks:  # a submit that has its timestamps has claimed its point
-                self._context.retire(track.free)
+                self._logical.retire(track.free)
 
     @locked
     def _finish(self) -> None:
@@ -156,17 +156,17 @@ class Tracer(Child):
             self._collect()
         finally:
             lines = self.summary().split("\n  ") if was_recording else []
-            self._events.close({"gpu": self._context.gpu.name, "summary": lines})
+            self._events.close({"gpu": self._logical.gpu.name, "summary": lines})
 
 
 class Trace(Object[Tracer]):
     """From `trace(device, path)`. Records until `destroy()`. Thread-safe."""
 
     def __init__(self, device: Device, path: str | os.PathLike[str]) -> None:
-        context, self._device = logical_device_of(device), device
+        logical, self._device = logical_device_of(device), device
         if not isinstance(path, (str, os.PathLike)):
             raise wrong_type("path", "a file's path", path)
-        self._create(context, None, Tracer, context, device, path)
+        self._create(logical, None, Tracer, logical, device, path)
 
     def summary(self) -> str:
         """How busy each queue was, what the host waited for, and what the program is bound by."""

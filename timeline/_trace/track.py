@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import Any
 
-from .._device.recording import Commands
-from .._device.submitter import Submitter
-from .._driver.interrupts import locked
+from .._basics.interrupts import locked
+from .._commands.recording import Commands
+from .._commands.submitter import Submitter
 from .._sync.counter import Moment, name_of
 from .._sync.explain import with_cause
 from .._sync.links import Links
@@ -46,7 +46,7 @@ class QueueTrack:
         collect_all: Callable[[], None],
     ) -> None:
         self._timeline = queue.timeline
-        self._lock = queue.context.lock
+        self._lock = queue.logical.lock
         self._totals = totals
         self._clock: Clock | None = totals.clock
         self._stamps = stamps
@@ -61,15 +61,15 @@ class QueueTrack:
 
     @locked
     def before(
-        self, value: int, together: Sequence[Commands], label: str | None
+        self, value: int, batch: Sequence[Commands], label: str | None
     ) -> Sequence[Commands]:
         if self._stopped:
-            return together
+            return batch
         pair = self._pair_left_over() or (self._stamps.take() if self._stamps else None)
         anchor = self._clock.anchor() if self._clock else None
         call = Slice(self._events.thread_track(), perf_counter_ns())
         self._current = _Submit(value, label, pair, anchor, call, Slice(self._track))
-        return [pair.opening, *together, pair.closing] if pair else together
+        return [pair.opening, *batch, pair.closing] if pair else batch
 
     def _pair_left_over(self) -> Pair | None:
         """That of a submit which failed. One that Ctrl-C cut short may be in use: let it go."""

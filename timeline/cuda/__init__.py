@@ -1,6 +1,6 @@
 """Points and memory shared with CUDA, with no copy and no wait on the host. Linux only."""
 
-from .._driver import naming as _naming
+from .._basics import naming as _naming
 from ._buffer import CudaView, SharedBuffer
 from ._points import stream_point, stream_wait
 

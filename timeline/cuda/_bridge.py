@@ -13,16 +13,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from .._basics.errors import ResultError
+from .._basics.interrupts import locked, uninterrupted
+from .._commands.recording import Recording
+from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice
-from .._device.recording import Recording
-from .._device.submitter import Submitter
-from .._driver.errors import ResultError
-from .._driver.interrupts import locked, uninterrupted
-from .._driver.lifetime import inner_of
+from .._lifetime import inner_of
 from .._sync import sharing
-from .._sync.context import AddOn
 from .._sync.counter import Moment, name_of
 from .._sync.links import Links
+from .._sync.logical import AddOn
 from .._sync.semaphore import PrivateSemaphore, TimelinePoint, point_at
 from .._sync.timelines import PrivateTimeline, Timeline
 from ._driver import Cuda, cuda_for
@@ -39,7 +39,7 @@ class _Imported:
         description = driver.CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC()
         kinds = driver.CUexternalSemaphoreHandleType
         description.type = kinds.CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD
-        with sharing.export(timeline.context, timeline.handle) as exported, cuda:
+        with sharing.export(timeline.logical, timeline.handle) as exported, cuda:
             fd = os.dup(exported.fileno())
             handle = cuda.import_fd("cuImportExternalSemaphore", description, fd)
         self._handles = [handle]
@@ -79,8 +79,8 @@ class _Shared(PrivateTimeline):
 
     stream = -1  # CUDA's id, which unlike a handle is never used again
 
-    def __init__(self, context: LogicalDevice, cuda: Cuda) -> None:
-        super().__init__(context, exportable=True)
+    def __init__(self, logical: LogicalDevice, cuda: Cuda) -> None:
+        super().__init__(logical, exportable=True)
         self.highest = 0  # that has been given out
         try:
             self.imported: Any = _Imported(cuda, self)
@@ -117,10 +117,10 @@ class _Shared(PrivateTimeline):
 class Bridge(AddOn):
     """Thread-safe. Its lock is held over CUDA's calls, which may block: relays never take it."""
 
-    def __init__(self, context: LogicalDevice) -> None:
-        sharing.require(context)
-        self.cuda = cuda_for(context.gpu.uuid, context.gpu.name)
-        self._context = context
+    def __init__(self, logical: LogicalDevice) -> None:
+        sharing.require(logical)
+        self.cuda = cuda_for(logical.gpu.uuid, logical.gpu.name)
+        self._logical = logical
         self._lock = threading.RLock()
         self._semaphores: dict[_Shared, PrivateSemaphore] = {}
         self._from_queues: dict[Submitter, _Shared] = {}
@@ -130,11 +130,11 @@ class Bridge(AddOn):
     @uninterrupted
     def run(self, step: Callable[..., _Result], *arguments: Any) -> _Result:
         """The way in to the other methods."""
-        return self._context.health.keep_open(lambda: self._run(step, arguments))
+        return self._logical.health.keep_open(lambda: self._run(step, arguments))
 
     @locked
     def _run(self, step: Callable[..., _Result], arguments: Any) -> _Result:
-        self._context.health.check()
+        self._logical.health.check()
         return step(*arguments)
 
     def signal(self, stream: int) -> TimelinePoint:
@@ -165,14 +165,14 @@ class Bridge(AddOn):
 
     def _forward(self, timeline: Timeline, value: int) -> tuple[_Shared, int] | None:
         """Have the queue that signals the point tell CUDA, unless a later gate is in the way."""
-        order = self._context.order
+        order = self._logical.order
         source: Moment | None = timeline, value
         if not timeline.of_queue:
             source = order.backed_source(timeline, value)
         if source is None:
             return None
         counter, submit = source
-        queue = self._context.submitter_of(counter)
+        queue = self._logical.submitter_of(counter)
 
         def submit_unless_gated() -> tuple[_Shared, int] | None:
             if any(gate.submit > submit for gate in order.gates(counter)[-1:]):
@@ -204,15 +204,15 @@ class Bridge(AddOn):
         return found
 
     def _new_timeline(self, name: str) -> _Shared:
-        context = self._context
-        semaphore = PrivateSemaphore(context, None, name, lambda: _Shared(context, self.cuda))
+        logical = self._logical
+        semaphore = PrivateSemaphore(logical, None, name, lambda: _Shared(logical, self.cuda))
         timeline = inner_of(semaphore, _Shared, "", "")
         self._semaphores[timeline] = semaphore
         return timeline
 
     def let_go(self) -> None:
         """Release every stream that still waits for the host, or for a device that is lost."""
-        lost = self._from_queues.values() if self._context.health.was_lost else ()
+        lost = self._from_queues.values() if self._logical.health.was_lost else ()
         for timeline in (*self._relays, *lost):
             timeline.raise_to(timeline.highest)
 

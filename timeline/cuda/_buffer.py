@@ -7,19 +7,18 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from .._device.barriers import EXTERNAL, IGNORED, OTHER_QUEUE, BufferBarrier
+from .._basics.arguments import integer
+from .._basics.errors import SetupError, UsageError, UsageValueError
+from .._commands.barriers import EXTERNAL, IGNORED, OTHER_QUEUE, BufferBarrier
+from .._commands.plan import Plan
+from .._commands.recording import Recording
+from .._commands.submitter import Submitter
 from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
-from .._device.plan import Plan
 from .._device.queue import Queue, links_for
-from .._device.recording import Recording
-from .._device.submitter import Submitter
-from .._device.uses import ANY
-from .._driver.arguments import integer
 from .._driver.binding import ffi, vk
-from .._driver.errors import SetupError, UsageError, UsageValueError
-from .._driver.lifetime import inner_of
-from .._resources import usages
+from .._lifetime import inner_of
+from .._resources import usage_bits
 from .._resources.buffer import Buffer
 from .._resources.buffer_state import BufferState
 from .._resources.handles import Handles
@@ -28,6 +27,7 @@ from .._resources.memory import ON_THE_GPU
 from .._sync.links import Links, Waits
 from .._sync.semaphore import TimelinePoint
 from .._sync.sharing import OPAQUE_FD
+from .._tracking.use import ANY
 from ._bridge import Bridge
 from ._driver import Cuda, Stream, stream_handle
 
@@ -80,15 +80,15 @@ class CudaView:
 class _SharedState(BufferState):
     """Each hand-off counts as a use that writes. Hand-offs are made through `Bridge.run`."""
 
-    def __init__(self, context: LogicalDevice, bridge: Bridge, size: int, usage: int) -> None:
-        handle, allocation = context.add_on(Handles).make_buffer(size, usage, ON_THE_GPU, OPAQUE_FD)
-        super().__init__(context, size, usages.BUFFER_USES, handle, allocation)
+    def __init__(self, logical: LogicalDevice, bridge: Bridge, size: int, usage: int) -> None:
+        handle, allocation = logical.add_on(Handles).make_buffer(size, usage, ON_THE_GPU, OPAQUE_FD)
+        super().__init__(logical, size, usage_bits.BUFFER_USES, handle, allocation)
         self._bridge = bridge
         self._with_cuda = False
         block, _ = allocation
         try:
             info = vk.VkMemoryGetFdInfoKHR(memory=block.handle, handleType=OPAQUE_FD)
-            fd = context.table.get("vkGetMemoryFdKHR", "int", context.handle, ffi.addressof(info))
+            fd = logical.table.get("vkGetMemoryFdKHR", "int", logical.handle, ffi.addressof(info))
             self.mapping: _Mapping | None = _Mapping(bridge.cuda, fd, block.size)
         except BaseException:
             self.free()
@@ -125,7 +125,7 @@ class _SharedState(BufferState):
 
     def _record(self, release: bool, recording: Recording) -> None:
         """Release it to the external queue family, or acquire it from there."""
-        ours = IGNORED if len(self.context.families) > 1 else recording.pool.family
+        ours = IGNORED if len(self.logical.families) > 1 else recording.pool.family
         half = BufferBarrier(OTHER_QUEUE, ANY, self.handle, (EXTERNAL, ours))
         if release:
             half = BufferBarrier(ANY, OTHER_QUEUE, self.handle, (ours, EXTERNAL))
@@ -149,14 +149,14 @@ class SharedBuffer(Buffer):
     def __init__(
         self, device: Device, size: int, *, usage: int = 0, name: str | None = None
     ) -> None:
-        context = logical_device_of(device)
-        self._bridge = context.add_on(Bridge)
+        logical = logical_device_of(device)
+        self._bridge = logical.add_on(Bridge)
         if "VK_KHR_external_memory_fd" not in device.extensions:
             raise SetupError("this device cannot share memory: it lacks VK_KHR_external_memory_fd")
         self.device = device
         self.size = integer("size", size, 1)
-        usage = usages.for_buffer(context, usage)
-        self._create(context, name, _SharedState, context, self._bridge, self.size, usage)
+        usage = usage_bits.for_buffer(logical, usage)
+        self._create(logical, name, _SharedState, logical, self._bridge, self.size, usage)
         self._shared = inner_of(self, _SharedState, "", "")
 
     def view(self, shape: int | Iterable[int], dtype: Any, *, offset: int = 0) -> CudaView:
@@ -198,6 +198,6 @@ class SharedBuffer(Buffer):
     def _ready(self, queue: Queue) -> Submitter:
         self._shared.check()
         submitter = inner_of(queue, Submitter, "queue", "a Queue")
-        submitter.check_for(self._shared.context)
+        submitter.check_for(self._shared.logical)
         submitter.catch_up()  # now, since the submit will be made under a lock
         return submitter

@@ -9,9 +9,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .._driver.arguments import integer
-from .._driver.errors import OutOfMemoryError, ResultError, SetupError, wrong_type
-from .._driver.workers import LibraryThread
+from .._basics.arguments import integer
+from .._basics.errors import OutOfMemoryError, ResultError, SetupError, wrong_type
+from .._basics.workers import LibraryThread
 
 Stream = Any  # PyTorch's, CuPy's, cuda-bindings', or a raw handle
 _OUT_OF_MEMORY = 2

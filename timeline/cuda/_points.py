@@ -18,8 +18,8 @@ def stream_wait(stream: Stream, point: Point) -> None:
     if moment := moment_of(point, "point"):
         timeline, value = moment
         timeline.check()
-        timeline.context.catch_up()
-        bridge = timeline.context.add_on(Bridge)
+        timeline.logical.catch_up()
+        bridge = timeline.logical.add_on(Bridge)
         bridge.run(bridge.wait, handle, timeline, value)
 
 

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from .._basics.errors import wrong_type
 from .._driver.binding import NULL, ffi, vk
-from .._driver.errors import wrong_type
 from .._driver.table import DeviceTable
-from .uses import Use, scope
+from .._tracking.use import Use, scope
 
 IGNORED = 2**32 - 1  # VK_QUEUE_FAMILY_IGNORED
 EXTERNAL = 2**32 - 2  # VK_QUEUE_FAMILY_EXTERNAL

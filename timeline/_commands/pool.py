@@ -8,11 +8,11 @@ from bisect import bisect_right
 from operator import attrgetter
 from typing import Any
 
+from .._basics.interrupts import locked, uninterrupted
 from .._driver.binding import NULL, address, ffi, vk
-from .._driver.interrupts import locked, uninterrupted
 from .._sync.timelines import QueueTimeline
+from .._tracking.use import served_by
 from .backlog import Backlog
-from .uses import served_by
 
 # The counter is read once for this many submits: enough to share the cost, and few enough that the
 # same command buffers come round again while they are still in the CPU's cache.
@@ -44,8 +44,8 @@ class CommandPool:
 
     def __init__(self, timeline: QueueTimeline, backlog: Backlog, family: int, info: Any) -> None:
         self.timeline = timeline
-        self.context = timeline.context
-        self.health = self.context.health
+        self.logical = timeline.logical
+        self.health = self.logical.health
         self.backlog = backlog
         self.family = family
         self.flags: int = info.queueFlags
@@ -54,14 +54,14 @@ class CommandPool:
         self.granularity: tuple[int, int, int] = step.width, step.height, step.depth
         self.open: dict[Any, bool] = {}  # the recordings that hold a slot and have been used
         # For the weak reference to each one's `CommandBuffer`. It has the device call `drop`.
-        self.on_drop = functools.partial(self.context.dropped.__setitem__, self)
+        self.on_drop = functools.partial(self.logical.dropped.__setitem__, self)
         begin = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO
         once = (begin, NULL, vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
         often = (begin, NULL, vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
         self.for_one_submit = ffi.new("VkCommandBufferBeginInfo*", once)
         self.for_many_submits = ffi.new("VkCommandBufferBeginInfo*", often)
-        self._lock = self.context.lock
-        self.table = self.context.table
+        self._lock = self.logical.lock
+        self.table = self.logical.table
         self._free: list[Slot] = []
         self._in_flight: list[Slot] = []  # in the order of their submits
         self._handles: dict[weakref.ref[Slot], tuple[Any, Any]] = {}  # of its pool, and its own
@@ -76,12 +76,12 @@ class CommandPool:
                 pass
             oldest = self._take_back()
             if self._free:
-                if len(self._free) < BATCH and self._hurried():  # or we would be back here at once
-                    self._add()
+                if len(self._free) < BATCH and self._falling_behind():
+                    self._add()  # or the next call would read the counter again
             elif not (oldest and may_wait and self.backlog.wait_unless_gated(oldest)):
                 self._add()
 
-    def _hurried(self) -> bool:
+    def _falling_behind(self) -> bool:
         """Whether submits come faster than they finish, and there is room for another batch."""
         return len(self._in_flight) >= BATCH and len(self._pools) + BATCH <= MAX_IN_FLIGHT
 
@@ -108,15 +108,15 @@ class CommandPool:
 
     @uninterrupted
     def _add(self) -> None:
-        self.context.health.keep_open(self._add_slots)
+        self.logical.health.keep_open(self._add_slots)
 
     def _add_slots(self) -> None:
-        self.context.health.check()
+        self.logical.health.check()
         table = self.table
         try:
             pool, handle = self._handles.pop(self._let_go.pop())
         except IndexError:
-            for _ in range(BATCH if self._hurried() else 1):
+            for _ in range(BATCH if self._falling_behind() else 1):
                 self._add_slot(*self._make())
         else:
             table.call("vkResetCommandPool", table.handle, pool, 0)  # it may be recording

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 
+from .._basics.arguments import integer
+from .._basics.errors import UsageValueError
 from .._device.logical import LogicalDevice
-from .._device.uses import HOST, Use
-from .._driver.arguments import integer
 from .._driver.binding import constant
-from .._driver.errors import UsageValueError
+from .._tracking.use import HOST, Use
 
 _SHADER_READS = Use.COMPUTE_READ | Use.GRAPHICS_READ
 _STORAGE = Use.COMPUTE_READ | Use.COMPUTE_WRITE | Use.GRAPHICS_STORAGE_READ | Use.GRAPHICS_WRITE
@@ -66,10 +66,10 @@ def _bits(kind: str, *names: str) -> int:
     return sum(constant(f"VK_{kind}_{name}_BIT") for name in names if name)
 
 
-def _check_extra(context: LogicalDevice, kind: str, usage: int, needs: dict[str, str]) -> None:
+def _check_extra(logical: LogicalDevice, kind: str, usage: int, needs: dict[str, str]) -> None:
     for name, need in needs.items():
         bit = constant(f"VK_{kind}_{name}")
-        if usage & bit and need not in context.features | context.extensions:
+        if usage & bit and need not in logical.features | logical.extensions:
             argument = "extensions" if need.startswith("VK_") else "features"
             raise UsageValueError(f"VK_{kind}_{name} needs Device({argument}=[{need!r}])")
         usage &= ~bit
@@ -79,13 +79,13 @@ def _check_extra(context: LogicalDevice, kind: str, usage: int, needs: dict[str,
         )
 
 
-def for_buffer(context: LogicalDevice, usage: int) -> int:
+def for_buffer(logical: LogicalDevice, usage: int) -> int:
     """All the bits of a new buffer."""
     if usage := integer("usage", usage, 0, _MOST):
         core = _bits("BUFFER_USAGE", *_BUFFER_BITS) & ~_bits(
             "BUFFER_USAGE", "SHADER_DEVICE_ADDRESS"
         )
-        _check_extra(context, "BUFFER_USAGE", usage & ~core, _BUFFER_NEEDS)
+        _check_extra(logical, "BUFFER_USAGE", usage & ~core, _BUFFER_NEEDS)
     return usage | _default_for_buffers()
 
 
@@ -110,7 +110,7 @@ def why_no_buffer_use(use: int) -> str:
     return "that needs mapped=True" if use & HOST else "that is a use of images"
 
 
-def for_image(context: LogicalDevice, format: int, usage: int) -> int:
+def for_image(logical: LogicalDevice, format: int, usage: int) -> int:
     """All the bits of a new image: those asked for, and the defaults that its format allows."""
     usage = integer("usage", usage, 0, _MOST)
     if usage & _bits("IMAGE_USAGE", "TRANSIENT_ATTACHMENT"):
@@ -118,8 +118,8 @@ def for_image(context: LogicalDevice, format: int, usage: int) -> int:
             "VK_IMAGE_USAGE_TRANSIENT_ATTACHMENT_BIT is for lazily allocated memory, which an "
             "Image does not have: leave it out, or make the image yourself and Image.adopt it"
         )
-    _check_extra(context, "IMAGE_USAGE", usage & ~_bits("IMAGE_USAGE", *_IMAGE_BITS), _IMAGE_NEEDS)
-    features = context.gpu.format_features(format)
+    _check_extra(logical, "IMAGE_USAGE", usage & ~_bits("IMAGE_USAGE", *_IMAGE_BITS), _IMAGE_NEEDS)
+    features = logical.gpu.format_features(format)
     for name in _IMAGE_DEFAULTS:
         if not lacking_features(features, _bits("IMAGE_USAGE", name)):
             usage |= _bits("IMAGE_USAGE", name)

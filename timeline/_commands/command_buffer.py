@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._driver.arguments import check_callable
+from .._basics.arguments import check_callable
+from .._basics.errors import UsageError, UsageValueError, wrong_type
 from .._driver.binding import checked_handle, ffi, raw_handle, vk
-from .._driver.errors import UsageError, UsageValueError, wrong_type
-from .._driver.lifetime import Object, inner_of
+from .._lifetime import Object, inner_of
 from .._sync.semaphore import TimelineSemaphore
+from .._tracking.use import ANY, DEPTH, HOST, Use, bits_of, layout_of, name_of
 from .barriers import OTHER_QUEUE, REMAINING, BufferBarrier, ImageBarrier, range_of
 from .download import Download
 from .methods import add_methods
 from .plan import Resource
 from .pool import CommandPool
 from .recording import Recording
-from .uses import ANY, DEPTH, HOST, Use, bits_of, layout_of, name_of
 
 _A_RESOURCE = "a Buffer or an Image"
 Offset = int | tuple[int, ...]
@@ -91,7 +91,7 @@ class CommandBuffer(Object[Recording]):
         faces = list(resources)
         if self._inner.stamp != self._inner.health.revision:  # a generator has recorded something
             self._inner.touch(self)
-        inners = [inner_of(face, Resource, "each resource", _A_RESOURCE) for face in faces]
+        inners = [inner_of(public, Resource, "each resource", _A_RESOURCE) for public in faces]
         if not hasattr(resources, "values"):
             uses = dict.fromkeys(inners, bits_of(use))
         elif use is None:
@@ -161,7 +161,7 @@ class CommandBuffer(Object[Recording]):
         recording.check_not_over()
         recording.health.check_clean_up()
         recording.open(self)
-        recording.pool.context.callbacks.add([(recording, 1)], callback, recording.last_submit)
+        recording.pool.logical.callbacks.add([(recording, 1)], callback, recording.last_submit)
 
     def barrier(
         self, before: Use, after: Use, *, image: Any = None, subresources: Any = None
@@ -194,7 +194,7 @@ class CommandBuffer(Object[Recording]):
         there is no ownership to pass, and `to` gets one plain barrier.
         """
         giver, taker = self._inner, inner_of(to, Recording, "to", "a CommandBuffer")
-        if taker.owner is not giver.owner:
+        if taker.parent is not giver.parent:
             raise UsageError(f"{to} belongs to another device")
         if (buffer is None) == (image is None):
             raise UsageValueError("give either a buffer or an image")

@@ -8,8 +8,8 @@ from __future__ import annotations
 import enum
 import functools
 
+from .._basics.errors import UsageValueError, wrong_type
 from .._driver.binding import vk
-from .._driver.errors import UsageValueError, wrong_type
 from .._sync.stages import stages_of
 
 

@@ -6,15 +6,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from .._driver.interrupts import locked
+from .._basics.interrupts import locked
 from .._sync.counter import Counter
 from .._sync.links import Links
+from .._tracking.use import HOST_READ
 from . import barriers
+from .internal_commands import InternalCommands
 from .plan import Plan
 from .pool import CommandPool
-from .recorded import Recorder
 from .recording import Commands, RawCommands, Recording
-from .uses import HOST_READ
 
 _Result = TypeVar("_Result")
 
@@ -34,24 +34,24 @@ class Planner:
         self._lock = lock
         self._planners = planners
         self._waited: dict[Counter, int] = {}  # a wait covers all later submits of this queue
-        self._recorder = Recorder(pool)
+        self._internal_commands = InternalCommands(pool)
         self._recorded: dict[tuple[int, int], RawCommands] = {}  # one for each memory barrier
 
     @locked
     def holding_lock(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         return function(*arguments)
 
-    def enter(self, plan: Plan, together: Sequence[Commands], links: Links | None) -> Links | None:
+    def enter(self, plan: Plan, batch: Sequence[Commands], links: Links | None) -> Links | None:
         """Fill the plan in. Returns the links with its waits added."""
-        for commands in together:
+        for commands in batch:
             commands.enter(plan)
             if plan.transitions:
                 plan.add_front(self._transitions(plan))
             elif plan.source:
                 plan.add_front(self._barrier(plan.source, plan.target))
-            plan.together.append(commands)
+            plan.batch.append(commands)
         if plan.host_reads:
-            plan.together.append(self._barrier(plan.host_reads, HOST_READ))
+            plan.batch.append(self._barrier(plan.host_reads, HOST_READ))
         if plan.undeclared is not None:
             self._order_transfer(plan, links)
         if self.owed:
@@ -64,7 +64,7 @@ class Planner:
         if len(self._planners) == 1 or (links is not None and links.waits_given):
             plan.undeclared = None  # its own barriers do, or the program orders it
         else:
-            for queue, value in self._pool.context.submitted():
+            for queue, value in self._pool.logical.submitted():
                 plan.wait_for(queue, value, plan.undeclared)
 
     def _link(self, plan: Plan, links: Links | None) -> Links | None:
@@ -98,8 +98,8 @@ class Planner:
             barrier = functools.partial(
                 barriers.record, self._pool.table, source=source, target=target
             )
-            recorded = self._recorded[source, target] = self._recorder.record(barrier)
+            recorded = self._recorded[source, target] = self._internal_commands.record(barrier)
         return recorded
 
     def free(self) -> None:
-        self._recorder.free()
+        self._internal_commands.free()

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .._basics.interrupts import uninterrupted
 from .._driver.binding import NULL, address, vk
-from .._driver.interrupts import uninterrupted
 from .pool import CommandPool, allocate
 from .recording import RawCommands
 
 
-class Recorder:
+class InternalCommands:
     """Owns one `VkCommandPool` for all of them. One thread at a time may use it."""
 
     def __init__(self, pool: CommandPool) -> None:
-        self._table = pool.context.table
+        self._table = pool.logical.table
         self._family = pool.family
         self._begin_info = pool.for_many_submits
         self._handle = NULL

@@ -11,10 +11,10 @@ from contextlib import suppress
 from time import perf_counter_ns
 from typing import Any, Protocol
 
-from .._driver import workers
-from .._driver.errors import DestroyedObjectError, UsageError
-from .._driver.interrupts import locked
-from .._driver.lifetime import new_token
+from .._basics import workers
+from .._basics.errors import DestroyedObjectError, UsageError
+from .._basics.interrupts import locked
+from .._lifetime import new_token
 from .._sync.awaiting import let_others_run, outcome
 from .._sync.blocking import Polled, block, time_left, time_limit
 from .._sync.semaphore import HasPoint, TimelinePoint, TimelineSemaphore, point_at
@@ -78,9 +78,9 @@ class Download(HasPoint):
         """
         if self._readback is not None:
             self._wait(None if timeout is None else time_limit(timeout))
-            self._timeline.context.health.keep_open(self._collect, 0, self._size)
+            self._timeline.logical.health.keep_open(self._collect, 0, self._size)
             if self._size >= _SLICE:
-                self._timeline.context.reclaim()  # staging memory beyond the budget
+                self._timeline.logical.reclaim()  # staging memory beyond the budget
         return self._result
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -120,11 +120,11 @@ class Download(HasPoint):
 
     async def _collect_in_slices(self) -> None:
         self._wait(None)  # the point is reached, but the data may not be what was asked for
-        context = self._timeline.context
+        logical = self._timeline.logical
         for start in range(0, self._size, _SLICE):
             await let_others_run()
-            context.health.keep_open(self._collect, start, min(start + _SLICE, self._size))
-        context.reclaim()
+            logical.health.keep_open(self._collect, start, min(start + _SLICE, self._size))
+        logical.reclaim()
 
     def _value(self) -> int:
         recording = self._recording
@@ -144,15 +144,15 @@ class Download(HasPoint):
             raise TimeoutError(reason)
 
     def _wait(self, limit: int | None) -> None:
-        timeline, context = self._timeline, self._timeline.context
+        timeline, logical = self._timeline, self._timeline.logical
         if not self._recording.value:
             start = perf_counter_ns()
             self._wait_for_submit(limit)
             limit = time_left(limit, start)
         value = self._value()
-        if not timeline.destroyed and not context.wait(timeline, value, limit):
-            raise TimeoutError(context.explainer.explain(timeline, value))
-        if timeline.destroyed and (value > timeline.poll(value) or context.health.was_lost):
+        if not timeline.destroyed and not logical.wait(timeline, value, limit):
+            raise TimeoutError(logical.explainer.explain(timeline, value))
+        if timeline.destroyed and (value > timeline.poll(value) or logical.health.was_lost):
             timeline.check()
         if timeline.was_forced(value):  # only now, since closing notes it before the copy runs
             raise DestroyedObjectError(
@@ -164,7 +164,7 @@ class Download(HasPoint):
     def _collect(self, start: int, stop: int) -> None:
         """The caller has collected the bytes before `start`."""
         if (readback := self._readback) is not None:
-            if self._timeline.context.health.was_lost and self._timeline.destroyed:
+            if self._timeline.logical.health.was_lost and self._timeline.destroyed:
                 self._timeline.check()  # closing has freed the memory without saving it
             result = readback.read(start, stop)
             if stop == self._size:

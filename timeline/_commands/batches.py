@@ -48,12 +48,12 @@ class Batches:
         self._stride = ffi.sizeof("VkSemaphoreSubmitInfo")
         self._count = self._command_room = self._link_room = -1
 
-    def fill(self, value: int, together: Sequence[Commands], links: Links | None) -> Arguments:
+    def fill(self, value: int, batch: Sequence[Commands], links: Links | None) -> Arguments:
         """It ends the command buffers that are still recording."""
-        if len(together) != self._count:
-            self._resize(len(together))
+        if len(batch) != self._count:
+            self._resize(len(batch))
         index = 0
-        for commands in together:
+        for commands in batch:
             self._addresses[index] = commands.end()
             index += 1  # noqa: SIM113  # `enumerate` costs more than the rest of the loop
         self._value[0] = value

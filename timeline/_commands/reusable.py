@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._driver.interrupts import uninterrupted
+from .._basics.interrupts import uninterrupted
 from .plan import Plan, Resource
 from .pool import CommandPool
 from .recording import DISCARDED, RECORDING, Recording
@@ -50,4 +50,4 @@ class ReusableRecording(Recording):
     def destroy(self) -> None:
         super().destroy()
         kept, self._kept = self._kept, []
-        self.pool.context.dropped.update(dict.fromkeys(kept))
+        self.pool.logical.dropped.update(dict.fromkeys(kept))

@@ -11,9 +11,9 @@ from __future__ import annotations
 from collections import deque
 from typing import NamedTuple
 
-from .._driver.errors import DeadlockError
-from .._driver.interrupts import locked
-from .._driver.workers import alone
+from .._basics.errors import DeadlockError
+from .._basics.interrupts import locked
+from .._basics.workers import alone
 from .._sync.timelines import QueueTimeline
 
 _NVIDIA = 0x10DE  # a vendor's id
@@ -21,11 +21,11 @@ _MOLTENVK = 14  # VK_DRIVER_ID_MOLTENVK
 
 
 class Limits(NamedTuple):
-    """The backlog is looked at once in each stretch of submits, command buffers and semaphore
-    operations, and is held to a number of stretches."""
+    """The backlog is checked once for every `interval` submits, command buffers and semaphore
+    operations. At most so many `intervals` may be unfinished."""
 
-    stretch: int = 256
-    stretches: int = 16
+    interval: int = 256
+    intervals: int = 16
     driver_takes: str | None = None  # in words, if it blocks beyond that
 
 
@@ -38,43 +38,43 @@ def limits_of(vendor: int, driver: int) -> Limits:
 
 
 class Backlog:
-    """That of one queue. Thread-safe. Call it with no lock held."""
+    """The unfinished submits of one queue. Thread-safe. Call it with no lock held."""
 
     def __init__(self, timeline: QueueTimeline, limits: Limits) -> None:
         self.limits = limits
         self._timeline = timeline
-        self._context = timeline.context
-        self._lock = timeline.context.lock
-        self._stretches: deque[int] = deque()  # the value that each unfinished one ends on
+        self._logical = timeline.logical
+        self._lock = timeline.logical.lock
+        self._intervals: deque[int] = deque()  # the value that each unfinished interval ends on
 
     def wait_unless_gated(self, value: int) -> bool:
         """Says whether that submit has finished."""
-        if self._context.order.held_back(self._timeline, value) or self._context.holds_a_lock():
+        if self._logical.order.held_back(self._timeline, value) or self._logical.holds_a_lock():
             return False
-        return self._context.wait(self._timeline, value)
+        return self._logical.wait(self._timeline, value)
 
-    def end_stretch(self) -> None:
+    def end_interval(self) -> None:
         oldest = self._oldest_beyond_limit()
         if oldest and not self.wait_unless_gated(oldest) and self.limits.driver_takes:
-            if self._context.order.hopeless(self._timeline, oldest, not alone()):
+            if self._logical.order.hopeless(self._timeline, oldest, not alone()):
                 raise DeadlockError(
                     f"this driver takes only {self.limits.driver_takes} submits behind a gate, and "
                     "no other thread is there to open it: "
-                    f"{self._context.explainer.explain(self._timeline, oldest)}"
+                    f"{self._logical.explainer.explain(self._timeline, oldest)}"
                 )
-            self._context.wait(self._timeline, oldest)
+            self._logical.wait(self._timeline, oldest)
         self._note_end()
 
     @locked
     def _oldest_beyond_limit(self) -> int:
-        reading, stretches = self._timeline.read(), self._stretches
-        self._context.order.prune()
-        while stretches and stretches[0] <= reading:
-            stretches.popleft()
-        most = self.limits.stretches
-        return stretches[-most] if len(stretches) >= most else 0
+        reading, intervals = self._timeline.read(), self._intervals
+        self._logical.order.prune()
+        while intervals and intervals[0] <= reading:
+            intervals.popleft()
+        most = self.limits.intervals
+        return intervals[-most] if len(intervals) >= most else 0
 
     @locked
     def _note_end(self) -> None:
-        if not self._stretches or self._stretches[-1] < self._timeline.last:
-            self._stretches.append(self._timeline.last)
+        if not self._intervals or self._intervals[-1] < self._timeline.last:
+            self._intervals.append(self._timeline.last)

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._driver.binding import NULL, ffi, vk
-from .._driver.lifetime import Object
+from .._lifetime import Object
 
 _SOURCE = """
 def {name}(self, {parameters}):

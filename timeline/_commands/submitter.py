@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from .._driver.errors import UsageError
-from .._driver.interrupts import locked, uninterrupted
-from .._driver.lifetime import Child
+from .._basics.errors import UsageError
+from .._basics.interrupts import locked, uninterrupted
+from .._lifetime import Child
 from .._sync.counter import Counter
 from .._sync.gates import wait_until_backed
 from .._sync.links import Links
@@ -24,7 +24,7 @@ class SubmitHook(Protocol):
     """Sees each submit of one queue, under that queue's lock."""
 
     def before(
-        self, value: int, together: Sequence[Commands], label: str | None
+        self, value: int, batch: Sequence[Commands], label: str | None
     ) -> Sequence[Commands]:
         """Returns the command buffers to submit."""
 
@@ -38,18 +38,18 @@ class Submitter(Child):
     kind = "QUEUE"
 
     def __init__(self, handle: Any, pool: CommandPool, planner: Planner) -> None:
-        self.owner = self.context = context = pool.context
+        self.parent = self.logical = logical = pool.logical
         self.handle = handle
         self.pool = pool
         self.planner = planner
         self.timeline = pool.timeline
-        self._health = context.health
-        self._table = context.table
-        self._schedule = context.schedule
-        self._callbacks = context.callbacks
-        self._lock = context.new_lock()  # reentrant, so that re-entry can raise and not hang
+        self._health = logical.health
+        self._table = logical.table
+        self._schedule = logical.schedule
+        self._callbacks = logical.callbacks
+        self._lock = logical.new_lock()  # reentrant, so that re-entry can raise and not hang
         self._batches = Batches(handle, self.timeline.handle)
-        self._room = pool.backlog.limits.stretch  # until the backlog is looked at again
+        self._room = pool.backlog.limits.interval  # until the backlog is looked at again
         self._hook: SubmitHook | None = None
 
     def set_hook(self, hook: SubmitHook | None) -> None:
@@ -57,19 +57,19 @@ class Submitter(Child):
 
     def catch_up(self) -> None:
         """What comes before a submit, with no lock held: callbacks, frees and the backlog."""
-        self.context.catch_up()
+        self.logical.catch_up()
         if self._room <= 0:
-            self.pool.backlog.end_stretch()
-            self._room = self.pool.backlog.limits.stretch
+            self.pool.backlog.end_interval()
+            self._room = self.pool.backlog.limits.interval
 
     def submit(
-        self, together: Sequence[Commands], links: Links | None = None, label: str | None = None
+        self, batch: Sequence[Commands], links: Links | None = None, label: str | None = None
     ) -> int:
         """Returns its value."""
         while True:
             try:  # as `@locked` does, which would add a tenth to the time
                 self._lock.acquire()
-                return self._submit(together, links, label)
+                return self._submit(batch, links, label)
             except NotYet as obstacle:
                 prepare = obstacle.prepare
             finally:
@@ -135,29 +135,29 @@ class Submitter(Child):
         recording.check()
         record(recording)
 
-    def _submit(self, together: Sequence[Commands], links: Links | None, label: str | None) -> int:
+    def _submit(self, batch: Sequence[Commands], links: Links | None, label: str | None) -> int:
         timeline = self.timeline
         value = timeline.last + 1
         if timeline.claimed == value or not self._health.alive:
             self._refuse_unless_closing()
         if links is not None and links.binary_waits and links.blocked_by_gate():
             raise NotYet(links.wait_for_gates)
-        if len(together) > 1:
-            _refuse_repeats(together)
+        if len(batch) > 1:
+            _refuse_repeats(batch)
         needs_plan: object = self.planner.owed
-        for commands in together:
+        for commands in batch:
             if commands.state is not RECORDING or commands.pool is not self.pool:
                 commands.check_submit(self.pool)
             needs_plan = needs_plan or commands.uses
         if not needs_plan:
-            return self._send(value, together, links, label, None)
+            return self._send(value, batch, links, label, None)
         plan = Plan(timeline, value, links and links.on_behalf_of)
-        return self.planner.holding_lock(self._send, value, together, links, label, plan)
+        return self.planner.holding_lock(self._send, value, batch, links, label, plan)
 
     def _send(
         self,
         value: int,
-        together: Sequence[Commands],
+        batch: Sequence[Commands],
         links: Links | None,
         label: str | None,
         plan: Plan | None,
@@ -167,21 +167,21 @@ class Submitter(Child):
         try:
             self.timeline.claim(value)
             if plan is not None:
-                links = self.planner.enter(plan, together, links)
-                together = plan.together
+                links = self.planner.enter(plan, batch, links)
+                batch = plan.batch
             if links is not None or self._schedule.may_have_dead_gates:
                 self._claim(links, value)
             if hook is not None:
-                together = hook.before(value, together, label)
-            queue, count, infos, fence = self._batches.fill(value, together, links)
+                batch = hook.before(value, batch, label)
+            queue, count, infos, fence = self._batches.fill(value, batch, links)
             submit = self._table.vkQueueSubmit2
             in_driver = True  # Python looks for Ctrl-C when a call returns, so the call is made
             if result := submit(queue, count, infos, fence):
                 in_driver = False
                 raise self._table.submit_error(result, "vkQueueSubmit2")
-            self._commit(value, together, plan)
+            self._commit(value, batch, plan)
         except BaseException:
-            self._recover(in_driver, value, together, links, plan)
+            self._recover(in_driver, value, batch, links, plan)
             raise
         if hook is not None:
             hook.after(links)
@@ -194,33 +194,33 @@ class Submitter(Child):
         if self._schedule.may_have_dead_gates:
             self._schedule.refuse_dead_gates(self.timeline, value)
 
-    def _commit(self, value: int, together: Sequence[Commands], plan: Plan | None) -> None:
+    def _commit(self, value: int, batch: Sequence[Commands], plan: Plan | None) -> None:
         """Resources first: a recording keeps them allocated until they know of this submit."""
         self.timeline.commit(value)
         if plan is not None:
             self.planner.commit(plan)
-        for commands in together:
+        for commands in batch:
             commands.submitted(value)
-        self._room -= len(together) or 1
+        self._room -= len(batch) or 1
 
     @uninterrupted
     def _recover(
         self,
         in_driver: bool,
         value: int,
-        together: Sequence[Commands],
+        batch: Sequence[Commands],
         links: Links | None,
         plan: Plan | None,
     ) -> None:
         """A submit has raised. Undo it, unless the driver may have taken it."""
         if in_driver:
             unsure = self.timeline.last < value
-            self._commit(value, together, plan)
+            self._commit(value, batch, plan)
             if unsure:  # an interrupt took the result with it, which may have been a failure
                 self._submit_stand_in()
             return
         self.timeline.claim(self.timeline.last)
-        for commands in together:
+        for commands in batch:
             commands.not_submitted()
         if links is not None:
             links.cancel(value)
@@ -253,8 +253,8 @@ class Submitter(Child):
 
     def drain(self) -> None:
         """The one real idle wait, which alone covers presents."""
-        wait_until_backed(self.context, self.timeline, self.timeline.last)
-        self.context.wait(self.timeline, self.timeline.last)  # with no lock, for the most part
+        wait_until_backed(self.logical, self.timeline, self.timeline.last)
+        self.logical.wait(self.timeline, self.timeline.last)  # with no lock, for the most part
         self._when_ungated([self.timeline], self._table.call, "vkQueueWaitIdle", self.handle)
 
     def drain_unless_gated(self) -> None:
@@ -266,7 +266,7 @@ class Submitter(Child):
     ) -> int:
         while True:
             for queue in queues:
-                wait_until_backed(self.context, queue, queue.last)
+                wait_until_backed(self.logical, queue, queue.last)
             self._health.check()
             if (result := self._unless_gated(queues, call, *given)) is not None:
                 return result
@@ -276,7 +276,7 @@ class Submitter(Child):
         self, queues: Sequence[Counter], call: Callable[..., int], *given: Any
     ) -> int | None:
         """Another thread may have added a gate since this one last looked."""
-        return None if any(map(self.context.order.gated, queues)) else call(*given)
+        return None if any(map(self.logical.order.gated, queues)) else call(*given)
 
     def wait_out_submit(self, seconds: float) -> bool:
         """Let a thread that is inside a submit leave it. False if it is stuck there."""
@@ -294,9 +294,9 @@ class Submitter(Child):
         return f"family {self.pool.family}, {self.timeline.last} submits"
 
 
-def _refuse_repeats(together: Sequence[Commands]) -> None:
+def _refuse_repeats(batch: Sequence[Commands]) -> None:
     seen = set()
-    for commands in together:
+    for commands in batch:
         if commands in seen and not commands.reusable:
             raise UsageError(f"{commands} is in this submit twice")
         seen.add(commands)

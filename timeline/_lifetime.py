@@ -18,11 +18,11 @@ from threading import get_ident
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
 
-from .arguments import checked_name
-from .binding import NULL, address, ffi
-from .errors import DestroyedObjectError, LiveChildrenError, UsageError, wrong_type
-from .health import FORKED, Health, State
-from .interrupts import uninterrupted
+from ._basics.arguments import checked_name
+from ._basics.errors import DestroyedObjectError, LiveChildrenError, UsageError, wrong_type
+from ._basics.health import FORKED, Health, State
+from ._basics.interrupts import uninterrupted
+from ._driver.binding import NULL, address, ffi
 
 _PRIVATE_MODULES = ("timeline._", "timeline.cuda")
 _MOST_NAMED = 5  # in a LiveChildrenError
@@ -44,17 +44,17 @@ def on_drop(held: object, dropped: dict[Any, Any], key: object) -> weakref.ref[A
 # The collector clears weak references to cyclic garbage before it runs the finalisers, which may
 # still use that garbage or revive it. The collector does not track a token, so a weak reference to
 # a token lasts until the token's holders have really been freed.
-new_token: Callable[[], object] = functools.partial(ffi.new, ffi.typeof("char*"))
+new_token: Callable[[], object] = ffi and functools.partial(ffi.new, ffi.typeof("char*"))
 
 
-class Owner:
+class Parent:
     """An instance or a device, as its children see it. Thread-safe."""
 
     def __init__(self) -> None:
         self.health = Health()
         self.dropped: dict[Droppable, object] = {}  # filled by `on_drop`
         self._children: dict[Child, bool] = {}  # oldest first
-        _owners[self] = None
+        _parents[self] = None
 
     def add(self, child: Child) -> None:
         self._children[child] = True
@@ -88,22 +88,22 @@ class Owner:
             child.invalidate()
         self._children.clear()
         if state is State.CLOSED:
-            _owners.pop(self, None)
+            _parents.pop(self, None)
 
 
-_owners: dict[Owner, None] = {}  # until closed, even if dropped: the exit has to open their gates
+_parents: dict[Parent, None] = {}  # until closed, even if dropped: the exit has to open their gates
 _forked = False
 
 
-def live_owners() -> list[Owner]:
-    return [owner for owner in _owners.copy() if owner.health.state is not State.FORKED]
+def live_parents() -> list[Parent]:
+    return [parent for parent in _parents.copy() if parent.health.state is not State.FORKED]
 
 
 def _after_fork() -> None:
     global _forked
-    for owner in live_owners():
+    for parent in live_parents():
         _forked = True
-        owner.end(State.FORKED)
+        parent.end(State.FORKED)
 
 
 if hasattr(os, "register_at_fork"):
@@ -124,47 +124,47 @@ class Child:
 
     kind = ""  # the end of its VK_OBJECT_TYPE_ name
     title = ""  # the name of its public class
-    owner: Owner
+    parent: Parent
     handle: Any = NULL
     name: str | None = None
     destroyed = False
-    freed_when_dropped = True  # otherwise, a dropped one lasts until its owner is destroyed
+    freed_when_dropped = True  # otherwise, a dropped one lasts until its parent is destroyed
     internal = False  # the library destroys it, so the program is never asked to
-    exposed = False  # the program has had its handle, so raw calls may use it unseen
+    raw = False  # the program has had its handle, so raw calls may use it unseen
     number = 0  # the handle as an integer, while `int()` may return it with no further step
     thread = 0  # that made it
     _site: tuple[str, int] | None = None
     _reference: weakref.ref[Any] | None = None  # to its Object
     _alarm: weakref.ref[Any] | None = None  # the same, for the warning
 
-    def attach(self, face: object, name: str | None) -> None:
-        """Join the owner's children, as the other half of `face`."""
+    def attach(self, public: object, name: str | None) -> None:
+        """Join the parent's children, as the other half of `public`."""
         frame: FrameType = sys._getframe(6)  # noqa: SLF001  # past what every constructor calls
         while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PRIVATE_MODULES):
             frame = frame.f_back
         self._site = frame.f_code.co_filename, frame.f_lineno
-        self.title = type(face).__name__
+        self.title = type(public).__name__
         self.thread = get_ident()
         if name is not None:
             self.rename(name)
-        self.watch(face)
-        self.owner.add(self)  # last, since a thread that closes the owner may now destroy it
+        self.watch(public)
+        self.parent.add(self)  # last, since a thread that closes the parent may now destroy it
 
-    def watch(self, face: object) -> None:
-        """Have the owner call `drop` once `face` is gone."""
-        self._reference = on_drop(face, self.owner.dropped, self)
+    def watch(self, public: object) -> None:
+        """Have the parent call `drop` once `public` is gone."""
+        self._reference = on_drop(public, self.parent.dropped, self)
 
     def unwatch(self) -> None:
         self._reference = self._alarm = None
 
     def warn_if_dropped(self) -> None:
-        if self._reference and (face := self._reference()) is not None:
-            self._alarm = weakref.ref(face, self._warn)
+        if self._reference and (public := self._reference()) is not None:
+            self._alarm = weakref.ref(public, self._warn)
 
     def call_when_dropped(self, callback: Callable[[Any], object]) -> object:
         """It holds for as long as the result is kept. The result is None if it is too late."""
-        face = self._reference() if self._reference else None
-        return None if face is None else weakref.ref(face, callback)
+        public = self._reference() if self._reference else None
+        return None if public is None else weakref.ref(public, callback)
 
     def stop_warning(self) -> None:
         self._alarm = None
@@ -176,25 +176,25 @@ class Child:
     def rename(self, name: str | None) -> None:
         self.name = name
         if name is not None and self.kind and self.handle:
-            self.owner.set_name(self.kind, self.handle, name)
+            self.parent.set_name(self.kind, self.handle, name)
 
     def check(self) -> None:
         if self.destroyed:
-            if self.owner.health.state is State.FORKED:
+            if self.parent.health.state is State.FORKED:
                 raise UsageError(FORKED)
             raise DestroyedObjectError(f"{self} has been destroyed")
 
-    def check_for(self, owner: Owner) -> None:
-        if self.owner is not owner:
+    def check_for(self, parent: Parent) -> None:
+        if self.parent is not parent:
             raise UsageError(f"{self} belongs to another device")
         if self.destroyed:
             self.check()
 
     def expose(self) -> Any:
         """The handle, for the program's raw calls."""
-        if not self.exposed:
-            self.exposed = True
-            if self.freed_when_dropped and not self.provably_unused():
+        if not self.raw:
+            self.raw = True
+            if self.freed_when_dropped and not self.all_uses_known():
                 self.warn_if_dropped()
         self.check()
         return self.handle
@@ -205,15 +205,15 @@ class Child:
             self.number = 0
         return number
 
-    def provably_unused(self) -> bool:
+    def all_uses_known(self) -> bool:
         """Whether the library sees every use of the handle, and so can tell when to free it."""
-        return not self.exposed
+        return not self.raw
 
     def reachable(self) -> bool:
         return self._reference is not None and self._reference() is not None
 
     def drop(self) -> None:
-        if self.freed_when_dropped and self.provably_unused():
+        if self.freed_when_dropped and self.all_uses_known():
             self.destroy()
 
     def _warn(self, _: object) -> None:
@@ -229,12 +229,12 @@ class Child:
     @uninterrupted
     def destroy(self) -> None:
         if not self.destroyed:
-            self.owner.health.keep_open(self._destroy)
+            self.parent.health.keep_open(self._destroy)
 
     def _destroy(self) -> None:
-        if self.owner.remove(self):
+        if self.parent.remove(self):
             self.invalidate()
-            self.owner.release(self)
+            self.parent.release(self)
 
     def destroy_with_children(self) -> None:
         self.destroy()
@@ -307,15 +307,15 @@ class Object(Generic[_Inner]):
 
     @constructor
     def _create(
-        self, owner: Owner, name: str | None, make: Callable[..., _Inner], *arguments: Any
+        self, parent: Parent, name: str | None, make: Callable[..., _Inner], *arguments: Any
     ) -> None:
         """For constructors: `make(*arguments)` gives the other half, or raises and leaves none."""
-        owner.health.keep_open(self._attach, owner, checked_name(name), make, arguments)
+        parent.health.keep_open(self._attach, parent, checked_name(name), make, arguments)
 
     def _attach(
-        self, owner: Owner, name: str | None, make: Callable[..., _Inner], arguments: Any
+        self, parent: Parent, name: str | None, make: Callable[..., _Inner], arguments: Any
     ) -> None:
-        owner.health.check()
+        parent.health.check()
         self._inner = make(*arguments)
         self._inner.attach(self, name)
 
@@ -334,7 +334,7 @@ class Object(Generic[_Inner]):
 
     @name.setter
     def name(self, name: str | None) -> None:
-        self._inner.owner.health.keep_open(self._rename, checked_name(name))
+        self._inner.parent.health.keep_open(self._rename, checked_name(name))
 
     def _rename(self, name: str | None) -> None:
         self._inner.check()
@@ -343,7 +343,7 @@ class Object(Generic[_Inner]):
     def destroy(self) -> None:
         """Dead at once; the handle is freed when nothing uses it. Twice is harmless."""
         if self._inner.internal:
-            raise UsageError(f"{self} is the library's own, and is destroyed with its owner")
+            raise UsageError(f"{self} is the library's own, and is destroyed with its parent")
         self._inner.destroy()
 
     def __enter__(self: Self) -> Self:

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar
 from weakref import ref
 
-from .._driver.errors import DestroyedObjectError, UsageError, UsageValueError
-from .._driver.lifetime import Child
-from .._sync.context import Context
+from .._basics.errors import DestroyedObjectError, UsageError, UsageValueError
+from .._lifetime import Child
 from .._sync.counter import Moment
 from .._sync.deferred import Once
+from .._sync.logical import LogicalDeviceBase
+from .._tracking.use import name_of, scope, tracked
 from . import barriers
 from .barriers import ImageBarrier
 from .plan import Plan, Resource
 from .pool import CommandPool, Slot
-from .uses import name_of, scope, tracked
 
 _ESCAPED = math.inf  # the program has the bare handle, so commands may be recorded unseen
 _NOT_OPEN: dict[Any, Any] = {}  # the uses of one that has not been used yet, or is over
@@ -95,17 +95,17 @@ class Recording(Child, Once):
         return self.state is DISCARDED
 
     @property
-    def owner(self) -> Context:  # type: ignore[override]
-        return self.pool.context
+    def parent(self) -> LogicalDeviceBase:  # type: ignore[override]
+        return self.pool.logical
 
-    def open(self, face: object) -> None:
+    def open(self, public: object) -> None:
         """Make it known to the device, before it names anything. Twice is harmless.
 
-        From now on it is discarded when `face` is dropped. Until now its slot saw to that.
+        From now on it is discarded when `public` is dropped. Until now its slot saw to that.
         """
         if self.uses is _NOT_OPEN and self.state is RECORDING:
             self._named_until: float = 0  # raw commands may name resources born before this
-            self._reference = ref(face, self.pool.on_drop)
+            self._reference = ref(public, self.pool.on_drop)
             self.pool.open[self] = True
             self.uses = {}
 
@@ -122,23 +122,23 @@ class Recording(Child, Once):
         if not self.health.alive:
             self.health.check()
 
-    def touch(self, face: object) -> None:
+    def touch(self, public: object) -> None:
         """A command is about to be recorded, and `stamp` is out of date."""
         health = self.health
         revision = health.revision
         if self.state is not RECORDING or not health.alive:
             self.check()
         if self.uses is _NOT_OPEN:
-            self.open(face)
+            self.open(public)
         elif self.transfers is not None:
             self.transfers.pause(self)
         if self._named_until is not _ESCAPED:
             self._named_until = health.tick()
         self.stamp = revision
 
-    def escape(self, face: object) -> Any:
+    def escape(self, public: object) -> Any:
         """The bare handle, for the program."""
-        self.touch(face)
+        self.touch(public)
         self._named_until = _ESCAPED
         return self.handle
 
@@ -147,14 +147,14 @@ class Recording(Child, Once):
         if self._named_until is _ESCAPED:
             self._named_until = self.health.tick()
 
-    def start_transfer(self, kind: Callable[[Context], _Transfers]) -> _Transfers:
+    def start_transfer(self, kind: Callable[[LogicalDeviceBase], _Transfers]) -> _Transfers:
         """Raises unless commands can be recorded. The first call makes the one `kind`."""
         if self.state is not RECORDING or not self.health.alive:
             self.check()
         self.stamp = -1  # so that any other command calls `pause` first
         transfers: Any = self.transfers
         if transfers is None:
-            transfers = self.transfers = kind(self.pool.context)
+            transfers = self.transfers = kind(self.pool.logical)
         return transfers  # type: ignore[no-any-return]
 
     def end_transfer(self) -> None:
@@ -181,8 +181,8 @@ class Recording(Child, Once):
         shared: _SharedBarrier | None = None,
     ) -> None:
         """Record the barrier that this use needs, if any, or add it to a `shared` one."""
-        if resource.owner is not self.pool.context or use & ~self.pool.uses:
-            resource.check_for(self.owner)
+        if resource.parent is not self.pool.logical or use & ~self.pool.uses:
+            resource.check_for(self.parent)
             self.check_queue_serves(use)
         before = self.uses.get(resource)
         self.uses[resource], source, transitions = resource.step(before, use, discard, subresources)
@@ -223,7 +223,7 @@ class Recording(Child, Once):
     def check_submit(self, pool: CommandPool) -> None:
         """Raise unless it can go to that pool's queue."""
         self.check_not_over()
-        if pool.context is not self.owner:
+        if pool.logical is not self.parent:
             raise UsageError(f"{self} belongs to another device")
         if pool is not self.pool:
             raise UsageError(
@@ -263,9 +263,9 @@ class Recording(Child, Once):
         """Its submit has failed."""
 
     def _close(self) -> None:
-        context = self.pool.context
-        context.frees.announce(self)  # first: if Ctrl-C cuts this short, its drop comes here again
-        context.callbacks.announce(self)
+        logical = self.pool.logical
+        logical.frees.announce(self)  # first: if Ctrl-C cuts this short, its drop comes here again
+        logical.callbacks.announce(self)
         if (transfers := self.transfers) is not None:
             transfers.close()
         self.transfers = self._reference = None
@@ -292,7 +292,7 @@ class Recording(Child, Once):
                 transfers.discard()
             self._close()
             if self.value:  # a job holds the slot for as long as the GPU may be using it
-                self.pool.context.frees.add(self.last_submit(), [self._slot].clear)
+                self.pool.logical.frees.add(self.last_submit(), [self._slot].clear)
             self._slot = None
 
     def drop_if_unreachable(self) -> None:
@@ -311,7 +311,7 @@ class Recording(Child, Once):
         """Whether a submit of this could still use a resource that has been destroyed."""
         if resource in self.uses:
             return True
-        return resource.born < self._named_until and not resource.provably_unused()
+        return resource.born < self._named_until and not resource.all_uses_known()
 
     def describe(self, with_site: bool = False) -> str:
         if self.name is None:
@@ -346,7 +346,7 @@ class _HandOver:
 
     def enter(self, summary: None, plan: Plan) -> None:
         release = self._release
-        if release in plan.together:
+        if release in plan.batch:
             return
         if not release.value:
             raise UsageError(

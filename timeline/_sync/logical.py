@@ -7,7 +7,7 @@ which one thread uses at a time, is held over a wait.
    exclusive resource
 2. a queue's, over a submit or a present
 3. the resources' lock, over a submit that declares uses
-4. the device's, `Context.lock`, over short bookkeeping. Nothing blocks while it is held.
+4. the device's, `LogicalDeviceBase.lock`, over short bookkeeping. Nothing blocks while it is held.
 """
 
 from __future__ import annotations
@@ -17,11 +17,11 @@ from collections.abc import Callable, Iterable
 from time import perf_counter_ns
 from typing import Any, Protocol, TypeVar
 
-from .._driver.errors import wrong_type
-from .._driver.interrupts import locked, uninterrupted
-from .._driver.lifetime import Child, Owner
+from .._basics.errors import wrong_type
+from .._basics.interrupts import locked, uninterrupted
+from .._basics.workers import alone
 from .._driver.table import DeviceTable
-from .._driver.workers import alone
+from .._lifetime import Child, Parent
 from .blocking import SLICE_NS, Observer, block, time_left
 from .counter import Counter, Moment
 from .deferred import Callbacks, Deferred
@@ -58,7 +58,7 @@ class AddOn:
 _AddOn = TypeVar("_AddOn", bound=AddOn)
 
 
-class Context(Owner):
+class LogicalDeviceBase(Parent):
     """Thread-safe."""
 
     def __init__(self, handle: Any, max_difference: int) -> None:
@@ -105,7 +105,7 @@ class Context(Owner):
     def add_on(self, kind: type[_AddOn]) -> _AddOn:
         """The device's one `kind(self)`. Its constructor must make nothing that needs freeing."""
         found: _AddOn | None = self.add_ons.get(kind)
-        make: Callable[[Context], _AddOn] = kind
+        make: Callable[[LogicalDeviceBase], _AddOn] = kind
         return found or self.add_ons.setdefault(kind, make(self))
 
     def release(self, child: Child) -> None:
@@ -167,10 +167,10 @@ class Context(Owner):
 class MomentWait:
     """One wait for a point."""
 
-    __slots__ = ("_context", "_counter", "_value")
+    __slots__ = ("_counter", "_logical", "_value")
 
-    def __init__(self, context: Context, counter: Counter, value: int) -> None:
-        self._context = context
+    def __init__(self, logical: LogicalDeviceBase, counter: Counter, value: int) -> None:
+        self._logical = logical
         self._counter = counter
         self._value = value
 
@@ -179,23 +179,23 @@ class MomentWait:
 
     def hopeless(self) -> bool:
         # Threads are looked at first: one that has just ended may have signalled before it did.
-        stuck = self._context.order.hopeless(self._counter, self._value, not alone())
+        stuck = self._logical.order.hopeless(self._counter, self._value, not alone())
         if stuck:
-            self._context.health.check()  # closing destroys the gates, which is no deadlock
+            self._logical.health.check()  # closing destroys the gates, which is no deadlock
         return stuck and not self._counter.destroyed  # then the next read raises just that
 
     def moment(self) -> Moment:
         return self._counter, self._value
 
     def explain(self) -> str:
-        return self._context.explainer.explain(self._counter, self._value)
+        return self._logical.explainer.explain(self._counter, self._value)
 
 
-def context_of(device: Device) -> Any:
-    """The `Context` of a public `Device` that can still do work."""
-    context = getattr(device, "_context", None)
-    if not isinstance(context, Context):
+def logical_base_of(device: Device) -> Any:
+    """The `LogicalDeviceBase` of a public `Device` that can still do work."""
+    logical = getattr(device, "_logical", None)
+    if not isinstance(logical, LogicalDeviceBase):
         raise wrong_type("device", "a Device", device)
-    if not context.health.alive:
-        context.health.check()
-    return context
+    if not logical.health.alive:
+        logical.health.check()
+    return logical

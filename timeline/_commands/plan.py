@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .._driver.lifetime import Child
+from .._lifetime import Child
 from .._sync.counter import Counter
 from .barriers import ImageBarrier
 
@@ -66,15 +66,24 @@ class Plan:
     """What the library adds to one submit."""
 
     __slots__ = (
-        "host_reads", "on_behalf_of", "queue", "source", "states", "target", "together",
-        "transitions", "undeclared", "value", "waits",
+        "batch",
+        "host_reads",
+        "on_behalf_of",
+        "queue",
+        "source",
+        "states",
+        "target",
+        "transitions",
+        "undeclared",
+        "value",
+        "waits",
     )  # fmt: skip
 
     def __init__(self, queue: Counter, value: int, on_behalf_of: object) -> None:
         self.queue = queue
         self.value = value
         self.on_behalf_of = on_behalf_of  # as in `Links`
-        self.together: list[Any] = []  # the command buffers that have been entered
+        self.batch: list[Any] = []  # the command buffers that have been entered
         self.undeclared: Resource | None = None  # one that is transferred, with uses unknown
         self.host_reads = 0  # the writes that the host will read from mapped memory
         # The barrier in front of the command buffer that is being entered.
@@ -99,6 +108,6 @@ class Plan:
 
     def add_front(self, barrier: Any) -> None:
         """The barrier that has been asked for is in this command buffer."""
-        self.together.append(barrier)
+        self.batch.append(barrier)
         self.source = self.target = 0
         self.transitions.clear()

@@ -1,0 +1,1 @@
+"""Command buffers and submits."""
