@@ -87,7 +87,7 @@ class Scene:
         commands.upload(self.camera, galaxy.camera(self.seconds, output.extent))
         commands.use([self.camera, self.sprite], Use.GRAPHICS_READ)
         commands.use(self.particles, Use.VERTEX_READ)  # so it waits for the compute queue
-        attachments = {targets.light: Use.COLOR_ATTACHMENT, targets.depth: Use.DEPTH_ATTACHMENT}
+        attachments = [(targets.light, Use.COLOR_ATTACHMENT), (targets.depth, Use.DEPTH_ATTACHMENT)]
         commands.use(attachments, discard=True)
         with rendering(commands, targets.light, targets.depth):
             self.planet.bind(commands, self.planet_set)

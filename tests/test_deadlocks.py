@@ -105,7 +105,7 @@ def test_an_endless_wait_logs_its_explanation_once(queue, gate, caplog, monkeypa
 def test_more_submits_behind_a_gate_than_the_driver_takes(new_device, vendor, driver, words, most):
     device = new_device(validated=False)
     queue, gate = device.graphics, TimelineSemaphore(device, name="gate")
-    queue._inner.pool.backlog.limits = limits_of(vendor, driver)
+    queue._inner.backlog.limits = limits_of(vendor, driver)
     queue._inner._room = 0
     queue.submit(wait=gate.at(1))
     with pytest.raises(DeadlockError, match=f"{words}.*'gate' 1"):

@@ -97,7 +97,11 @@ def test_mipmaps_by_blits(device, queue):
 
 
 def test_the_first_transition_is_made_in_front_from_the_layout_at_the_submit(device, queue):
-    image, late, early = Image(device, (2, 2), RGBA, layers=3), queue.begin(), queue.begin()
+    image, late, early = (
+        Image(device, (2, 2), RGBA, layers=3, zeroed=False),
+        queue.begin(),
+        queue.begin(),
+    )
     with barriers(device) as seen:
         late.use(image, READ)
         early.use(image, WRITE, subresources=image.part(layer=1))
@@ -366,7 +370,7 @@ def test_an_image_that_cannot_be(device, arguments, error, message):
 
 
 def test_ranges_are_checked_and_completed(device, queue):
-    image, commands = Image(device, (4, 4), RGBA, levels=3, layers=2), queue.begin()
+    image, commands = Image(device, (4, 4), RGBA, levels=3, layers=2, zeroed=False), queue.begin()
     for fields in ((COLOR, 3, 1, 0, 1), (COLOR, 0, 1, 1, 2), (COLOR, 0, 0, 0, 1), (2, 0, 1, 0, 1)):
         with pytest.raises(UsageValueError):
             commands.use(image, READ, subresources=vk.VkImageSubresourceRange(*fields))

@@ -188,7 +188,7 @@ def test_dropped_resources_are_freed_once_the_gpu_has_finished(device, queue, ga
     calls, commands = count_calls(device), queue.begin()
     declared, image = Buffer(device, 64), timeline.Image(device, (4, 4), RGBA)
     commands.use([declared, image], Use.TRANSFER_WRITE)
-    vk.vkCmdFillBuffer(commands, declared, 0, 64, 1)
+    commands.vkCmdFillBuffer(declared, 0, 64, 1)
     Buffer(device, 64)
     del declared, image
     queue.submit(commands, wait=gate.at(1))
@@ -242,17 +242,17 @@ def test_nothing_unreachable_keeps_a_device_from_closing(device, queue):
 
 
 def test_many_live_children_make_a_short_error(device):
-    buffers = [Buffer(device, 64, name=f"buffer {number}") for number in range(1000)]
-    with pytest.raises(LiveChildrenError, match=r"'buffer 999'.* and 995 more$") as caught:
+    fences = [Fence(device, name=f"fence {number}") for number in range(1000)]
+    with pytest.raises(LiveChildrenError, match=r"'fence 999'.* and 995 more$") as caught:
         device.destroy()
-    assert len(str(caught.value)) < 400 and "destroyed" not in repr(buffers[0])
+    assert len(str(caught.value)) < 400 and "destroyed" not in repr(fences[0])
 
 
 def test_an_open_recording_pins_only_what_it_may_have_named(device, queue):
     earlier, declared, unseen = (Buffer(device, 64) for _ in range(3))
     commands = queue.begin()
     commands.use(declared, Use.TRANSFER_WRITE)
-    commands.vkCmdFillBuffer(earlier, 0, 64, 1)
+    vk.vkCmdFillBuffer(commands, earlier, 0, 64, 1)
     later = Buffer(device, 64)
     fill(queue, later, 1).wait()
     freed, handles = [], [later.handle]

@@ -15,14 +15,14 @@ from timeline import Buffer, UsageError, Use
 
 @pytest.fixture
 def buffer(device):
-    return Buffer(device, 64, mapped=True, name="settings")
+    return Buffer(device, 64, mapped=True, zeroed=False, name="settings")
 
 
 def fill(queue, buffer, word, declared=True, **links):
     commands = queue.begin()
     if declared:
         commands.use(buffer, Use.TRANSFER_WRITE)
-    commands.vkCmdFillBuffer(buffer, 0, buffer.size, word)
+    vk.vkCmdFillBuffer(commands, buffer, 0, buffer.size, word)
     return queue.submit(commands, **links)
 
 

@@ -94,6 +94,9 @@ class Program:
         self.open_all_gates()
         for each in [*(r.commands for r in self.recordings), *(r.real for r in self.resources)]:
             each.destroy()
+        for child in self.device._logical.children():  # raw buffers stay when they are dropped
+            if child.raw and child.kind == "BUFFER":
+                child.destroy()
         self.device.wait_idle()
         for staging in self.stagings:
             staging.destroy()
@@ -229,7 +232,7 @@ class Program:
         source, target = self.pick(BUFFERS), self.pick(BUFFERS)
         if source is not target:
             uses = {source.real: Use.TRANSFER_READ, target.real: Use.TRANSFER_WRITE}
-            recording.commands.use(uses)
+            recording.commands.use(uses.items())
             whole = vk.VkBufferCopy(0, 0, 4 * WORDS)
             recording.commands.vkCmdCopyBuffer(source.real, target.real, 1, [whole])
             self.note(recording, lambda: np.copyto(target.words, source.words), source, target)

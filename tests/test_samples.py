@@ -145,6 +145,7 @@ def test_the_stages_of_the_stream_overlap(device, two_queues, gate, sample, held
     outputs = np.zeros_like(inputs)
     buffers = [timeline.Buffer(device, 4000) for _ in range(3)]
     kernel = stream.Kernel(device, buffers)
+    stream.stream(device, inputs[:3], outputs.copy(), 0, buffers, kernel)  # declares the buffers
     stages = [device.transfer, device.compute, device.graphics]
     stuck = getattr(device, held)
     stuck.submit(wait=gate.at(1))

@@ -175,7 +175,7 @@ def test_a_download_ends_with_a_barrier_to_the_host(device, buffer, staging):
 def test_a_large_upload_waits_only_for_what_came_before_it(device, monkeypatch):
     """Small uploads go on arriving, and the GPU never catches up with them."""
     staging, buffer, queue = Staging(device.transfer, 1024), Buffer(device, 1024), device.transfer
-    waits, backlog, gate = [], queue._inner.pool.backlog, timeline.TimelineSemaphore(device)
+    waits, backlog, gate = [], queue._inner.backlog, timeline.TimelineSemaphore(device)
     real = backlog.wait_unless_gated
 
     def wait_while_more_arrive(value):

@@ -149,7 +149,7 @@ def test_a_queue_without_timestamps(device, queue, path):
 
 def test_a_queue_that_cannot_reset_queries(device, path):
     queue = device.transfer
-    queue._inner.pool.flags = timeline._sync.stages.TRANSFER
+    queue._inner.family.flags = timeline._sync.stages.TRANSFER
     calls = count_calls(device)
     with timeline.trace(device, path):
         for _ in range(3):

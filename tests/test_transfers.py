@@ -19,6 +19,7 @@ SWAPPED = np.dtype("u2").newbyteorder()
 @pytest.fixture
 def buffer(device):
     buffer = Buffer(device, 8, name="data")
+    assert buffer.handle  # so raw calls may use it
     Staging(device.transfer).upload(buffer, b"original").wait()
     return buffer
 
@@ -31,8 +32,8 @@ def raw_fill(queue, buffer, letter, **links):
 
 
 def declare(buffer):
-    with buffer.device.graphics.begin() as commands:
-        commands.use(buffer, Use.ANY)
+    (commands := buffer.device.graphics.begin()).use(buffer, Use.ANY)
+    buffer.device.graphics.submit(commands)
 
 
 # The order of transfers
@@ -132,28 +133,32 @@ def test_a_first_declared_use_follows_an_earlier_transfer(device, buffer, gate):
 
 @pytest.mark.parametrize("raw", ["method", "binding", "bare handle"])
 def test_a_run_of_undeclared_transfers_stands_between_two_barriers(device, queue, buffer, raw):
+    def fill(offset):
+        if raw == "method":
+            commands.vkCmdFillBuffer(buffer.handle, offset, 4, 0)
+        else:
+            vk.vkCmdFillBuffer(handle, buffer, offset, 4, 0)
+
     commands, other = queue.begin(), Buffer(device, 8)
     handle = commands.handle if raw == "bare handle" else commands
+    fill(4)
     with barriers(device) as seen:
         commands.upload(buffer, b"uploaded")
         commands.upload(other, b"uploaded")
-        if raw == "method":
-            commands.vkCmdFillBuffer(buffer, 0, 4, 0)
-        else:
-            vk.vkCmdFillBuffer(handle, buffer, 0, 4, 0)
-    pair = [between(Use.ANY, TRANSFERS), between(TRANSFERS, Use.ANY)]
-    assert [barrier.memory for barrier in seen] == pair * (2 if raw == "bare handle" else 1)
+        fill(0)
+    after = [between(Use.TRANSFER_WRITE, Use.ANY)] * (2 if raw == "bare handle" else 1)
+    assert [barrier.memory for barrier in seen] == [between(Use.ANY, Use.ANY), *after]
     download = commands.download(buffer)
     queue.submit(commands)
     assert download.result(10) == b"\0\0\0\0aded"
 
 
-def test_the_last_barrier_of_a_run_is_recorded_at_the_submit(device, queue, buffer):
+def test_a_submit_with_an_undeclared_transfer_stands_between_two_barriers(device, queue, buffer):
     commands = queue.begin()
     commands.upload(buffer, b"a")
-    with barriers(device) as seen:
+    with submits(device) as seen:
         queue.submit(commands)
-    assert [barrier.memory for barrier in seen] == [between(TRANSFERS, Use.ANY)]
+    assert seen[0].command_buffers == 3
 
 
 def test_uploads_need_a_barrier_only_if_they_may_overlap(device, queue, buffer):

@@ -26,12 +26,12 @@ conflicts = pytest.mark.parametrize(("first", "second"), CONFLICTS.values(), ids
 
 @pytest.fixture
 def buffer(device):
-    return Buffer(device, 64, name="particles")
+    return Buffer(device, 64, zeroed=False, name="particles")
 
 
 @pytest.fixture
 def image(device):
-    return Image(device, (4, 4), RGBA, name="texture")
+    return Image(device, (4, 4), RGBA, zeroed=False, name="texture")
 
 
 @pytest.fixture(params=["buffer", "image"])
@@ -195,8 +195,9 @@ def test_a_conflict_on_one_queue_is_a_barrier_in_front(device, buffer, first, se
     assert sum(submit.command_buffers for submit in seen) == 3
 
 
-def test_a_repeated_read_records_no_barrier(device, queue, resource):
+def test_a_repeated_read_records_no_barrier(device, queue, resource, gate):
     commands = declaring(queue, resource, WRITE)
+    commands.vkCmdSetEvent(Raw(device, gate).create("Event", vk.VkEventCreateInfo()), 1)
     commands.use(resource, READ)
     with barriers(device) as recorded, submits(device) as seen:
         commands.use(resource, READ)
@@ -211,6 +212,7 @@ def test_a_repeated_read_records_no_barrier(device, queue, resource):
 def test_a_read_of_another_kind_has_to_see_the_write_too(device, queue, buffer):
     with barriers(device) as seen:
         commands = declaring(queue, buffer, Use.COMPUTE_WRITE)
+        vk.vkCmdSetLineWidth(commands, 1.0)  # any raw call may be the one that writes
         for use in (READ, READ, Use.VERTEX_READ, READ | Use.VERTEX_READ):
             commands.use(buffer, use)
         queue.submit(commands)
@@ -235,7 +237,9 @@ def test_several_resources_share_one_barrier(device, queue, buffer, image):
     other = Buffer(device, 64)
     commands = declaring(queue, [buffer, other, image, buffer], WRITE)
     with barriers(device) as seen:
-        commands.use({buffer: Use.VERTEX_READ, other: Use.COMPUTE_READ, image: Use.GRAPHICS_READ})
+        commands.use(
+            [(buffer, Use.VERTEX_READ), (other, Use.COMPUTE_READ), (image, Use.GRAPHICS_READ)]
+        )
     (barrier,) = seen
     assert barrier.memory == between(WRITE, Use.VERTEX_READ | Use.COMPUTE_READ)
     assert barrier.layouts == [(WRITE.layout, Use.GRAPHICS_READ.layout, (1, 0, 1, 0, 1))]
@@ -318,7 +322,7 @@ def test_other_bad_arguments(new_device, device, queue, buffer, image):
         (TypeError, lambda: commands.use([buffer, None], READ)),
         (TypeError, lambda: commands.use(queue, READ)),
         (TypeError, lambda: commands.use(image, READ, subresources=0)),
-        (ValueError, lambda: commands.use({buffer: READ}, READ)),
+        (TypeError, lambda: commands.use({buffer: READ})),
         (ValueError, lambda: commands.use(buffer, READ, subresources=image.part())),
         (ValueError, lambda: commands.use([image], READ, subresources=image.part())),
         (UsageError, lambda: commands.use(Buffer(new_device(), 4), READ)),
@@ -338,7 +342,7 @@ def test_resources_may_come_from_a_generator_that_uploads(device, queue, buffer)
     commands, copy = declaring(queue, buffer, READ), Buffer(device, 64)
     commands.use(loaded(), READ)
     commands.upload(buffer, b"\7\0\0\0" * 8, offset=32)
-    commands.use({buffer: READ, copy: WRITE})
+    commands.use([(buffer, READ), (copy, WRITE)])
     commands.vkCmdCopyBuffer(buffer, copy, 1, [vk.VkBufferCopy(0, 0, 64)])
     queue.submit(commands)
     assert words(copy) == {0, 7}
@@ -386,7 +390,7 @@ def test_a_recording_whose_resource_is_destroyed_raises(device, queue, resource,
 def test_a_recording_keeps_what_the_program_has_dropped(device, queue, buffer):
     commands, source = queue.record(), Buffer(device, 64)
     commands.upload(source, b"\7\0\0\0" * 16)
-    commands.use({source: READ, buffer: WRITE})
+    commands.use([(source, READ), (buffer, WRITE)])
     commands.vkCmdCopyBuffer(source, buffer, 1, [vk.VkBufferCopy(0, 0, 64)])
     del source
     device.wait_idle()
@@ -502,9 +506,9 @@ def test_the_callback_of_a_recording_follows_its_end_and_its_last_submit(device,
 @pytest.mark.parametrize("kind", ["Buffer", "Image"])
 def test_a_resource_is_freed_after_its_own_last_use(device, gate, kind, end):
     calls, queue = count_calls(device), device.transfer
-    resource = Buffer(device, 64) if kind == "Buffer" else Image(device, (4, 4), RGBA)
+    resource = Buffer(device, 64) if kind == "Buffer" else Image(device, (4, 4), RGBA, zeroed=False)
     last_use = submit_use(queue, resource, WRITE, wait=gate.at(1))
-    assert resource.handle and not resource.wait(0)
+    assert not resource.wait(0)
     unrelated = [each.submit(wait=gate.at(2)) for each in device.queues]
     unrelated_recording = queue.begin()
     assert unrelated_recording.handle
@@ -553,8 +557,9 @@ def test_wait_covers_raw_work_from_before_the_first_use(device, buffer, gate):
 
 
 def test_wait_covers_all_work_if_raw_calls_may_use_it(device, buffer, gate):
+    assert buffer.handle and buffer.wait(0)
     device.transfer.submit(wait=gate.at(1))
-    assert buffer.wait(0) and buffer.handle and not buffer.wait(0)
+    assert not buffer.wait(0)
 
 
 # commands.vkCmd*
@@ -587,7 +592,7 @@ REGION = vk.VkBufferCopy(0, 0, 8)
 def test_structs_in_every_form(device, queue, buffer, regions):
     commands, source = queue.begin(), Buffer(device, 8)
     commands.upload(source, b"abcdefgh")
-    commands.use({source: READ, buffer: WRITE})
+    commands.use([(source, READ), (buffer, WRITE)])
     commands.vkCmdCopyBuffer(source.handle, dstBuffer=buffer, regionCount=1, pRegions=regions)
     download = commands.download(buffer, 8)
     queue.submit(commands)
@@ -640,7 +645,7 @@ def test_the_command_of_an_extension(new_device):
     device = new_device(extensions=["VK_KHR_copy_commands2"])
     commands, source, target = device.graphics.begin(), Buffer(device, 8), Buffer(device, 8)
     commands.upload(source, b"abcdefgh")
-    commands.use({source: READ, target: WRITE})
+    commands.use([(source, READ), (target, WRITE)])
     regions = [vk.VkBufferCopy2(size=8)]
     info = vk.VkCopyBufferInfo2(srcBuffer=source, dstBuffer=target, pRegions=regions)
     commands.vkCmdCopyBuffer2KHR(info)

@@ -75,7 +75,7 @@ def test_reading_what_a_shader_wrote_needs_a_barrier(device, messages, declared)
         with counter.increment() as commands:
             if declared:
                 commands.use(counter.buffer, Use.TRANSFER_READ)
-            commands.vkCmdCopyBuffer(counter.buffer, copy, 1, [vk.VkBufferCopy(0, 0, 4)])
+            vk.vkCmdCopyBuffer(commands, counter.buffer, copy, 1, [vk.VkBufferCopy(0, 0, 4)])
     assert len(messages) == (not declared)
     assert all("READ-AFTER-WRITE" in message and "count" in message for message in messages)
     messages.clear()

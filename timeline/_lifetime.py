@@ -129,15 +129,17 @@ class Child:
     name: str | None = None
     destroyed = False
     freed_when_dropped = True  # otherwise, a dropped one lasts until its parent is destroyed
+    goes_with_parent = False  # whether the parent may be destroyed while the program holds it
     internal = False  # the library destroys it, so the program is never asked to
     raw = False  # the program has had its handle, so raw calls may use it unseen
     number = 0  # the handle as an integer, while `int()` may return it with no further step
     thread = 0  # that made it
     _site: tuple[str, int] | None = None
     _reference: weakref.ref[Any] | None = None  # to its Object
+    _dropper: weakref.ref[Any] | None = None  # to that Object's token
     _alarm: weakref.ref[Any] | None = None  # the same, for the warning
 
-    def attach(self, public: object, name: str | None) -> None:
+    def attach(self, public: Object[Any], name: str | None) -> None:
         """Join the parent's children, as the other half of `public`."""
         frame: FrameType = sys._getframe(6)  # noqa: SLF001  # past what every constructor calls
         while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PRIVATE_MODULES):
@@ -150,24 +152,22 @@ class Child:
         self.watch(public)
         self.parent.add(self)  # last, since a thread that closes the parent may now destroy it
 
-    def watch(self, public: object) -> None:
+    def watch(self, public: Object[Any]) -> None:
         """Have the parent call `drop` once `public` is gone."""
-        self._reference = on_drop(public, self.parent.dropped, self)
+        self._reference = weakref.ref(public)
+        self._dropper = on_drop(public._token, self.parent.dropped, self)  # noqa: SLF001
 
     def unwatch(self) -> None:
-        self._reference = self._alarm = None
+        self._reference = self._dropper = self._alarm = None
 
     def warn_if_dropped(self) -> None:
-        if self._reference and (public := self._reference()) is not None:
-            self._alarm = weakref.ref(public, self._warn)
+        if self._dropper and (token := self._dropper()) is not None:
+            self._alarm = weakref.ref(token, self._warn)
 
     def call_when_dropped(self, callback: Callable[[Any], object]) -> object:
         """It holds for as long as the result is kept. The result is None if it is too late."""
         public = self._reference() if self._reference else None
         return None if public is None else weakref.ref(public, callback)
-
-    def stop_warning(self) -> None:
-        self._alarm = None
 
     def make_internal(self) -> None:
         self.internal = True
@@ -193,11 +193,14 @@ class Child:
     def expose(self) -> Any:
         """The handle, for the program's raw calls."""
         if not self.raw:
-            self.raw = True
-            if self.freed_when_dropped and not self.all_uses_known():
-                self.warn_if_dropped()
+            self.become_raw()
         self.check()
         return self.handle
+
+    def become_raw(self) -> None:
+        self.raw = True
+        if self.freed_when_dropped and not self.can_be_dropped():
+            self.warn_if_dropped()
 
     def expose_number(self) -> int:
         self.number = number = address(self.expose())
@@ -205,15 +208,18 @@ class Child:
             self.number = 0
         return number
 
-    def all_uses_known(self) -> bool:
-        """Whether the library sees every use of the handle, and so can tell when to free it."""
+    def can_be_dropped(self) -> bool:
+        """Whether raw calls have nothing that the free would take from them."""
         return not self.raw
 
     def reachable(self) -> bool:
         return self._reference is not None and self._reference() is not None
 
+    def must_be_destroyed(self) -> bool:
+        return not self.goes_with_parent and self.reachable()
+
     def drop(self) -> None:
-        if self.freed_when_dropped and self.all_uses_known():
+        if self.freed_when_dropped and self.can_be_dropped():
             self.destroy()
 
     def _warn(self, _: object) -> None:
@@ -302,7 +308,7 @@ def constructor(method: _Constructor) -> _Constructor:
 class Object(Generic[_Inner]):
     """A Vulkan object. It goes into raw calls, struct fields and arrays as it is."""
 
-    __slots__ = ("__weakref__", "_inner")
+    __slots__ = ("__weakref__", "_inner", "_token")
     _inner: _Inner
 
     @constructor
@@ -316,6 +322,7 @@ class Object(Generic[_Inner]):
         self, parent: Parent, name: str | None, make: Callable[..., _Inner], arguments: Any
     ) -> None:
         parent.health.check()
+        self._token = new_token()
         self._inner = make(*arguments)
         self._inner.attach(self, name)
 

@@ -4,38 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._basics.errors import wrong_type
 from .._driver.binding import NULL, ffi, vk
 from .._driver.table import DeviceTable
+from .._tracking.barrier import BufferBarrier, ImageBarrier, Range
 from .._tracking.use import Use, scope
 
-IGNORED = 2**32 - 1  # VK_QUEUE_FAMILY_IGNORED
-EXTERNAL = 2**32 - 2  # VK_QUEUE_FAMILY_EXTERNAL
 REMAINING = 2**32 - 1  # VK_REMAINING_MIP_LEVELS and VK_REMAINING_ARRAY_LAYERS
 WHOLE_SIZE = 2**64 - 1
-Range = tuple[int, int, int, int, int]  # the fields of a VkImageSubresourceRange
 # In one half of a queue family ownership transfer, the side that faces the other queue has all
 # stages, which join it to the semaphore, and no access. That is just what PRESENT has.
 OTHER_QUEUE = Use.PRESENT.value
-
-
-class ImageBarrier(NamedTuple):
-    source: int
-    target: int
-    image: Any
-    subresources: Range
-    old_layout: int
-    new_layout: int
-    families: tuple[int, int] = (IGNORED, IGNORED)
-
-
-class BufferBarrier(NamedTuple):
-    source: int
-    target: int
-    buffer: Any
-    families: tuple[int, int] = (IGNORED, IGNORED)
 
 
 def record(

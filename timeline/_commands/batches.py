@@ -59,13 +59,6 @@ class Batches:
         self._value[0] = value
         return self._without_links if links is None else self._link(links)
 
-    def fill_one(self, value: int, command_buffer: int) -> Arguments:
-        if self._count != 1:
-            self._resize(1)
-        self._addresses[0] = command_buffer
-        self._value[0] = value
-        return self._without_links
-
     def empty(self, value: int) -> Arguments:
         """A submit that only signals the queue's timeline."""
         self._value[0] = value

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from .._basics.arguments import check_callable
 from .._basics.errors import UsageError, UsageValueError, wrong_type
-from .._driver.binding import checked_handle, ffi, raw_handle, vk
+from .._driver.binding import raw_handle
 from .._lifetime import Object, inner_of
 from .._sync.semaphore import TimelineSemaphore
-from .._tracking.use import ANY, DEPTH, HOST, Use, bits_of, layout_of, name_of
-from .barriers import OTHER_QUEUE, REMAINING, BufferBarrier, ImageBarrier, range_of
+from .._tracking.barrier import BufferBarrier, ImageBarrier
+from .._tracking.use import Use, bits_of
+from .declarations import declare, declare_all, grouped, resource_of
 from .download import Download
-from .methods import add_methods
-from .plan import Resource
-from .pool import CommandPool
+from .hand_over import hand_over, image_barrier
+from .methods import ENDS_PASS, add_methods
 from .recording import Recording
 
-_A_RESOURCE = "a Buffer or an Image"
 Offset = int | tuple[int, ...]
 
 
 class CommandBuffer(Object[Recording]):
     """From `queue.begin()` or `queue.record()`. Submitting ends it; do not end it yourself.
 
-    Each `vkCmd*` of the `vulkan` package is a method, less its first argument.
+    Each `vkCmd*` of the `vulkan` package is a method, less its first argument. The methods that
+    fill, update, copy, blit, resolve or clear, and those that take vertices, indices or indirect
+    arguments, see the `Buffer` or `Image` that they are given, and need no `use`.
 
     One thread at a time may use it, but any thread: each has a command pool to itself. The handle
     is recycled and this object is not, so a stale reference raises and cannot touch newer work.
@@ -33,11 +35,9 @@ class CommandBuffer(Object[Recording]):
 
     __slots__ = ("_semaphore",)
 
-    def __init__(
-        self, pool: CommandPool, semaphore: TimelineSemaphore, kind: type[Recording]
-    ) -> None:
+    def __init__(self, begin: Callable[[object], Recording], semaphore: TimelineSemaphore) -> None:
         self._semaphore = semaphore  # the queue's, for the points of downloads
-        self._inner = kind(pool)
+        self._inner = begin(self)
 
     if TYPE_CHECKING:
 
@@ -46,62 +46,41 @@ class CommandBuffer(Object[Recording]):
     @property
     def handle(self) -> Any:
         """The raw Vulkan handle. Keep this object for as long as you use it."""
-        return self._inner.escape(self)
+        return self._inner.run(self._inner.escape)
 
     def __int__(self) -> int:
+        """The binding asks for this in each raw call."""
         recording = self._inner
-        if recording.stamp != recording.health.revision:
-            recording.touch(self)
+        if recording.raw_call_needs_a_step():
+            recording.run(_before_raw_call, recording)
         return recording.address
 
     def use(
         self,
-        resource: Object[Any] | Iterable[Object[Any]] | Mapping[Any, Use],
+        resource: Object[Any] | Iterable[Any],
         use: Use | None = None,
         *,
         discard: bool = False,
         subresources: Any = None,
     ) -> None:
-        """Declare what the next commands do with a `Buffer` or an `Image`.
+        """Declare what the next raw commands do with a `Buffer` or an `Image`.
 
         It records a barrier if one is needed, so call it outside render passes. The submit then
-        waits for conflicting work on any queue. A list of resources, or a dict from each resource
-        to its use, shares one barrier.
+        waits for conflicting work on any queue. A list of resources, or a list of pairs of a
+        resource and its use, shares one barrier.
 
         `discard` says that an image's contents are not needed. `subresources` is a
         `VkImageSubresourceRange`; by default, all levels and layers. Raises `UsageValueError` for
         a use that the queue or the resource cannot serve.
         """
         recording = self._inner
-        if recording.stamp != recording.health.revision:
-            recording.touch(self)
-        if not isinstance(resource, Object):
-            self._use_all(resource, use, discard, subresources)
-            return
-        inner = inner_of(resource, Resource, "resource", _A_RESOURCE)
-        recording.use(inner, bits_of(use), discard, subresources)  # type: ignore[arg-type]
-        if not inner.declared:
-            inner.declare()
-
-    def _use_all(self, resources: Any, use: Any, discard: bool, subresources: Any) -> None:
-        if isinstance(resources, ffi.CData) or not hasattr(resources, "__iter__"):
-            raise wrong_type("resource", f"{_A_RESOURCE} (adopt a raw handle first)", resources)
-        if subresources is not None:
+        if isinstance(resource, Object):
+            inner, bits = resource_of(resource, "resource"), bits_of(use)  # type: ignore[arg-type]
+            recording.run(declare, recording, inner, bits, discard, subresources)
+        elif subresources is not None:
             raise UsageValueError("subresources are those of one image: declare it by itself")
-        faces = list(resources)
-        if self._inner.stamp != self._inner.health.revision:  # a generator has recorded something
-            self._inner.touch(self)
-        inners = [inner_of(public, Resource, "each resource", _A_RESOURCE) for public in faces]
-        if not hasattr(resources, "values"):
-            uses = dict.fromkeys(inners, bits_of(use))
-        elif use is None:
-            uses = dict(zip(inners, map(bits_of, resources.values()), strict=True))
         else:
-            raise UsageValueError("a dict gives each resource's use, so leave `use` out")
-        self._inner.use_all(uses, discard)
-        for inner in inners:
-            if not inner.declared:
-                inner.declare()
+            recording.run(declare_all, recording, grouped(resource, use), discard)
 
     def upload(
         self,
@@ -122,9 +101,8 @@ class CommandBuffer(Object[Recording]):
 
         Raises `UsageValueError`, and records nothing, if the size or the shape is wrong.
         """
-        inner = inner_of(target, Resource, "target", _A_RESOURCE)
-        self._inner.open(self)
-        inner.upload(self._inner, data, (offset, extent, level, layer, aspect))
+        recording, where = self._inner, (offset, extent, level, layer, aspect)
+        recording.run(resource_of(target, "target").upload, recording, data, where)
 
     def download(
         self,
@@ -146,9 +124,8 @@ class CommandBuffer(Object[Recording]):
         recording = self._inner
         if recording.reusable:
             raise UsageError("a Download has one result, so it needs a command buffer from begin()")
-        inner = inner_of(source, Resource, "source", _A_RESOURCE)
-        recording.open(self)
-        readback = inner.download(recording, size, into, (offset, extent, level, layer, aspect))
+        inner, where = resource_of(source, "source"), (offset, extent, level, layer, aspect)
+        readback = recording.run(inner.download, recording, size, into, where)
         return Download(recording, self._semaphore, readback)
 
     def defer(self, callback: Callable[[], object]) -> None:
@@ -160,8 +137,7 @@ class CommandBuffer(Object[Recording]):
         recording = self._inner
         recording.check_not_over()
         recording.health.check_clean_up()
-        recording.open(self)
-        recording.pool.logical.callbacks.add([(recording, 1)], callback, recording.last_submit)
+        recording.parent.callbacks.add([(recording, 1)], callback, recording.last_submit)
 
     def barrier(
         self, before: Use, after: Use, *, image: Any = None, subresources: Any = None
@@ -172,11 +148,13 @@ class CommandBuffer(Object[Recording]):
         the depth aspect if either use is a depth use, and else of colour. That is wrong for other
         depth and stencil images: give the range, or `Image.adopt` the image and call `use`.
         """
-        source, target = self._checked(before), self._checked(after)
+        recording = self._inner
+        source, target = _checked_use(recording, before), _checked_use(recording, after)
         if image is None:
-            self._inner.barrier(source, target)
+            recording.run(recording.barrier, source, target)
         else:
-            self._inner.barrier(0, 0, [_image_barrier(source, target, image, subresources)])
+            barrier = image_barrier(source, target, image, subresources)
+            recording.run(recording.barrier, 0, 0, [barrier])
 
     def hand_over(
         self,
@@ -200,24 +178,11 @@ class CommandBuffer(Object[Recording]):
             raise UsageValueError("give either a buffer or an image")
         if image is None and not raw_handle(buffer, "VkBuffer"):
             raise wrong_type("buffer", "a raw VkBuffer (a Buffer needs no handing over)", buffer)
-        source, target = self._checked(before), to._checked(after)
+        source, target = _checked_use(giver, before), _checked_use(taker, after)
         whole: BufferBarrier | ImageBarrier = BufferBarrier(source, target, buffer)
         if image is not None:
-            whole = _image_barrier(source, target, image, subresources)
-        if giver.pool.family == taker.pool.family:
-            _record(taker, whole)
-        else:
-            _transfer_ownership(giver, taker, whole)
-        if taker is not giver:  # a barrier alone would not do if `to` came first
-            taker.take_over_from(giver)
-
-    def _checked(self, use: Use) -> int:
-        recording = self._inner
-        if recording.stamp != recording.health.revision:
-            recording.touch(self)
-        bits = bits_of(use)
-        recording.check_queue_serves(bits)
-        return bits
+            whole = image_barrier(source, target, image, subresources)
+        giver.run(taker.run, hand_over, giver, taker, whole)
 
     def destroy(self) -> None:
         """Throw the recording away. After the one submit of a `begin()` there is nothing to do."""
@@ -227,36 +192,30 @@ class CommandBuffer(Object[Recording]):
 add_methods(CommandBuffer)
 
 
-def _image_barrier(source: int, target: int, image: Any, subresources: Any) -> ImageBarrier:
-    checked_handle("image", image, "VkImage")
-    old, new = layout_of(source), layout_of(target)
-    if old is None or not new:
-        raise UsageValueError(f"an image cannot go from {name_of(source)} to {name_of(target)}")
-    if subresources is not None:
-        return ImageBarrier(source, target, image, range_of(subresources), old, new)
-    depth = (source | target) & DEPTH
-    aspect = vk.VK_IMAGE_ASPECT_DEPTH_BIT if depth else vk.VK_IMAGE_ASPECT_COLOR_BIT
-    return ImageBarrier(source, target, image, (aspect, 0, REMAINING, 0, REMAINING), old, new)
+def _checked_use(recording: Recording, use: Use) -> int:
+    recording.check()
+    recording.check_outside_pass("a barrier")
+    bits = bits_of(use)
+    recording.check_queue_serves(bits)
+    return bits
 
 
-def _record(recording: Recording, barrier: BufferBarrier | ImageBarrier) -> None:
-    if isinstance(barrier, ImageBarrier):
-        recording.barrier(0, 0, [barrier])
+def _before_raw_call(recording: Recording) -> None:
+    tracker = recording.tracker
+    if tracker.in_pass and _may_end_a_pass():
+        tracker.end_pass()
     else:
-        recording.barrier(0, 0, (), [barrier])
+        tracker.before_raw_call()
 
 
-def _transfer_ownership(
-    giver: Recording, taker: Recording, whole: BufferBarrier | ImageBarrier
-) -> None:
-    """Vulkan allows the host stage in neither half, so a host use gets a barrier of its own."""
-    source, target = whole.source, whole.target
-    families = giver.pool.family, taker.pool.family
-    if source & HOST:
-        giver.barrier(source, ANY)
-    release = ANY if source & HOST else source
-    _record(giver, whole._replace(source=release, target=OTHER_QUEUE, families=families))
-    acquire = ANY if target & HOST else target
-    _record(taker, whole._replace(source=OTHER_QUEUE, target=acquire, families=families))
-    if target & HOST:
-        taker.barrier(ANY, target)
+def _may_end_a_pass() -> bool:
+    """A raw call may end a pass that a method began. Only the call's name can tell.
+
+    If no function of the binding is asking, the handle goes to code that we know nothing of.
+    """
+    frame: Any = sys._getframe(4)  # noqa: SLF001  # the caller of `__int__`
+    while frame is not None and frame.f_globals.get("__package__") == "vulkan":
+        if frame.f_code.co_name.startswith("vkCmd"):
+            return bool(ENDS_PASS.match(frame.f_code.co_name))
+        frame = frame.f_back
+    return True

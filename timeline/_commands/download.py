@@ -50,7 +50,7 @@ class Download(HasPoint):
         self, recording: Recording, semaphore: TimelineSemaphore, readback: Readback
     ) -> None:
         self._recording = recording
-        self._timeline = recording.pool.timeline
+        self._timeline = recording.timeline
         self._semaphore = semaphore
         self._readback: Readback | None = readback  # until it has been collected
         self._size = readback.size
@@ -183,7 +183,7 @@ def _warn_of_uncollected(alarm: weakref.ref[Any]) -> None:
     recording, size = _uncollected.pop(alarm, (None, 0))
     if recording is None or not recording.value or recording.health.was_lost:
         return
-    if not recording.pool.timeline.was_forced(recording.value):
+    if not recording.timeline.was_forced(recording.value):
         warnings.warn(
             f"a Download of {size} bytes from {recording} was dropped before it had filled its "
             "`into` array: call result() on it, or await it",

@@ -6,18 +6,22 @@ from collections.abc import Callable
 from typing import Any
 
 from .._basics.interrupts import uninterrupted
-from .._driver.binding import NULL, address, vk
-from .pool import CommandPool, allocate
+from .._driver.binding import NULL, address, ffi, vk
+from .._driver.table import DeviceTable
+from . import barriers
+from .pool import allocate
 from .recording import RawCommands
 
 
 class InternalCommands:
     """Owns one `VkCommandPool` for all of them. One thread at a time may use it."""
 
-    def __init__(self, pool: CommandPool) -> None:
-        self._table = pool.logical.table
-        self._family = pool.family
-        self._begin_info = pool.for_many_submits
+    def __init__(self, table: DeviceTable, family: int) -> None:
+        self._table = table
+        self._family = family
+        flags = vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT
+        fields = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, NULL, flags
+        self._begin_info = ffi.new("VkCommandBufferBeginInfo*", fields)
         self._handle = NULL
 
     @uninterrupted
@@ -32,6 +36,9 @@ class InternalCommands:
         commands(handle)
         table.call("vkEndCommandBuffer", handle)
         return RawCommands(address(handle))
+
+    def record_barrier(self, source: int, target: int) -> RawCommands:
+        return self.record(lambda handle: barriers.record(self._table, handle, source, target))
 
     def free(self) -> None:
         if self._handle:

@@ -2,7 +2,8 @@
 
 The binding's wrappers look at the type of every argument on every call, which takes several times
 as long as the driver does. Each method here is instead compiled from the binding's function type
-at its first use, so it converts only the arguments that are pointers.
+at its first use, so it converts only the arguments that are pointers, and takes only the steps of
+tracking that its command needs.
 
 A pointer does not keep its struct alive, and a struct that is written in the call has no owner but
 the method's parameter. So each pointer gets a name of its own, and no parameter is ever rebound.
@@ -11,25 +12,50 @@ the method's parameter. So each pointer gets a name of its own, and no parameter
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable
+from threading import get_ident
 from typing import Any
 
 from .._driver.binding import NULL, ffi, vk
 from .._lifetime import Object
+from . import seen
+from .recording import Recording
+from .resource import Resource
 
 _SOURCE = """
 def {name}(self, {parameters}):
     '''Record `{name}`. The arguments are those of `vulkan.{name}`, less the command buffer.'''
     recording = self._inner
-    if recording.stamp != recording.health.revision:
-        recording.touch(self)
-{conversions}
-    if result := recording.pool.table.commands["{name}"](recording.handle, {arguments}):
-        raise recording.pool.table.error(result, "{name}")
+    try:
+        recording.busy = get_ident()
+        if recording.stamp != recording.health.revision:
+            recording.touch()
+        {before}
+        if result := recording.table.commands["{name}"](recording.handle, {arguments}):
+            raise recording.table.error(result, "{name}")
+        {after}
+    finally:
+        recording.busy = 0
 """
-_HANDLE = "    _{0} = {0} if isinstance({0}, CData) else convert({0}, types[{1}])"
-_BYTES = "    _{0} = {0} if type({0}) is bytes else convert({0}, types[{1}])"
-_POINTER = "    _{0} = NULL if {0} is None else convert({0}, types[{1}])"
+# How an argument becomes what cffi takes. {0} is the parameter, and {1} its index.
+_HANDLE = "_{0} = {0} if isinstance({0}, CData) else convert({0}, types[{1}])"
+_BYTES = "_{0} = {0} if type({0}) is bytes else convert({0}, types[{1}])"
+_NUMBERS = "_{0} = {0} if type({0}) is list else convert({0}, types[{1}])"
+_POINTER = "_{0} = NULL if {0} is None else convert({0}, types[{1}])"
+_SEEN = "_{0} = handle_of({0}, types[{1}])"
+_BOUND = (
+    "_{0} = bind(recording, {0}, access) if isinstance({0}, Object) else convert({0}, types[{1}])"
+)
+_BOUND_LIST = "_{0} = bind_all(recording, {0}, access, types[{1}])"
+
+# These set state or write queries. They touch no resource, and so they need no step.
+_STATE = re.compile(
+    "Set(?!Event)|Bind|Push|WriteTimestamp|ResetQueryPool|(Begin|End)Query|.*Debug(Utils|Marker)"
+)
+_BEGINS_PASS = re.compile("BeginRender")
+ENDS_PASS = re.compile("(vkCmd)?EndRender")
+_RESUMING = 4  # VK_RENDERING_RESUMING_BIT
 
 
 def add_methods(cls: type) -> None:
@@ -39,14 +65,14 @@ def add_methods(cls: type) -> None:
                 setattr(cls, name, _Uncompiled(name))
 
 
-def _internals() -> Any:
+def binding_module() -> Any:
     """The binding's own module. Its package leaves the extensions' wrappers out."""
     return inspect.getmodule(vk.vkCmdDraw)
 
 
 def _extensions() -> dict[str, Any]:
     """What makes the wrapper of each extension's command, promoted ones under their old names."""
-    module = _internals()
+    module = binding_module()
     return {**module._instance_ext_funcs, **module._device_ext_funcs}  # noqa: SLF001
 
 
@@ -65,35 +91,119 @@ class _Uncompiled:
 
 def _compile(name: str) -> Callable[..., None]:
     wrapper = getattr(vk, name, None) or _extensions()[name](None)
-    parameters = list(inspect.signature(wrapper).parameters)[1:]
     types = ffi.typeof(f"PFN_{name}").args[1:]
+    kinds = dict(zip(list(inspect.signature(wrapper).parameters)[1:], types, strict=True))
+    short = seen.short_name(name)
+    command = seen.COMMANDS.get(short)
+    resources = {each.parameter for each in command.resources} if command else set()
+    binds = short.startswith(("Bind", "Draw"))
     conversions = [
-        _conversion(kind).format(parameter, index)
-        for index, (parameter, kind) in enumerate(zip(parameters, types, strict=True))
+        _conversion(kind, parameter in resources, binds).format(parameter, index)
+        for index, (parameter, kind) in enumerate(kinds.items())
         if kind.kind == "pointer"
     ]
-    arguments = [
-        f"_{parameter}" if kind.kind == "pointer" else parameter
-        for parameter, kind in zip(parameters, types, strict=True)
-    ]
+    arguments = {p: f"_{p}" if kind.kind == "pointer" else p for p, kind in kinds.items()}
+    names = dict(_NAMES, types=types)
+    if command and binds:
+        names["access"] = seen.bound_access(command.resources[0].use)
+    elif command:
+        names["uses_of"] = _uses_of(name, command, types)
+        given = ", ".join(f"{p!r}: {p if p in resources else a}" for p, a in arguments.items())
+        conversions.append(
+            f"uses = uses_of(recording, ({', '.join(arguments.values())},), {{{given}}})"
+        )
+    before, after = _steps(name, short, command is not None)
     source = _SOURCE.format(
         name=name,
-        parameters=", ".join(parameters),
-        conversions="\n".join(conversions),
-        arguments=", ".join(arguments),
+        parameters=", ".join(kinds),
+        before="\n        ".join([*conversions, before]),
+        arguments=", ".join(arguments.values()),
+        after=after,
     )
-    names = {"__name__": "timeline", "CData": ffi.CData, "NULL": NULL, "types": types}
-    names["convert"] = _convert
     exec(compile(source, f"<timeline.CommandBuffer.{name}>", "exec"), names)
     method: Callable[..., None] = names[name]
     method.__qualname__ = f"CommandBuffer.{name}"
     return method
 
 
-def _conversion(pointer: Any) -> str:
+def _conversion(pointer: Any, is_seen: bool, binds: bool) -> str:
     if pointer.item.cname.endswith("_T"):
-        return _HANDLE
+        return _HANDLE if not is_seen else _BOUND if binds else _SEEN
+    if is_seen:
+        return _BOUND_LIST
+    if pointer.item.kind == "primitive" and pointer.item.cname != "char":
+        return _NUMBERS
     return _BYTES if pointer.item.kind == "void" else _POINTER
+
+
+def _steps(name: str, short: str, is_seen: bool) -> tuple[str, str]:
+    """The lines of tracking before and after the driver's call."""
+    if short.startswith("Draw") or _STATE.match(short):
+        return "", ""  # the beginning and the end of its pass count as raw calls
+    if short.startswith("Dispatch"):
+        return f"dispatch(recording, {'uses[0]' if is_seen else '()'})", _AFTER_COMMAND
+    if is_seen:
+        return f"perform(recording, {name!r}, *uses)", _AFTER_COMMAND
+    if _BEGINS_PASS.match(short):
+        flags = "_pRenderingInfo" if short == "BeginRendering" else "NULL"
+        return f"begin_pass(recording, {flags})", "recording.tracker.enter_pass()"
+    if ENDS_PASS.match(short):
+        return "", "recording.tracker.end_pass()"
+    return "if not recording.tracker.after_raw_call: recording.tracker.before_raw_call()", ""
+
+
+_AFTER_COMMAND = "if recording.tracker.escaped: recording.tracker.order_performed()"
+
+
+def _uses_of(name: str, command: seen.Command, types: Any) -> Callable[..., Any]:
+    checks = [(i, ffi.typeof(f"{t.cname}*")) for i, t in enumerate(types) if t.cname != "void *"]
+
+    def uses_of(recording: Recording, converted: Any, arguments: seen.Arguments) -> Any:
+        for index, pointer in checks:  # cffi would refuse an argument only after it is tracked
+            ffi.new(pointer, converted[index])
+        return seen.uses_of(recording, name, command, arguments)
+
+    return uses_of
+
+
+def _perform(recording: Recording, name: str, uses: Any, raw: bool) -> None:
+    recording.check_outside_pass(name)
+    tracker = recording.tracker
+    if raw:
+        tracker.order_performed()
+    if uses:
+        tracker.perform(uses)
+    if raw:
+        tracker.note_raw_call()
+
+
+def _dispatch(recording: Recording, arguments: Any) -> None:
+    recording.check_outside_pass("a dispatch")
+    recording.tracker.before_raw_dispatch(arguments)
+
+
+def _begin_pass(recording: Recording, info: Any) -> None:
+    recording.check_outside_pass("the beginning of a pass")
+    recording.tracker.before_pass(resumes=bool(info and getattr(info, "flags", 0) & _RESUMING))
+
+
+def _handle_of(given: Any, pointer: Any) -> Any:
+    """The handle of a resource that is seen. The program does not get it, so it is not raw."""
+    if isinstance(given, Object) and isinstance(resource := given._inner, Resource):  # noqa: SLF001
+        resource.check()
+        return resource.handle
+    return _convert(given, pointer)
+
+
+def _bind_all(recording: Recording, given: Any, access: Any, pointer: Any) -> Any:
+    if not isinstance(given, (list, tuple)):
+        return _convert(given, pointer)
+    return [
+        seen.bind(recording, each, access)
+        if isinstance(each, Object)
+        else _convert(each, pointer.item)
+        for each in given
+    ]
 
 
 def _convert(given: Any, pointer: Any) -> Any:
@@ -103,4 +213,12 @@ def _convert(given: Any, pointer: Any) -> Any:
         return given.handle
     if pointer.item.kind == "void" and given is not None and not isinstance(given, int):
         return ffi.from_buffer(given)  # also a NumPy scalar, which the binding takes for an address
-    return _internals()._auto_handle(given, pointer)  # noqa: SLF001
+    return _auto_handle(given, pointer)
+
+
+_auto_handle = vk and binding_module()._auto_handle  # noqa: SLF001
+_NAMES: dict[str, Any] = {
+    "__name__": "timeline", "CData": vk and ffi.CData, "NULL": NULL, "Object": Object,
+    "begin_pass": _begin_pass, "bind": seen.bind, "bind_all": _bind_all, "convert": _convert,
+    "dispatch": _dispatch, "get_ident": get_ident, "handle_of": _handle_of, "perform": _perform,
+}  # fmt: skip

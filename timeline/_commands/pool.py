@@ -10,8 +10,9 @@ from typing import Any
 
 from .._basics.interrupts import locked, uninterrupted
 from .._driver.binding import NULL, address, ffi, vk
+from .._driver.table import DeviceTable
 from .._sync.timelines import QueueTimeline
-from .._tracking.use import served_by
+from . import barriers
 from .backlog import Backlog
 
 # The counter is read once for this many submits: enough to share the cost, and few enough that the
@@ -27,11 +28,12 @@ _value = attrgetter("value")
 class Slot:
     """A command buffer with a `VkCommandPool` of its own, so that recording needs no lock."""
 
-    __slots__ = ("__weakref__", "address", "handle", "value")
+    __slots__ = ("__weakref__", "address", "barrier", "handle", "value")
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, table: DeviceTable, handle: Any) -> None:
         self.handle = handle
         self.address = address(handle)
+        self.barrier = functools.partial(barriers.record, table, handle)
         self.value = 0  # of its last submit
 
 
@@ -42,26 +44,18 @@ class CommandPool:
     reset and used again.
     """
 
-    def __init__(self, timeline: QueueTimeline, backlog: Backlog, family: int, info: Any) -> None:
-        self.timeline = timeline
-        self.logical = timeline.logical
-        self.health = self.logical.health
-        self.backlog = backlog
-        self.family = family
-        self.flags: int = info.queueFlags
-        self.uses = served_by(self.flags)
-        step = info.minImageTransferGranularity
-        self.granularity: tuple[int, int, int] = step.width, step.height, step.depth
-        self.open: dict[Any, bool] = {}  # the recordings that hold a slot and have been used
-        # For the weak reference to each one's `CommandBuffer`. It has the device call `drop`.
-        self.on_drop = functools.partial(self.logical.dropped.__setitem__, self)
+    def __init__(self, timeline: QueueTimeline, backlog: Backlog, family: int) -> None:
+        self._timeline = timeline
+        self._health = timeline.logical.health
+        self._backlog = backlog
+        self._family = family
         begin = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO
         once = (begin, NULL, vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
         often = (begin, NULL, vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
         self.for_one_submit = ffi.new("VkCommandBufferBeginInfo*", once)
         self.for_many_submits = ffi.new("VkCommandBufferBeginInfo*", often)
-        self._lock = self.logical.lock
-        self.table = self.logical.table
+        self._lock = timeline.logical.lock
+        self._table = timeline.logical.table
         self._free: list[Slot] = []
         self._in_flight: list[Slot] = []  # in the order of their submits
         self._handles: dict[weakref.ref[Slot], tuple[Any, Any]] = {}  # of its pool, and its own
@@ -78,7 +72,7 @@ class CommandPool:
             if self._free:
                 if len(self._free) < BATCH and self._falling_behind():
                     self._add()  # or the next call would read the counter again
-            elif not (oldest and may_wait and self.backlog.wait_unless_gated(oldest)):
+            elif not (oldest and may_wait and self._backlog.wait_unless_gated(oldest)):
                 self._add()
 
     def _falling_behind(self) -> bool:
@@ -91,14 +85,10 @@ class CommandPool:
             slot.value = value
             self._in_flight.append(slot)
 
-    def drop(self) -> None:
-        for recording in self.open.copy():
-            recording.drop_if_unreachable()
-
     @locked
     def _take_back(self) -> int:
         """Free what has finished. At the cap, returns the submit to wait for."""
-        in_flight, timeline = self._in_flight, self.timeline
+        in_flight, timeline = self._in_flight, self._timeline
         reading = timeline.read() if len(in_flight) >= BATCH else timeline.value
         count = bisect_right(in_flight, reading, key=_value)
         finished = in_flight[:count]
@@ -108,11 +98,11 @@ class CommandPool:
 
     @uninterrupted
     def _add(self) -> None:
-        self.logical.health.keep_open(self._add_slots)
+        self._health.keep_open(self._add_slots)
 
     def _add_slots(self) -> None:
-        self.logical.health.check()
-        table = self.table
+        self._health.check()
+        table = self._table
         try:
             pool, handle = self._handles.pop(self._let_go.pop())
         except IndexError:
@@ -123,16 +113,16 @@ class CommandPool:
             self._add_slot(pool, handle)
 
     def _add_slot(self, pool: Any, handle: Any) -> None:
-        slot = Slot(handle)
+        slot = Slot(self._table, handle)
         # The callback is no Python function, since a Ctrl-C that lands in one is swallowed.
         self._handles[weakref.ref(slot, self._let_go.append)] = pool, handle
         self._free.append(slot)
 
     def _make(self) -> tuple[Any, Any]:
-        table, out = self.table, ffi.new("VkCommandPool*")
+        table, out = self._table, ffi.new("VkCommandPool*")
         kind = vk.VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO
         flags = vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT
-        info = ffi.new("VkCommandPoolCreateInfo*", (kind, NULL, flags, self.family))
+        info = ffi.new("VkCommandPoolCreateInfo*", (kind, NULL, flags, self._family))
         self._pools.append(out)  # first, so that no signal's handler can lose the handle
         table.call("vkCreateCommandPool", table.handle, info, NULL, out)
         return out[0], allocate(table, out[0])
@@ -141,7 +131,7 @@ class CommandPool:
         self._free.clear()
         self._in_flight.clear()
         while self._pools:
-            self.table.vkDestroyCommandPool(self.table.handle, self._pools.pop()[0], NULL)
+            self._table.vkDestroyCommandPool(self._table.handle, self._pools.pop()[0], NULL)
 
 
 def allocate(table: Any, pool: Any) -> Any:

@@ -1,26 +1,30 @@
-"""The library's half of a command buffer: its state, and the uses that it has declared."""
+"""The library's half of a command buffer: its state, its tracker, and its end."""
 
 from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from threading import get_ident
 from typing import Any, Protocol, TypeVar
-from weakref import ref
 
 from .._basics.errors import DestroyedObjectError, UsageError, UsageValueError
-from .._lifetime import Child
+from .._lifetime import Child, on_drop
 from .._sync.counter import Moment
 from .._sync.deferred import Once
 from .._sync.logical import LogicalDeviceBase
-from .._tracking.use import name_of, scope, tracked
-from . import barriers
-from .barriers import ImageBarrier
-from .plan import Plan, Resource
+from .._sync.timelines import QueueTimeline
+from .._tracking.plan import Plan
+from .._tracking.planner import Planner
+from .._tracking.tracker import Tracker
+from .._tracking.use import name_of, scope
+from .family import QueueFamily
+from .pins import Pins
 from .pool import CommandPool, Slot
+from .resource import Resource
 
-_ESCAPED = math.inf  # the program has the bare handle, so commands may be recorded unseen
-_NOT_OPEN: dict[Any, Any] = {}  # the uses of one that has not been used yet, or is over
+_Result = TypeVar("_Result")
+_NO_TRACKER = Tracker(lambda *_: None, set())  # for a recording that will not be submitted again
 
 
 class State(enum.Enum):
@@ -43,9 +47,6 @@ class Transfers(Protocol):
 
     waiters: dict[Any, Any]  # each key is kept until `close`, which calls the value, if any
 
-    def pause(self, recording: Recording) -> None:
-        """Some other command is about to be recorded."""
-
     def finish(self, recording: Recording) -> None:
         """The recording is about to be ended."""
 
@@ -60,54 +61,76 @@ _Transfers = TypeVar("_Transfers", bound=Transfers)
 
 
 class Recording(Child, Once):
-    """For one submit. One thread at a time may use it; others only ask `may_name` and `poll`."""
+    """For one submit. One thread at a time may use it; other threads only ask what it pins.
+
+    Each command sets `busy`, and then compares `stamp` with the device's revision. The revision
+    changes with the device's health and with each new resource, so while the two are equal the
+    command needs no other check. Closing changes the health and then waits for `busy` to clear.
+    """
 
     kind = "COMMAND_BUFFER"
     reusable = False
     stopped = False
     __slots__ = (
-        "_named_until", "_reference", "_slot", "address", "handle", "health", "name",
-        "pool", "stamp", "state", "transfers", "uses", "value",
+        "_held", "_pins", "_pool", "_reference", "_slot", "address", "aspect_layouts", "barrier",
+        "busy", "family", "handle", "health", "name", "named_until", "parent", "raw_caller",
+        "stamp", "state", "table", "timeline", "tracker", "transfers", "value",
     )  # fmt: skip
+    parent: LogicalDeviceBase
 
-    def __init__(self, pool: CommandPool, may_wait: bool = True, info: Any = None) -> None:
-        self.pool = pool
-        self.health = health = pool.health
+    def __init__(
+        self,
+        timeline: QueueTimeline,
+        family: QueueFamily,
+        pool: CommandPool,
+        pins: Pins,
+        planner: Planner,
+        public: object,
+    ) -> None:
+        """It is discarded when `public` is dropped. None stands for the library's own, which is
+        made and submitted under the queue's lock."""
+        self.timeline = timeline
+        self.family = family
+        self.parent = logical = timeline.logical
+        self.health = logical.health
+        self.table = logical.table
         self.name = None
         self.state = RECORDING
         self.value = 0  # of its last submit
-        self.uses = _NOT_OPEN  # the summary of each `Resource`, and any `_HandOver`
         self.transfers: Transfers | None = None
-        # Equal to the health's revision while commands can be recorded with no further step.
+        self.aspect_layouts: dict[Resource, Any] | None = None  # see `declarations.py`
         self.stamp = -1
+        self.named_until: float = 0  # see `pins.py`
+        self.busy = 0  # the thread that is inside a command
+        self.raw_caller = 0  # the last thread that gave it to a raw call
+        self._pool = pool
+        self._pins = pins
+        self._held: dict[Any, None] = {}
         self._slot: Slot | None
-        self._slot = slot = pool.take(may_wait)
-        self.handle = handle = slot.handle
+        self._slot = slot = pool.take(public is not None)
+        self.handle = slot.handle
         self.address = slot.address
-        if not health.alive:
-            health.check()
-        begin = pool.table.vkBeginCommandBuffer  # it resets the buffer, too
-        if result := begin(handle, info or pool.for_one_submit):
-            raise pool.table.error(result, "vkBeginCommandBuffer")
+        self.barrier = slot.barrier
+        self.tracker = Tracker(slot.barrier, planner.unseen)
+        self._reference = None if public is None else on_drop(public, logical.dropped, self)
+        try:
+            self.busy = get_ident()
+            if public is not None:
+                self._enlist()
+            if not self.health.alive:
+                self.health.check()
+            info = pool.for_many_submits if self.reusable else pool.for_one_submit
+            if result := self.table.vkBeginCommandBuffer(self.handle, info):  # it resets it, too
+                raise self.table.error(result, "vkBeginCommandBuffer")
+        finally:
+            self.busy = 0
+
+    def _enlist(self) -> None:
+        self._pins.open[self] = None
 
     @property
     def destroyed(self) -> bool:  # type: ignore[override]
         return self.state is DISCARDED
-
-    @property
-    def parent(self) -> LogicalDeviceBase:  # type: ignore[override]
-        return self.pool.logical
-
-    def open(self, public: object) -> None:
-        """Make it known to the device, before it names anything. Twice is harmless.
-
-        From now on it is discarded when `public` is dropped. Until now its slot saw to that.
-        """
-        if self.uses is _NOT_OPEN and self.state is RECORDING:
-            self._named_until: float = 0  # raw commands may name resources born before this
-            self._reference = ref(public, self.pool.on_drop)
-            self.pool.open[self] = True
-            self.uses = {}
 
     # Recording
 
@@ -122,131 +145,110 @@ class Recording(Child, Once):
         if not self.health.alive:
             self.health.check()
 
-    def touch(self, public: object) -> None:
+    def touch(self) -> None:
         """A command is about to be recorded, and `stamp` is out of date."""
         health = self.health
         revision = health.revision
         if self.state is not RECORDING or not health.alive:
             self.check()
-        if self.uses is _NOT_OPEN:
-            self.open(public)
-        elif self.transfers is not None:
-            self.transfers.pause(self)
-        if self._named_until is not _ESCAPED:
-            self._named_until = health.tick()
+        if self.named_until != math.inf:
+            self.named_until = health.tick()
         self.stamp = revision
 
-    def escape(self, public: object) -> Any:
-        """The bare handle, for the program."""
-        self.touch(public)
-        self._named_until = _ESCAPED
+    def run(self, command: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Call `command(*arguments)` to record something, or raise if that is not possible."""
+        try:
+            self.busy = get_ident()
+            if self.stamp != self.health.revision:
+                self.touch()
+            return command(*arguments)
+        finally:
+            self.busy = 0
+
+    def raw_call_needs_a_step(self) -> bool:
+        """This thread is beginning a raw call."""
+        self.raw_caller = get_ident()
+        return self.stamp != self.health.revision or not self.tracker.after_raw_call
+
+    def escape(self) -> Any:
+        """The bare handle. From now on, raw calls may come at any time and with no warning."""
+        self.named_until = math.inf
+        self._pins.open[self] = None
+        self.tracker.escape()
         return self.handle
 
-    def stop_naming(self) -> None:
-        """It has ended, so not even its bare handle takes more commands."""
-        if self._named_until is _ESCAPED:
-            self._named_until = self.health.tick()
-
-    def start_transfer(self, kind: Callable[[LogicalDeviceBase], _Transfers]) -> _Transfers:
-        """Raises unless commands can be recorded. The first call makes the one `kind`."""
-        if self.state is not RECORDING or not self.health.alive:
-            self.check()
-        self.stamp = -1  # so that any other command calls `pause` first
-        transfers: Any = self.transfers
-        if transfers is None:
-            transfers = self.transfers = kind(self.pool.logical)
-        return transfers  # type: ignore[no-any-return]
-
-    def end_transfer(self) -> None:
-        if self._named_until is _ESCAPED and self.transfers:  # the next may come with no warning
-            self.transfers.pause(self)
-
-    def barrier(self, source: int, target: int, *by_handle: Any) -> None:
-        barriers.record(self.pool.table, self.handle, source, target, *by_handle)
+    def check_use(self, resource: Resource, use: int) -> None:
+        if resource.parent is not self.parent or resource.destroyed:
+            resource.check_for(self.parent)
+        if use & ~(self.family.uses & resource.serves):
+            self.check_queue_serves(use)
+            resource.refuse(use)
 
     def check_queue_serves(self, use: int) -> None:
-        if missing := use & ~self.pool.uses:
+        if missing := use & ~self.family.uses:
             stages, _ = scope(missing)
             raise UsageValueError(
-                f"the {self.pool.timeline.label} queue cannot serve {name_of(missing)}: "
+                f"the {self.timeline.label} queue cannot serve {name_of(missing)}: "
                 f"this queue's family has no pipeline stage {stages:#x}"
             )
 
-    def use(
-        self,
-        resource: Resource,
-        use: int,
-        discard: bool = False,
-        subresources: Any = None,
-        shared: _SharedBarrier | None = None,
-    ) -> None:
-        """Record the barrier that this use needs, if any, or add it to a `shared` one."""
-        if resource.parent is not self.pool.logical or use & ~self.pool.uses:
-            resource.check_for(self.parent)
-            self.check_queue_serves(use)
-        before = self.uses.get(resource)
-        self.uses[resource], source, transitions = resource.step(before, use, discard, subresources)
-        if resource.destroyed:  # looked at last: a thread that destroys it later sees this use
-            self._restore(resource, before)
-            resource.check()
-        if source or transitions:
-            (shared or self).barrier(source, tracked(use), transitions)
+    def check_outside_pass(self, what: str) -> None:
+        if self.tracker.in_pass:
+            raise UsageError(
+                f"{what} cannot be recorded inside a render pass: record it before the pass "
+                "begins, or end the pass first"
+            )
 
-    def use_all(self, uses: dict[Resource, int], discard: bool) -> None:
-        """With one barrier. If one of them is refused, none has happened."""
-        shared, before = _SharedBarrier(), {}
-        try:
-            for resource, use in uses.items():
-                before[resource] = self.uses.get(resource)
-                self.use(resource, use, discard, None, shared)
-        except BaseException:
-            for resource, summary in before.items():
-                self._restore(resource, summary)
-            raise
-        if shared.source or shared.transitions:
-            self.barrier(shared.source, shared.target, shared.transitions)
+    def is_left_to_program(self, image: Resource) -> bool:
+        """Whether raw calls had the image before any tracked use, so its layout is unknown."""
+        return image.raw and not (image.declared or self._pins.is_recorded(image))
 
-    def _restore(self, resource: Resource, summary: Any) -> None:
-        self.uses[resource] = summary
-        if summary is None:
-            del self.uses[resource]
-
-    def keeps(self, dropped: Resource) -> bool:
-        """Whether it puts off the drop until its own end. One submit needs only `may_name`."""
-        return False
-
-    def take_over_from(self, release: Recording) -> None:
-        self.uses[_HandOver(release, self)] = None
+    def start_transfer(self, kind: Callable[[Any], _Transfers]) -> _Transfers:
+        """The first call makes the one `kind`."""
+        if self.tracker.in_pass:
+            self.check_outside_pass("a transfer")
+        transfers: Any = self.transfers
+        if transfers is None:
+            transfers = self.transfers = kind(self.parent)
+        return transfers  # type: ignore[no-any-return]
 
     # Submitting. The queue calls these in this order, under its lock.
 
-    def check_submit(self, pool: CommandPool) -> None:
-        """Raise unless it can go to that pool's queue."""
-        self.check_not_over()
-        if pool.logical is not self.parent:
-            raise UsageError(f"{self} belongs to another device")
-        if pool is not self.pool:
+    def check_submit(self, timeline: QueueTimeline, family: QueueFamily) -> object:
+        """Raise unless it can go to that queue. Says whether it uses any resource."""
+        if self.state is not RECORDING:
+            self.check_not_over()
+        if timeline is not self.timeline:
+            if timeline.logical is not self.parent:
+                raise UsageError(f"{self} belongs to another device")
             raise UsageError(
-                f"{self} was begun on Queue {self.pool.timeline.name!r} of family "
-                f"{self.pool.family}, not on Queue {pool.timeline.name!r} of family {pool.family} "
+                f"{self} was begun on Queue {self.timeline.name!r} of family {self.family.index}, "
+                f"not on Queue {timeline.name!r} of family {family.index} "
                 "(VUID-vkQueueSubmit2-commandBuffer-03878)"
             )
+        tracker = self.tracker
+        if tracker.in_pass:
+            raise UsageError(
+                f"{self} is inside a render pass: end the pass before the submit "
+                "(VUID-vkEndCommandBuffer-commandBuffer-00060)"
+            )
+        return tracker.summaries or tracker.reads
 
-    def enter(self, plan: Plan) -> None:
-        for resource, summary in self.uses.items():
-            resource.enter(summary, plan)
+    def enter(self, plan: Plan, planner: Planner) -> None:
+        plan.refuses_destroyed = self.reusable
+        self.tracker.enter(plan, planner)
 
     def end(self) -> int:
         """Returns its address."""
         if self.state is RECORDING:
             if self.transfers is not None:
                 self.transfers.finish(self)
-            end = self.pool.table.vkEndCommandBuffer
+            end = self.table.vkEndCommandBuffer
             self.stamp = -1
             self.state = ENDED
             if result := end(self.handle):
                 self.destroy()
-                raise self.pool.table.error(result, "vkEndCommandBuffer")
+                raise self.table.error(result, "vkEndCommandBuffer")
         return self.address
 
     def submitted(self, value: int) -> None:
@@ -254,34 +256,51 @@ class Recording(Child, Once):
         self.value = value
         self.state = SUBMITTED
         if self._slot is not None:
-            self.pool.submitted(self._slot, value)
+            self._pool.submitted(self._slot, value)
             self._slot = None
-        if self.uses is not _NOT_OPEN:
-            self._close()
-
-    def not_submitted(self) -> None:
-        """Its submit has failed."""
-
-    def _close(self) -> None:
-        logical = self.pool.logical
-        logical.frees.announce(self)  # first: if Ctrl-C cuts this short, its drop comes here again
-        logical.callbacks.announce(self)
-        if (transfers := self.transfers) is not None:
-            transfers.close()
-        self.transfers = self._reference = None
-        self.pool.open.pop(self, None)
-        self.uses = _NOT_OPEN
+        self._close()
 
     def check_not_over(self) -> None:
         if self.state is DISCARDED:
             raise DestroyedObjectError(f"{self} has been destroyed")
         if self.state is SUBMITTED:
             raise DestroyedObjectError(
-                f"{self} was used up by the submit {self.pool.timeline.label} {self.value}: "
+                f"{self} was used up by the submit {self.timeline.label} {self.value}: "
                 "call begin() for another (VUID-vkQueueSubmit2-commandBuffer-03875)"
             )
 
     # Its end
+
+    def needs(self, destroyed: Resource) -> bool:
+        """Whether freeing a resource that it uses would spoil a further command or its submit."""
+        return self.tracker.uses(destroyed)
+
+    def hold(self, resource: Resource) -> bool:
+        """Put a destroyed or dropped resource off until this recording's next submit or its end.
+
+        False if that is too late.
+        """
+        self._held[resource] = None
+        return not self.poll(1)  # looked at last: a later `_close` finds the resource
+
+    def _let_go_of_held(self) -> None:
+        """The device looks at each of them again."""
+        if held := self._held.copy():
+            self.parent.dropped.update(held)
+            for resource in held:
+                self._held.pop(resource, None)
+
+    def _close(self) -> None:
+        logical = self.parent
+        logical.frees.announce(self)  # first: if Ctrl-C cuts this short, its drop comes here again
+        logical.callbacks.announce(self)
+        if (transfers := self.transfers) is not None:
+            transfers.close()
+        self._pins.open.pop(self, None)
+        if self._held:
+            self._let_go_of_held()
+        self.tracker = _NO_TRACKER
+        self.transfers = self._reference = None
 
     def destroy(self) -> None:
         """Takes no lock. Twice is harmless, and after its one submit there is nothing to do."""
@@ -291,96 +310,46 @@ class Recording(Child, Once):
             if (transfers := self.transfers) is not None:
                 transfers.discard()
             self._close()
-            if self.value:  # a job holds the slot for as long as the GPU may be using it
-                self.pool.logical.frees.add(self.last_submit(), [self._slot].clear)
             self._slot = None
 
-    def drop_if_unreachable(self) -> None:
-        reference = self._reference
-        if reference is not None and reference() is None:
-            self.destroy()
+    def drop(self) -> None:
+        self.destroy()
 
     def poll(self, wanted: int) -> int:
         """For `Deferred`: 1 once it will not be submitted again."""
         return self.state is SUBMITTED or self.state is DISCARDED
 
     def last_submit(self) -> list[Moment]:
-        return [(self.pool.timeline, self.value)] if self.value else []
-
-    def may_name(self, resource: Resource) -> bool:
-        """Whether a submit of this could still use a resource that has been destroyed."""
-        if resource in self.uses:
-            return True
-        return resource.born < self._named_until and not resource.all_uses_known()
+        return [(self.timeline, self.value)] if self.value else []
 
     def describe(self, with_site: bool = False) -> str:
         if self.name is None:
-            return f"a CommandBuffer of the {self.pool.timeline.label} queue"
+            return f"a CommandBuffer of the {self.timeline.label} queue"
         return f"CommandBuffer {self.name!r}"
 
     def details(self) -> str:
-        label = self.pool.timeline.label
-        return f"submitted as {label} {self.value}" if self.value else "recording"
-
-
-class _SharedBarrier:
-    def __init__(self) -> None:
-        self.source = self.target = 0
-        self.transitions: list[ImageBarrier] = []
-
-    def barrier(self, source: int, target: int, transitions: Iterable[ImageBarrier]) -> None:
-        self.transitions += transitions
-        if source:
-            self.source |= source
-            self.target |= target
-
-
-class _HandOver:
-    """Stands among the uses of a recording that takes a raw resource over from another."""
-
-    destroyed = False
-
-    def __init__(self, release: Recording, acquire: Recording) -> None:
-        self._release = release
-        self._acquire = acquire
-
-    def enter(self, summary: None, plan: Plan) -> None:
-        release = self._release
-        if release in plan.batch:
-            return
-        if not release.value:
-            raise UsageError(
-                f"{self._acquire} takes over a resource from {release}, which must be submitted "
-                "first (VUID-vkQueueSubmit2-commandBuffer-03879)"
-            )
-        plan.wait_for(release.pool.timeline, release.value, None)
+        return f"submitted as {self.timeline.label} {self.value}" if self.value else "recording"
 
 
 class RawCommands:
     """A `VkCommandBuffer` in a submit, of which nothing is known but its address."""
 
-    __slots__ = ("_address", "pool", "state", "uses")
+    __slots__ = ("_address",)
     reusable = True
 
     def __init__(self, address: int) -> None:
         self._address = address
-        self.pool = None
-        self.state = ENDED
-        self.uses = _NOT_OPEN
 
-    def check_submit(self, pool: CommandPool) -> None:
-        pass
+    def check_submit(self, timeline: QueueTimeline, family: QueueFamily) -> object:
+        return False
 
-    def enter(self, plan: Plan) -> None:
+    def enter(self, plan: Plan, planner: Planner) -> None:
         pass
 
     def end(self) -> int:
         return self._address
 
     def submitted(self, value: int) -> None:
-        pass
-
-    def not_submitted(self) -> None:
         pass
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from .._basics.errors import UsageError
@@ -11,13 +12,27 @@ from .._lifetime import Child
 from .._sync.counter import Counter
 from .._sync.gates import wait_until_backed
 from .._sync.links import Links
+from .._sync.timelines import QueueTimeline
+from .._tracking.plan import Plan
+from .._tracking.planner import Planner
+from .backlog import Backlog
 from .batches import Batches
-from .plan import NotYet, Plan
-from .planner import Planner
+from .family import QueueFamily
+from .internal_commands import InternalCommands
+from .pins import Pins
 from .pool import CommandPool
-from .recording import RECORDING, Commands, Recording
+from .prologue import Prologues
+from .recording import Commands, Recording
+from .reusable import ReusableRecording
 
 _Result = TypeVar("_Result")
+
+
+class NotYet(Exception):
+    """The submit needs something done first that no lock may be held over."""
+
+    def __init__(self, prepare: Callable[[], object]) -> None:
+        self.prepare = prepare
 
 
 class SubmitHook(Protocol):
@@ -37,19 +52,33 @@ class Submitter(Child):
 
     kind = "QUEUE"
 
-    def __init__(self, handle: Any, pool: CommandPool, planner: Planner) -> None:
-        self.parent = self.logical = logical = pool.logical
+    def __init__(
+        self,
+        handle: Any,
+        timeline: QueueTimeline,
+        family: QueueFamily,
+        backlog: Backlog,
+        planner: Planner,
+        pins: Pins,
+    ) -> None:
+        self.parent = self.logical = logical = timeline.logical
         self.handle = handle
-        self.pool = pool
-        self.planner = planner
-        self.timeline = pool.timeline
+        self.timeline = timeline
+        self.family = family
+        self.backlog = backlog
+        self._planner = planner
+        self._pool = CommandPool(timeline, backlog, family.index)
+        # Each takes the public object, whose drop discards the recording.
+        self.begin = partial(Recording, timeline, family, self._pool, pins, planner)
+        self.record = partial(ReusableRecording, timeline, family, self._pool, pins, planner)
+        internal = InternalCommands(logical.table, family.index)
+        self._prologues = Prologues(partial(self.begin, None), internal)
         self._health = logical.health
         self._table = logical.table
         self._schedule = logical.schedule
-        self._callbacks = logical.callbacks
         self._lock = logical.new_lock()  # reentrant, so that re-entry can raise and not hang
         self._batches = Batches(handle, self.timeline.handle)
-        self._room = pool.backlog.limits.interval  # until the backlog is looked at again
+        self._room = backlog.limits.interval  # until the backlog is looked at again
         self._hook: SubmitHook | None = None
 
     def set_hook(self, hook: SubmitHook | None) -> None:
@@ -59,8 +88,8 @@ class Submitter(Child):
         """What comes before a submit, with no lock held: callbacks, frees and the backlog."""
         self.logical.catch_up()
         if self._room <= 0:
-            self.pool.backlog.end_interval()
-            self._room = self.pool.backlog.limits.interval
+            self.backlog.end_interval()
+            self._room = self.backlog.limits.interval
 
     def submit(
         self, batch: Sequence[Commands], links: Links | None = None, label: str | None = None
@@ -79,61 +108,18 @@ class Submitter(Child):
                     pass
             prepare()
 
-    def submit_plain(self, recording: Recording) -> int:
-        """Submit one command buffer that needs none of the steps of `catch_up` and `submit`.
-
-        Otherwise do nothing, and return 0. Looking at each of those steps in its own place takes
-        as long as the driver does. Frees are left to the next `begin`.
-        """
-        if recording.uses or self._room <= 0 or self._callbacks.pending:
-            return 0
-        timeline = self.timeline
-        value = 0
-        in_driver = False
-        try:
-            self._lock.acquire()
-            if recording.state is not RECORDING or recording.pool is not self.pool:
-                return 0
-            if self._hook or self.planner.owed or self._schedule.may_have_dead_gates:
-                return 0
-            if timeline.claimed != timeline.last or not self._health.alive:
-                return 0
-            value = timeline.last + 1
-            queue, count, infos, fence = self._batches.fill_one(value, recording.end())
-            submit = self._table.vkQueueSubmit2
-            timeline.claim(value)
-            in_driver = True
-            if result := submit(queue, count, infos, fence):
-                in_driver = False
-                raise self._table.submit_error(result, "vkQueueSubmit2")
-            timeline.commit(value)
-            recording.submitted(value)
-            self._room -= 1
-            return value
-        except BaseException:
-            if value:
-                self._recover(in_driver, value, [recording], None, None)
-            raise
-        finally:
-            try:  # noqa: SIM105
-                self._lock.release()
-            except RuntimeError:
-                pass
-
     @uninterrupted
     def submit_own(self, record: Callable[[Recording], object], links: Links, label: str) -> int:
         """Submit a few commands of the library's. It runs no callback, and waits for no backlog."""
-        recording = self._health.keep_open(Recording, self.pool, False)
+        return self._health.keep_open(self._submit_own, record, links, label)
+
+    def _submit_own(self, record: Callable[[Recording], object], links: Links, label: str) -> int:
+        recording = self.begin(None)
         try:
-            recording.open(self)
-            self._health.keep_open(self._record_own, recording, record)
+            record(recording)
             return self.submit([recording], links, label)
         finally:
             recording.destroy()
-
-    def _record_own(self, recording: Recording, record: Callable[[Recording], object]) -> None:
-        recording.check()
-        record(recording)
 
     def _submit(self, batch: Sequence[Commands], links: Links | None, label: str | None) -> int:
         timeline = self.timeline
@@ -144,15 +130,12 @@ class Submitter(Child):
             raise NotYet(links.wait_for_gates)
         if len(batch) > 1:
             _refuse_repeats(batch)
-        needs_plan: object = self.planner.owed
+        needs_plan = self._planner.has_work(timeline)
         for commands in batch:
-            if commands.state is not RECORDING or commands.pool is not self.pool:
-                commands.check_submit(self.pool)
-            needs_plan = needs_plan or commands.uses
+            needs_plan = commands.check_submit(timeline, self.family) or needs_plan
         if not needs_plan:
-            return self._send(value, batch, links, label, None)
-        plan = Plan(timeline, value, links and links.on_behalf_of)
-        return self.planner.holding_lock(self._send, value, batch, links, label, plan)
+            return self._send(value, batch, links, label, False)
+        return self._planner.holding_lock(self._send, value, batch, links, label, True)
 
     def _send(
         self,
@@ -160,17 +143,25 @@ class Submitter(Child):
         batch: Sequence[Commands],
         links: Links | None,
         label: str | None,
-        plan: Plan | None,
+        needs_plan: bool,
     ) -> int:
         hook = self._hook
+        plan = None
         in_driver = False
         try:
             self.timeline.claim(value)
-            if plan is not None:
-                links = self.planner.enter(plan, batch, links)
-                batch = plan.batch
+            if needs_plan:
+                given = (links.waits_given, links.on_behalf_of) if links else (False, None)
+                plan = self._planner.plan(self.timeline, value, batch, *given)
+                for queue, (awaited, cause) in plan.waits.items():
+                    links = links or Links(self.timeline)
+                    links.follow((queue, awaited), cause)
             if links is not None or self._schedule.may_have_dead_gates:
                 self._claim(links, value)
+            if plan is not None:
+                if plan.first:  # only now, when nothing is left that could refuse the submit
+                    raise NotYet(plan.first)
+                batch = self._prologues.around(batch, plan)
             if hook is not None:
                 batch = hook.before(value, batch, label)
             queue, count, infos, fence = self._batches.fill(value, batch, links)
@@ -198,7 +189,7 @@ class Submitter(Child):
         """Resources first: a recording keeps them allocated until they know of this submit."""
         self.timeline.commit(value)
         if plan is not None:
-            self.planner.commit(plan)
+            self._planner.commit(plan)
         for commands in batch:
             commands.submitted(value)
         self._room -= len(batch) or 1
@@ -220,8 +211,6 @@ class Submitter(Child):
                 self._submit_stand_in()
             return
         self.timeline.claim(self.timeline.last)
-        for commands in batch:
-            commands.not_submitted()
         if links is not None:
             links.cancel(value)
         if self._schedule.awaited(self.timeline) >= value:
@@ -286,12 +275,12 @@ class Submitter(Child):
         return False
 
     def free(self) -> None:
-        self.planner.free()
-        self.pool.free()
+        self._prologues.free()
+        self._pool.free()
         self.timeline.free()
 
     def details(self) -> str:
-        return f"family {self.pool.family}, {self.timeline.last} submits"
+        return f"family {self.family.index}, {self.timeline.last} submits"
 
 
 def _refuse_repeats(batch: Sequence[Commands]) -> None:

@@ -1,6 +1,7 @@
 """The steps that end a device. Nothing is freed while the GPU or a thread may still use it.
 
-1. Unless an exception is leaving, refuse while the program still holds objects of the device.
+1. Unless an exception is leaving, refuse while the program still holds objects that it must
+   destroy itself, such as semaphores and swapchains. Buffers and images go with the device.
 2. Refuse other threads' new work, and let those that are in the library leave it.
 3. Destroy the objects, finish the work that no gate holds back, and run its callbacks.
 4. Wake all waiters. Open the remaining gates, since the work behind them cannot be cancelled.
@@ -24,7 +25,6 @@ from typing import Any
 from .._basics.errors import DeviceLostError, UsageError
 from .._basics.health import State
 from .._basics.interrupts import postpone, uninterrupted
-from .._commands import command_buffer
 from .._driver.binding import NULL
 from .._lifetime import Child, live_parents, refuse_live_children
 from .._sync.blocking import Polled, block
@@ -82,7 +82,7 @@ class Closer(Child):
         stack = list(_stack_from(sys._getframe(1)))  # noqa: SLF001
         if logical.health.called_from_here() or logical.holds_a_lock():
             return True
-        if logical.open_recordings() and any(map(_is_command, stack)):
+        if _is_recording(logical, {threading.get_ident(): stack[0]}):
             return True
         waiting = any(frame.f_code is Counter.read.__code__ for frame in stack)
         return waiting and any(counter.callers for counter in logical.schedule.counters())
@@ -129,7 +129,7 @@ class Closer(Child):
         known that it was time."""
         running = {thread.ident for thread in threading.enumerate()}
         workers = running - {threading.get_ident(), self.thread}
-        return [c for c in self._children() if c.reachable() and c.thread not in workers]
+        return [c for c in self._children() if c.must_be_destroyed() and c.thread not in workers]
 
     def _require_no_children(self) -> None:
         """Callbacks often destroy the last ones, so they get their chance first."""
@@ -156,6 +156,7 @@ class Closer(Child):
         logical = self._logical
         for _ in range(MAX_GENERATIONS):
             try:
+                logical.collect_dropped()
                 if not (logical.frees.run(given_up) | logical.callbacks.run(given_up)):
                     return
             except KeyboardInterrupt as interrupt:  # it has ended one callback, and not the closing
@@ -163,7 +164,7 @@ class Closer(Child):
 
     def _stop_work(self) -> None:
         self._logical.health.refuse_other_threads()
-        _wait_for_recording_threads()
+        _wait_for_recording_threads(self._logical)
         self._wait_for_threads()
         self._settle()
         self._wait_for_threads()  # callbacks may have made objects
@@ -203,7 +204,7 @@ class Closer(Child):
         _wait_for_waiters(logical)
         for add_on in logical.add_ons.values():
             add_on.let_go()
-        for recording in logical.open_recordings():
+        for recording in logical.pins.recordings():
             recording.destroy()
         self._run_deferred(lambda _: True)
         viewers = []
@@ -254,20 +255,28 @@ def _wait_for_waiters(logical: LogicalDevice) -> None:
     block(Polled(lambda: not any(c.callers for c in counters), "a thread is still in a wait"))
 
 
-def _wait_for_recording_threads() -> None:
-    """Wait for threads that are in the middle of one command. Their next is refused.
+def _wait_for_recording_threads(logical: LogicalDevice) -> None:
+    """Wait for threads that are in the middle of one command. Their next command is refused."""
 
-    A command is too short to announce itself, and a raw one goes past the library. So the threads'
-    stacks are looked at instead.
+    def quiet() -> bool:
+        tops = sys._current_frames()  # noqa: SLF001
+        del tops[threading.get_ident()]
+        return not _is_recording(logical, tops)
+
+    block(Polled(quiet, "a thread is still recording"))
+
+
+def _is_recording(logical: LogicalDevice, tops: dict[int, FrameType]) -> bool:
+    """Whether one of these threads is inside a command on this device.
+
+    A method marks its recording as busy. A raw call says only when it begins, so the stack of the
+    thread that made the last raw call shows whether that call is over.
     """
-    if busy := _command_frames():
-        block(Polled(lambda: not busy & _command_frames(), "a thread is still recording"))
-
-
-def _command_frames() -> set[FrameType]:
-    tops = sys._current_frames()  # noqa: SLF001
-    del tops[threading.get_ident()]
-    return {frame for top in tops.values() for frame in _stack_from(top) if _is_command(frame)}
+    recordings = [each for each in logical.pins.recordings() if not each.value]
+    if any(each.busy in tops for each in recordings):
+        return True
+    callers = {each.raw_caller for each in recordings} & tops.keys()
+    return any(_is_raw_call(frame) for each in callers for frame in _stack_from(tops[each]))
 
 
 def _stack_from(frame: FrameType | None) -> Iterator[FrameType]:
@@ -276,8 +285,9 @@ def _stack_from(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_command(frame: FrameType) -> bool:
-    return frame.f_code.co_name.startswith("vkCmd") or frame.f_globals is vars(command_buffer)
+def _is_raw_call(frame: FrameType) -> bool:
+    in_binding = frame.f_globals.get("__package__") == "vulkan"
+    return in_binding and frame.f_code.co_name.startswith("vkCmd")
 
 
 @atexit.register

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from .._commands.backlog import Backlog, limits_of
-from .._commands.planner import Planner
-from .._commands.pool import CommandPool
-from .._commands.recording import Recording
+from .._commands.family import QueueFamily
+from .._commands.pins import Pins
+from .._commands.resource import Resource
 from .._commands.submitter import Submitter
 from .._driver import old_layer
+from .._sync.counter import Counter
+from .._sync.links import Links
 from .._sync.logical import Device, LogicalDeviceBase, logical_base_of
 from .._sync.timelines import QueueTimeline
+from .._tracking.access import access_of
+from .._tracking.planner import Planner
+from .._tracking.use import TRANSFER_READ
 from . import validation
 from .gpu import Enabled, Gpu
 from .instance import InstanceState
-
-_Result = TypeVar("_Result")
 
 
 class LogicalDevice(LogicalDeviceBase):
@@ -30,8 +33,8 @@ class LogicalDevice(LogicalDeviceBase):
         self.extensions, self.features = enabled
         self.queues: list[Submitter] = []
         self.families: list[int] = []  # each once, ascending
-        self._resources_lock = self.new_lock()
-        self._planners: list[Planner] = []
+        self.planner = Planner(self.new_lock(), self.fill_with_zeros)
+        self.pins = Pins()
         if 0 < instance.layer_version < old_layer.FIXED_BY:
             old_layer.keep_waits_and_signals_apart(self.table, self.lock)
         if instance.shader_printing:
@@ -41,24 +44,25 @@ class LogicalDevice(LogicalDeviceBase):
 
     def add_submitter(self, handle: Any, family: int, timeline: QueueTimeline) -> Submitter:
         backlog = Backlog(timeline, limits_of(self.gpu.properties.vendorID, self.gpu.driver))
-        pool = CommandPool(timeline, backlog, family, self.gpu.families[family])
-        self._planners.append(Planner(pool, self._resources_lock, self._planners))
-        self.queues.append(Submitter(handle, pool, self._planners[-1]))
+        described = QueueFamily(family, self.gpu.families[family])
+        self.planner.add_queue(timeline)
+        self.queues.append(Submitter(handle, timeline, described, backlog, self.planner, self.pins))
         self.families = sorted({*self.families, family})
         return self.queues[-1]
 
     def submitter_of(self, timeline: object) -> Submitter:
         return next(queue for queue in self.queues if queue.timeline is timeline)
 
-    def between_plans(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
-        """Call `function` under the resources' lock, so that no submit is changing one of them."""
-        return self._planners[0].holding_lock(function, *arguments)
+    def wait_unless_gated(self, timeline: object, value: int) -> bool:
+        return self.submitter_of(timeline).backlog.wait_unless_gated(value)
 
-    def open_recordings(self) -> list[Recording]:
-        recordings: list[Recording] = []
-        for queue in self.queues:
-            recordings += queue.pool.open.copy()
-        return recordings
+    def fill_with_zeros(self, buffers: list[Resource], preferred: Counter) -> None:
+        """Give new buffers their zeros now, by a submit that uses them. All raw work will follow
+        that submit, so it goes to a queue that is behind no gate, if there is one."""
+        timeline = min((preferred, *self.queue_counters), key=self.order.gated)
+        queue = self.submitter_of(timeline)
+        uses = [(buffer, access_of(TRANSFER_READ), None) for buffer in buffers]
+        queue.submit_own(lambda own: own.tracker.perform(uses), Links(queue.timeline), "zeros")
 
     def set_name(self, kind: str, handle: Any, name: str) -> None:
         self.instance.set_name(self.handle, kind, handle, name)

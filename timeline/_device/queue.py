@@ -7,8 +7,7 @@ from typing import Any
 
 from .._basics.errors import wrong_type
 from .._commands.command_buffer import CommandBuffer
-from .._commands.recording import Commands, RawCommands, Recording
-from .._commands.reusable import ReusableRecording
+from .._commands.recording import Commands, RawCommands
 from .._commands.submitter import Submitter
 from .._driver.binding import address, raw_handle
 from .._lifetime import Object, inner_of
@@ -37,7 +36,6 @@ class Queue(Object[Submitter]):
         self._create(logical, name, logical.add_submitter, handle, family, self._timeline)
         self._inner.make_internal()
         self._parent = logical
-        self._pool = self._inner.pool
 
     @property
     def last_point(self) -> TimelinePoint:
@@ -49,7 +47,7 @@ class Queue(Object[Submitter]):
         logical = self._parent
         if logical.dropped or logical.frees.pending or logical.callbacks.pending:
             logical.catch_up()
-        return CommandBuffer(self._pool, self._semaphore, Recording)
+        return CommandBuffer(self._inner.begin, self._semaphore)
 
     def record(self) -> CommandBuffer:
         """A command buffer that is recording, to submit many times, also while it is pending.
@@ -58,10 +56,7 @@ class Queue(Object[Submitter]):
         dropped. Submitting it raises `DestroyedObjectError` once a resource that it uses is gone.
         """
         self._parent.catch_up()
-        commands = CommandBuffer(self._pool, self._semaphore, ReusableRecording)
-        # Even an empty one may be pending when it is dropped, so its slot cannot see to that.
-        inner_of(commands, Recording, "", "").open(commands)
-        return commands
+        return CommandBuffer(self._inner.record, self._semaphore)
 
     def submit(
         self,
@@ -80,14 +75,9 @@ class Queue(Object[Submitter]):
         """
         queue = self._inner
         linked = wait is not NOT_GIVEN or signal is not _NOTHING or fence is not None
-        if linked or not (
-            len(command_buffers) == 1
-            and type(one := command_buffers[0]) is CommandBuffer
-            and (value := queue.submit_plain(one._inner))  # noqa: SLF001
-        ):
-            queue.catch_up()
-            links = links_for(queue, wait, signal, fence) if linked else None
-            value = queue.submit(to_submit(command_buffers), links, label)
+        queue.catch_up()
+        links = links_for(queue, wait, signal, fence) if linked else None
+        value = queue.submit(to_submit(command_buffers), links, label)
         return point_at(self._semaphore, self._timeline, value)
 
     def wait_idle(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
@@ -105,7 +95,7 @@ class Queue(Object[Submitter]):
 
 def links_for(queue: Submitter, wait: Waits, signal: Signals, fence: Fence | None) -> Links:
     links = Links(queue.timeline, wait is not NOT_GIVEN)
-    links.add_arguments(wait, signal, fence, queue.pool.flags)
+    links.add_arguments(wait, signal, fence, queue.family.flags)
     return links
 
 

@@ -30,7 +30,8 @@ INSTANCE_CALLS = """
 """
 DEVICE_CALLS = """
     vkAcquireNextImageKHR vkAllocateCommandBuffers vkAllocateMemory vkBeginCommandBuffer
-    vkBindBufferMemory vkBindImageMemory vkCmdCopyBuffer vkCmdCopyBufferToImage
+    vkBindBufferMemory vkBindImageMemory vkCmdClearColorImage vkCmdClearDepthStencilImage
+    vkCmdCopyBuffer vkCmdCopyBufferToImage vkCmdFillBuffer
     vkCmdCopyImageToBuffer vkCmdCopyQueryPoolResults vkCmdPipelineBarrier2 vkCmdResetQueryPool
     vkCmdWriteTimestamp2 vkCreateBuffer vkCreateCommandPool vkCreateFence vkCreateImage
     vkCreateImageView vkCreateQueryPool vkCreateSemaphore vkCreateSwapchainKHR vkDestroyBuffer

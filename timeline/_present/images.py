@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._basics.errors import UsageError, UsageValueError
-from .._commands.plan import Plan
 from .._device.device import Device
 from .._device.logical import logical_device_of
 from .._driver.binding import NULL
@@ -16,10 +15,11 @@ from .._lifetime import inner_of
 from .._resources import usage_bits
 from .._resources.image import Image, adopted
 from .._resources.image_state import ImageState
-from .._resources.runs import Runs
 from .._resources.shape import checked_shape
 from .._sync.binary import Binary, BinarySemaphore
 from .._sync.counter import Moment
+from .._tracking.plan import Plan
+from .._tracking.runs import Runs
 from .._tracking.use import name_of
 from .settings import Settings
 from .surface import Size
@@ -50,6 +50,9 @@ class SwapchainImage(ImageState):
                 f"Only its own frame may use {self}"
             )
         super().enter(summary, plan)
+
+    def can_repeat(self, summary: Runs) -> bool:
+        return False
 
     def refuse(self, use: int) -> None:
         missing = use & ~self.serves

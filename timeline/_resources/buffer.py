@@ -17,15 +17,18 @@ from .handles import Handles
 from .mapped import MappedState, Mapping
 from .memory import ON_THE_GPU, ON_THE_HOST
 from .ownership import first_owner
-from .resource import TrackedObject
+from .resource import ResourceObject
 
 
-class Buffer(TrackedObject[BufferState]):
+class Buffer(ResourceObject[BufferState]):
     """`size` bytes of GPU memory, which all of the device's queues may use. Thread-safe.
 
     It serves for transfers, and as a uniform, storage, index, vertex or indirect buffer. `usage`
     adds `VK_BUFFER_USAGE_*` bits; one that is unknown, or needs what the device lacks, raises
     `UsageValueError`. With `mapped`, it is in the host's memory, for `map()`.
+
+    It reads as zeros at first, unless a raw call has it before its first use. `zeroed=False` saves
+    that work, and leaves the contents undefined.
     """
 
     def __init__(
@@ -35,13 +38,14 @@ class Buffer(TrackedObject[BufferState]):
         *,
         usage: int = 0,
         mapped: bool = False,
+        zeroed: bool = True,
         name: str | None = None,
     ) -> None:
         logical = logical_device_of(device)
         self.device = device
         self.size = integer("size", size, 1)
         usage = usage_bits.for_buffer(logical, usage)
-        self._create(logical, name, _new_buffer, logical, self.size, usage, mapped)
+        self._create(logical, name, _new_buffer, logical, self.size, usage, mapped, zeroed)
 
     @classmethod
     def adopt(
@@ -69,13 +73,13 @@ class Buffer(TrackedObject[BufferState]):
         self.device = device
         self.size = integer("size", size, 1)
         self._create(logical, name, BufferState, logical, self.size, serves, handle)
-        self._inner.declare()
+        self._inner.adopt()
         if not concurrent and len(logical.families) > 1:
             self._inner.make_exclusive(owner)
         return self
 
     def map(self, timeout: float | None = None) -> Mapping:
-        """For `with`: waits until the GPU has finished with it, and gives a writable `memoryview`.
+        """For `with` or `async with`: a writable `memoryview`, once the GPU has finished with it.
 
         A submit that uses the buffer inside the block raises `UsageError`. The view ends with the
         block. An array made from it keeps the memory, even past `destroy()`, but is not ordered
@@ -86,8 +90,10 @@ class Buffer(TrackedObject[BufferState]):
         return Mapping(self, self._inner, time_limit(timeout))
 
 
-def _new_buffer(logical: LogicalDevice, size: int, usage: int, mapped: bool) -> BufferState:
+def _new_buffer(
+    logical: LogicalDevice, size: int, usage: int, mapped: bool, zeroed: bool
+) -> BufferState:
     made = logical.add_on(Handles).make_buffer(size, usage, ON_THE_HOST if mapped else ON_THE_GPU)
     if mapped:
-        return MappedState(logical, size, *made)
-    return BufferState(logical, size, usage_bits.BUFFER_USES, *made)
+        return MappedState(logical, size, *made, zeroed)
+    return BufferState(logical, size, usage_bits.BUFFER_USES, *made, zeroed)

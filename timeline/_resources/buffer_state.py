@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageValueError
-from .._commands.barriers import BufferBarrier
-from .._commands.plan import Place, Plan, Step
+from .._commands.barriers import WHOLE_SIZE
 from .._commands.recording import Recording
+from .._commands.resource import Place
 from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice
 from .._sync.counter import Moment
+from .._tracking.access import DECLARED, PROTECTED, Access, access_of
+from .._tracking.barrier import BufferBarrier, Range
+from .._tracking.plan import Plan
+from .._tracking.summary import Summary
 from .._tracking.use import TRANSFER_READ, TRANSFER_WRITE
 from . import host, usage_bits
 from .handles import Handles
-from .history import NO_HISTORY, History, Summary, advance, extended, last_uses, order_after
 from .memory import Allocation
 from .ownership import Ownership
-from .resource import Tracked
+from .resource import ResourceState
 from .transfers import Readback, Transfers
 
+_UPLOADS = [access_of(TRANSFER_WRITE, 0, PROTECTED, whole) for whole in (False, True)]
+_DOWNLOAD = access_of(TRANSFER_READ, 0, PROTECTED)
 _ALIGNMENT = 16  # of each transfer in staging memory
 _region = struct.Struct("QQQ").pack  # a VkBufferCopy, in a fifth of the time that cffi takes
 
 
-class BufferState(Tracked):
+class BufferState(ResourceState):
     """Thread-safe."""
 
     kind = "BUFFER"
@@ -38,23 +44,23 @@ class BufferState(Tracked):
         serves: int,
         handle: Any,
         allocation: Allocation | None = None,  # None if the handle is adopted
+        zeroed: bool = False,
     ) -> None:
-        super().__init__(logical)
+        super().__init__(logical, zeroed)
         self.handle = handle
         self.allocation = allocation
         self.allocated = allocation[0].slot_size if allocation else 0
         self.size = size
         self.serves = serves
-        self._history = NO_HISTORY
         self._ownership: Ownership | None = None
 
-    def step(self, summary: Summary | None, use: int, discard: bool, subresources: Any) -> Step:
-        if use & ~self.serves:
-            self.refuse(use)
+    def declaration(self, use: int, discard: bool, subresources: Any) -> tuple[Access, None]:
         if subresources is not None:
             raise UsageValueError(f"{self} has no subresources")
-        summary, source = advance(summary, use, 0, False)
-        return summary, source, ()
+        return access_of(use, 0, DECLARED), None
+
+    def can_be_dropped(self) -> bool:
+        return not (self.raw and self.allocation)
 
     def why_not(self, use: int) -> str:
         return usage_bits.why_no_buffer_use(use)
@@ -62,19 +68,14 @@ class BufferState(Tracked):
     def enter(self, summary: Summary, plan: Plan) -> None:
         if self._ownership:
             self._ownership.require(plan)
-        history = plan.states.get(self, self._history)
-        if self.declared:
-            order_after(history, summary, False, plan, self)
-        else:
-            plan.undeclared = self
-        plan.states[self] = extended(history, summary, False, plan)
-
-    def commit(self, state: History) -> None:
-        self._history = state
+        super().enter(summary, plan)
 
     def known_uses(self) -> list[Moment]:
-        moments = last_uses(self._history) if self._history else []
+        moments = super().known_uses()
         return moments + self._ownership.last_half if self._ownership else moments
+
+    def record_zeros(self, recording: Recording, parts: Sequence[Range]) -> None:
+        recording.table.vkCmdFillBuffer(recording.handle, self.handle, 0, WHOLE_SIZE, 0)
 
     def make_exclusive(self, owner: Submitter | None) -> None:
         def record_half(recording: Recording, source: int, target: int, families: Any) -> None:
@@ -85,13 +86,14 @@ class BufferState(Tracked):
     def upload(self, recording: Recording, data: Any, where: Place) -> None:
         view = host.checked_view(data, "data")
         size = view.nbytes
-        offset = self.checked_offset(recording.pool.logical, where, size)
+        offset = self.checked_offset(recording.parent, where, size)
+        if not self.serves & TRANSFER_WRITE:
+            self.refuse(TRANSFER_WRITE)
         transfers = recording.start_transfer(Transfers)
         if size:
             source, position = transfers.write(recording, view, _ALIGNMENT)
-            transfers.before_copy(recording, self, TRANSFER_WRITE, offset, offset + size)
+            recording.tracker.upload(self, _UPLOADS[size == self.size], offset, offset + size)
             _copy(recording, source, self.handle, _region(position, offset, size))
-            recording.end_transfer()
 
     def download(self, recording: Recording, size: int | None, into: Any, where: Place) -> Readback:
         view = None if into is None else host.writable_view(into)
@@ -100,15 +102,16 @@ class BufferState(Tracked):
             if size not in (None, view.nbytes):
                 raise UsageValueError(f"into has {view.nbytes} bytes, but size is {size}")
             size = view.nbytes
-        offset = self.checked_offset(recording.pool.logical, where, size or 0)
+        offset = self.checked_offset(recording.parent, where, size or 0)
+        if not self.serves & TRANSFER_READ:
+            self.refuse(TRANSFER_READ)
         size = self.size - offset if size is None else size
         transfers = recording.start_transfer(Transfers)
         if not size:
             return Readback(None, 0, 0, into, view)
         lease, position = transfers.room_for_download(recording, size, _ALIGNMENT)
-        transfers.before_copy(recording, self, TRANSFER_READ)
+        recording.tracker.perform(((self, _DOWNLOAD, None),))
         _copy(recording, self.handle, lease.chunk.handle, _region(offset, position, size))
-        recording.end_transfer()
         return Readback(lease, position, size, into, view)
 
     def checked_offset(self, logical: Any, where: Place, size: int) -> int:
@@ -134,5 +137,6 @@ class BufferState(Tracked):
 
 
 def _copy(recording: Recording, source: Any, target: Any, region: bytes) -> None:
-    copy = recording.pool.table.vkCmdCopyBuffer
-    copy(recording.handle, source, target, 1, region)
+    recording.table.vkCmdCopyBuffer(recording.handle, source, target, 1, region)
+    if recording.tracker.escaped:
+        recording.tracker.order_performed()

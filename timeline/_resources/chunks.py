@@ -157,7 +157,7 @@ class Chunks(AddOn):
                 del self._returned[chunk]
                 self._idle_bytes += chunk.size
                 if chunk.recording.value:
-                    self._in_flight[chunk.recording.pool.timeline].append(chunk)
+                    self._in_flight[chunk.recording.timeline].append(chunk)
                 else:
                     self._set_free(chunk)
             for queue, chunks in self._in_flight.items():
@@ -183,7 +183,7 @@ class Chunks(AddOn):
         if self._idle_bytes + size > BUDGET:
             self._destroy_free(max(0, BUDGET - size))
             if recording := self._oldest_to_make_room(size):
-                recording.pool.backlog.wait_unless_gated(recording.value)
+                self._logical.wait_unless_gated(recording.timeline, recording.value)
                 if chunk := self._take(size):
                     return chunk
         return self._make(size)

@@ -74,6 +74,7 @@ class Handles(AddOn):
         self._check_size(size)
         if size > (largest := self._logical.gpu.max_buffer):
             raise too_large(size, "buffer (maxBufferSize)", largest)
+        size = min(size + -size % 4, largest)  # a fill writes whole words, also the last byte's
         external = vk.VkExternalMemoryBufferCreateInfo(handleTypes=export_as) if export_as else None
         chain = ffi.addressof(external) if external else NULL
         fields = vk.VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, chain, 0, size, usage, *self._sharing

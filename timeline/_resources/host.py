@@ -71,6 +71,10 @@ def new_bytearray(size: int) -> bytearray:
     return bytearray(size) if size < SMALL else _unfilled_bytearray(None, size)
 
 
+def fill_with_zeros(target: Any, size: int) -> None:
+    ctypes.memset(address(target), 0, size)
+
+
 def copy(target: Any, source: Any, size: int) -> None:
     """Each is a cffi pointer or a contiguous buffer. A long copy releases the GIL."""
     if size < SMALL:

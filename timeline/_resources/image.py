@@ -11,20 +11,21 @@ from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
 from .._driver.binding import checked_handle, ffi, vk
+from .._tracking.tracked import UNDEFINED
 from . import usage_bits
 from .handles import Handles
-from .image_state import UNDEFINED, ImageState
+from .image_state import ImageState
 from .ownership import first_owner
-from .resource import TrackedObject
+from .resource import ResourceObject
 from .shape import Shape, checked_shape
 
 
-class Image(TrackedObject[ImageState]):
+class Image(ResourceObject[ImageState]):
     """An image that knows the layout of each level and layer. All queues may use it. Thread-safe.
 
     `extent` is `(width, height)` or `(width, height, depth)`, and `format` a `VK_FORMAT_*`. It
     serves for transfers and sampling where the format allows; `usage` adds `VK_IMAGE_USAGE_*` bits.
-    With `cube`, its layers are the faces of one or more cubes.
+    With `cube`, its layers are the faces of one or more cubes. `zeroed` is as for `Buffer`.
 
     Raises `UsageValueError` for a shape that no image has, and `SetupError` for one that this GPU
     does not offer.
@@ -41,10 +42,11 @@ class Image(TrackedObject[ImageState]):
         layers: int = 1,
         samples: int = 1,
         cube: bool = False,
+        zeroed: bool = True,
         name: str | None = None,
     ) -> None:
         shape = checked_shape(extent, format, levels, layers, samples, cube)
-        self._make(device, name, _new_image, shape, usage)
+        self._make(device, name, _new_image, shape, usage, zeroed)
 
     @classmethod
     def adopt(
@@ -120,7 +122,7 @@ def adopted(device: Any, name: str | None, make: Callable[..., ImageState], *giv
 
     def declared(*arguments: Any) -> ImageState:
         state = make(*arguments)
-        state.declare()
+        state.adopt()
         return state
 
     image = Image.__new__(Image)
@@ -128,7 +130,7 @@ def adopted(device: Any, name: str | None, make: Callable[..., ImageState], *giv
     return image
 
 
-def _new_image(logical: LogicalDevice, shape: Shape, usage: int) -> ImageState:
+def _new_image(logical: LogicalDevice, shape: Shape, usage: int, zeroed: bool) -> ImageState:
     _check_enabled(logical, shape, integer("usage", usage, 0, 2**31 - 1))
     usage = usage_bits.for_image(logical, shape.format.value, usage)
     info = vk.VkImageCreateInfo(
@@ -143,7 +145,9 @@ def _new_image(logical: LogicalDevice, shape: Shape, usage: int) -> ImageState:
     )
     if lack := _what_is_lacking(logical, shape, info):
         raise SetupError(f"{logical.gpu.name} has no image of {shape.format.name} with {lack}")
-    return ImageState(logical, shape, usage, *logical.add_on(Handles).make_image(info))
+    return ImageState(
+        logical, shape, usage, *logical.add_on(Handles).make_image(info), zeroed=zeroed
+    )
 
 
 def _check_enabled(logical: LogicalDevice, shape: Shape, usage: int) -> None:

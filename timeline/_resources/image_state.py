@@ -2,40 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 from .._basics.errors import UsageValueError
 from .._basics.interrupts import locked, uninterrupted
-from .._commands.barriers import ImageBarrier, Range
-from .._commands.plan import Place, Plan, Step
-from .._commands.pool import CommandPool
+from .._commands.family import QueueFamily
 from .._commands.recording import Recording
+from .._commands.resource import Place
 from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, ffi, vk
 from .._sync.counter import Moment
+from .._sync.links import Links
 from .._sync.stages import GRAPHICS
-from .._tracking.use import DISCARD, PRESENT, TRANSFER_READ, TRANSFER_WRITE, layout_of, tracked
-from . import host, runs, usage_bits
+from .._tracking import runs
+from .._tracking.access import DECLARED, Access, access_of
+from .._tracking.barrier import ImageBarrier, Range
+from .._tracking.history import latest
+from .._tracking.plan import Plan
+from .._tracking.runs import Runs
+from .._tracking.tracked import TRANSFER_DST_OPTIMAL, UNDEFINED, TrackedImage
+from .._tracking.use import PRESENT, TRANSFER_READ, TRANSFER_WRITE, layout_of, tracked
+from . import host, usage_bits, zeros
 from .formats import COLOR
 from .handles import Handles
-from .history import NO_HISTORY, History, Summary, advance, extended, last_uses, latest, order_after
 from .memory import Allocation
 from .ownership import Ownership
-from .resource import Tracked
-from .runs import Runs
+from .resource import ResourceState
 from .shape import Region, Shape, check_data, is_aligned
 from .transfers import Readback, Transfers
 
-UNDEFINED = 0  # VK_IMAGE_LAYOUT_UNDEFINED
 
-
-class ImageState(Tracked):
-    """Thread-safe. Its summaries are runs of `Summary`, and its state runs of (layout, history)."""
+class ImageState(ResourceState, TrackedImage):
+    """Thread-safe."""
 
     kind = "IMAGE"
+    shape: Shape
     _ownership: Ownership | None = None
 
     def __init__(
@@ -46,68 +51,31 @@ class ImageState(Tracked):
         handle: Any,
         allocation: Allocation | None = None,  # None if the handle is adopted
         layout: int = UNDEFINED,
+        zeroed: bool = False,
     ) -> None:
-        super().__init__(logical)
+        self.serves = usage_bits.uses_of_image(usage) | (0 if allocation else PRESENT)
+        possible = self.serves & TRANSFER_WRITE and zeros.can_fill(shape, logical.queues[0].family)
+        super().__init__(logical, zeroed and bool(possible))
+        self.lay_out(shape.format.aspects, shape.levels, shape.layers, layout)
         self.handle = handle
         self.shape = shape
         self.usage = usage
-        self.serves = usage_bits.uses_of_image(usage) | (0 if allocation else PRESENT)
-        self._allocation = allocation
         self.allocated = allocation[0].slot_size if allocation else 0
+        self._allocation = allocation
         self._lock = logical.lock
         self._views: dict[Range, Any] = {}
-        count = shape.levels * shape.layers
-        self._state: Runs = ((count, (layout, NO_HISTORY)),)
-        self._whole = shape.whole
-        self._everything: Runs = ((count, True),)
-        self._unused: Runs = ((count, None),)
 
     # Uses
 
-    def step(self, summary: Runs | None, use: int, discard: bool, subresources: Any) -> Step:
-        if use & ~self.serves:
-            self.refuse(use)
-        layout = layout_of(use)
+    def declaration(
+        self, use: int, discard: bool, subresources: Any
+    ) -> tuple[Access, Range | None]:
+        layout, part = layout_of(use), None
         assert layout is not None
-        scope = tracked(use)
-        chosen = self._chosen(subresources)
-        aspects, *_ = chosen
-        discard = discard and aspects == self.shape.format.aspects  # they share one layout
-        sources = 0
-        transitions: list[ImageBarrier] = []
-
-        def add(start: int, end: int, old: Summary | None, selected: bool) -> Summary | None:
-            nonlocal sources
-            if not selected:
-                return old
-            new, source = advance(old, scope, layout, discard)
-            if old is None or old.layout == layout:
-                sources |= source
-            else:
-                layouts = UNDEFINED if discard else old.layout, layout
-                transitions.extend(self._barriers(start, end, source, scope, *layouts))
-            return new
-
-        summary = runs.combine(summary or self._unused, self._selection(chosen), add)
-        return summary, sources, transitions
-
-    def _chosen(self, subresources: Any) -> Range:
-        if subresources is None:
-            return self._whole
-        if isinstance(subresources, Region):
-            return subresources.subresources
-        return self.shape.checked_range(subresources)
-
-    def _selection(self, chosen: Range) -> Runs:
-        if chosen == self._whole:
-            return self._everything
-        return runs.selection(chosen, self.shape.levels, self.shape.layers)
-
-    def _barriers(
-        self, start: int, end: int, source: int, target: int, *rest: Any
-    ) -> Iterator[ImageBarrier]:
-        for part in runs.ranges(self.shape.format.aspects, start, end, self.shape.layers):
-            yield ImageBarrier(source, target, self.handle, part, *rest)
+        if subresources is not None:
+            part = self.shape.checked_range(subresources)
+            discard = discard and part[0] == self.shape.format.aspects  # they share one layout
+        return access_of(tracked(use), layout, DECLARED, discard), part
 
     def why_not(self, use: int) -> str:
         if bit := usage_bits.image_bit_for(use):
@@ -117,30 +85,24 @@ class ImageState(Tracked):
     def enter(self, summary: Runs, plan: Plan) -> None:
         if self._ownership:
             self._ownership.require(plan)
+        super().enter(summary, plan)
+        parts, logical = plan.zeros.get(self), self.logical
+        if parts and not zeros.can_fill(self.shape, logical.submitter_of(plan.queue).family):
+            graphics = logical.queues[0]
+            fill = functools.partial(self._fill_on, graphics, parts)
+            plan.submit_first(fill, graphics.timeline, self)
 
-        def add(start: int, end: int, old: tuple[int, History], use: Summary | None) -> Any:
-            if use is None:
-                return old
-            layout, history = old
-            transition = layout != use.first_layout
-            if transition:
-                layouts = UNDEFINED if use.discard else layout, use.first_layout
-                plan.add_transitions(self._barriers(start, end, DISCARD, use.first, *layouts))
-            order_after(history, use, transition, plan, self)
-            return use.layout, extended(history, use, transition, plan)
+    def _fill_on(self, queue: Submitter, parts: Sequence[Range]) -> None:
+        """Any use that keeps the contents brings the zeros."""
+        uses = [(self, access_of(TRANSFER_WRITE, TRANSFER_DST_OPTIMAL), part) for part in parts]
+        queue.submit_own(lambda own: own.tracker.perform(uses), Links(queue.timeline), "zeros")
 
-        plan.states[self] = runs.combine(plan.states.get(self, self._state), summary, add)
-
-    def commit(self, state: Runs) -> None:
-        self._state = state
-
-    def forget_contents(self) -> None:
-        self._state = tuple((end, (UNDEFINED, history)) for end, (_, history) in self._state)
+    def record_zeros(self, recording: Recording, parts: Sequence[Range]) -> None:
+        zeros.record(self.logical, recording, self.handle, self.shape, parts)
 
     def known_uses(self) -> list[Moment]:
-        moments = [moment for _, (_, history) in self._state for moment in last_uses(history)]
-        moments += self._ownership.last_half if self._ownership else []
-        return latest(moments)
+        moments = super().known_uses()
+        return latest(moments + self._ownership.last_half) if self._ownership else moments
 
     def make_exclusive(self, owner: Submitter | None) -> None:
         self._ownership = Ownership(self, owner, self._record_half)
@@ -148,11 +110,9 @@ class ImageState(Tracked):
     def _record_half(self, recording: Recording, source: int, target: int, families: Any) -> None:
         """Parts whose layout is undefined have no contents, so they need no transfer."""
         barriers: list[ImageBarrier] = []
-        start = 0
-        for end, (layout, _) in self._state:
+        for start, end, (layout, _) in runs.within(self.state, 0, self.state[-1][0]):
             if layout != UNDEFINED:
-                barriers += self._barriers(start, end, source, target, layout, layout, families)
-            start = end
+                barriers += self.barriers(start, end, source, target, layout, layout, families)
         if barriers:
             recording.barrier(0, 0, barriers)
 
@@ -164,11 +124,10 @@ class ImageState(Tracked):
         check_data(view, region, "data")
         transfers = recording.start_transfer(Transfers)
         source, offset = transfers.write(recording, view, math.lcm(region.block_size, 16))
-        self._before_copy(recording, transfers, TRANSFER_WRITE, region)
+        self._before_copy(recording, TRANSFER_WRITE, region)
         target = self.handle, vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL
         copy = _copy_of(region, offset)
-        recording.pool.table.vkCmdCopyBufferToImage(recording.handle, source, *target, 1, copy)
-        recording.end_transfer()
+        recording.table.vkCmdCopyBufferToImage(recording.handle, source, *target, 1, copy)
 
     def download(self, recording: Recording, size: int | None, into: Any, where: Place) -> Readback:
         view = None if into is None else host.writable_view(into)
@@ -182,13 +141,12 @@ class ImageState(Tracked):
         alignment = math.lcm(region.block_size, 16)
         transfers = recording.start_transfer(Transfers)
         lease, offset = transfers.room_for_download(recording, region.size, alignment)
-        self._before_copy(recording, transfers, TRANSFER_READ, region)
+        self._before_copy(recording, TRANSFER_READ, region)
         source = self.handle, vk.VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL
         copy = _copy_of(region, offset)
-        recording.pool.table.vkCmdCopyImageToBuffer(
+        recording.table.vkCmdCopyImageToBuffer(
             recording.handle, *source, lease.chunk.handle, 1, copy
         )
-        recording.end_transfer()
         return Readback(lease, offset, region.size, into, view)
 
     def _checked_region(self, recording: Recording, where: Place, use: int) -> Region:
@@ -196,34 +154,37 @@ class ImageState(Tracked):
         if use & ~self.serves:
             self.refuse(use)
         region = self.shape.region(where)
-        if reason := self.why_not_copied_by(recording.pool, region):
-            raise UsageValueError(f"the {recording.pool.timeline.label} queue cannot copy {reason}")
+        if reason := self.why_not_copied_by(recording.family, region):
+            raise UsageValueError(f"the {recording.timeline.label} queue cannot copy {reason}")
         return region
 
-    def why_not_copied_by(self, pool: CommandPool, region: Region) -> str | None:
+    def why_not_copied_by(self, family: QueueFamily, region: Region) -> str | None:
         aspect, level, *_ = region.subresources
-        if aspect != COLOR and not pool.flags & GRAPHICS:
+        if aspect != COLOR and not family.flags & GRAPHICS:
             return f"the depth or stencil of {self}: use device.graphics"
-        (width, height), (x, y, z) = self.shape.format.block, pool.granularity
+        (width, height), (x, y, z) = self.shape.format.block, family.granularity
         steps, sides = (x * width, y * height, z), self.shape.sides(level)
         if not region.whole and not is_aligned(region.offset, region.extent, sides, steps):
-            return f"this part of {self} in its steps of {pool.granularity}: use device.graphics"
+            return f"this part of {self} in its steps of {family.granularity}: use device.graphics"
         return None
 
-    def _before_copy(
-        self, recording: Recording, transfers: Transfers, use: int, region: Region
-    ) -> None:
-        if not self.declared:
-            self.declare()
-        overwrites = use == TRANSFER_WRITE and region.whole
-        transfers.before_copy(recording, self, use, discard=overwrites, part=region)
+    def _before_copy(self, recording: Recording, use: int, region: Region) -> None:
+        part = region.subresources
+        overwrites = use == TRANSFER_WRITE and region.whole and part[0] == self.shape.format.aspects
+        access = access_of(use, layout_of(use) or 0, 0, overwrites)
+        recording.tracker.perform([(self, access, None if part == self.shape.whole else part)])
 
     # Views and its end
 
     def view(self, subresources: Range) -> Any:
         """Raw calls that have a view can use the image, so this counts as giving the handle out."""
         self.expose()
+        if not self._allocation:
+            self.warn_if_dropped()
         return self._views.get(subresources) or self._new_view(subresources)
+
+    def can_be_dropped(self) -> bool:
+        return not (self.raw and (self._allocation or self._views))
 
     @uninterrupted
     def _new_view(self, subresources: Range) -> Any:

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
 from contextlib import suppress
+from time import perf_counter_ns
 from typing import Any
 
 from .._basics.errors import UsageError
-from .._commands.plan import Plan
 from .._device.logical import LogicalDevice
+from .._driver.binding import ffi
+from .._sync.awaiting import ends_within
+from .._sync.blocking import time_left
 from .._sync.counter import Moment
 from .._sync.links import Links
+from .._tracking.plan import Plan
+from .._tracking.summary import Summary
 from .._tracking.use import ANY, HOST_READ
+from . import host
 from .buffer_state import BufferState
 from .handles import Handles
-from .history import Summary
 from .memory import Allocation
 from .usage_bits import MAPPED_BUFFER_USES
+
+_OWN_BARRIER_NS = 5_000_000_000  # for a submit that has nothing left to wait for
 
 
 class MappedState(BufferState):
@@ -25,13 +33,14 @@ class MappedState(BufferState):
     allocation: Allocation
 
     def __init__(
-        self, logical: LogicalDevice, size: int, handle: Any, allocation: Allocation
+        self, logical: LogicalDevice, size: int, handle: Any, allocation: Allocation, zeroed: bool
     ) -> None:
-        super().__init__(logical, size, MAPPED_BUFFER_USES, handle, allocation)
+        super().__init__(logical, size, MAPPED_BUFFER_USES, handle, allocation, zeroed)
         self._allocator = logical.add_on(Handles).allocator
         # Weak, so that a `with` which Ctrl-C has kept from its exit does not hold it for good.
         self._mappings: list[weakref.ref[Mapping]] = []
-        self._seen_by_host = logical.submitted()
+        self._shown_to_host: dict[Any, int] = {}  # raw work up to these submits
+        self._own_barrier: list[Moment] = []
 
     def enter(self, summary: Summary, plan: Plan) -> None:
         if self._mappings and any(mapping() for mapping in self._mappings):
@@ -39,18 +48,45 @@ class MappedState(BufferState):
         super().enter(summary, plan)
         plan.show_to_host(summary.write)
 
-    def map(self, mapping: Mapping, limit: int | None) -> memoryview:
+    def can_repeat(self, summary: Summary) -> bool:
+        return not summary.write and super().can_repeat(summary)
+
+    def try_to_map(self, mapping: Mapping) -> tuple[Moment, bool] | None:
+        """Map it if the GPU has finished with it. Otherwise returns a submit to wait for first, and
+        whether that is the library's own. A caller who gives up has changed nothing."""
         self.check()
         self.logical.health.check()
-        moments = [] if self.all_uses_known() else self._show_to_host()
-        try:
-            moments += self.logical.between_plans(self._add_mapping, mapping)
-            if not self.logical.wait_all(moments, limit):
-                raise TimeoutError(f"the GPU is still using {self}")
-            return self.logical.health.keep_open(self._view)
-        except BaseException:
-            self.logical.between_plans(self._remove_mapping, mapping)
-            raise
+        busy, raw_work = self.logical.planner.holding_lock(self._map_if_idle, mapping)
+        if busy:
+            return busy, False
+        return (self._show_to_host(raw_work), True) if raw_work else None
+
+    def _map_if_idle(self, mapping: Mapping) -> tuple[Moment | None, list[Moment]]:
+        moments = (
+            self.last_uses() + self._own_barrier
+        )  # this ends its repeats, so the next submit sees the mapping
+        if busy := next((each for each in moments if not each[0].reaches(each[1])), None):
+            return busy, []
+        unseen = self.before_declared if self.declared else self.work_since_raw()
+        raw_work = [(q, value) for q, value in unseen if value > self._shown_to_host.get(q, 0)]
+        if not raw_work:
+            self._mappings.append(weakref.ref(mapping))
+        return None, raw_work
+
+    def _show_to_host(self, raw_work: list[Moment]) -> Moment:
+        """Raw commands may have written it with no barrier to the host, on any queue."""
+        timeline = min((queue for queue, _ in raw_work), key=lambda q: q.last > q.value)
+        queue = self.logical.submitter_of(timeline)
+        links = Links(queue.timeline)
+        for moment in raw_work:
+            links.follow(moment, self)
+        value = queue.submit_own(lambda commands: commands.barrier(ANY, HOST_READ), links, "map")
+        self._shown_to_host = {**self._shown_to_host, **dict(raw_work), timeline: value}
+        self._own_barrier = [(timeline, value)]
+        return timeline, value
+
+    def view(self) -> memoryview:
+        return self.logical.health.keep_open(self._view)
 
     def unmap(self, mapping: Mapping) -> None:
         block, _ = self.allocation
@@ -58,11 +94,7 @@ class MappedState(BufferState):
             if not block.coherent:
                 self.logical.health.keep_open(self._flush)
         finally:
-            self.logical.between_plans(self._remove_mapping, mapping)
-
-    def _add_mapping(self, mapping: Mapping) -> list[Moment]:
-        self._mappings.append(weakref.ref(mapping))
-        return self.last_uses()
+            self.logical.planner.holding_lock(self._remove_mapping, mapping)
 
     def _remove_mapping(self, mapping: Mapping) -> None:
         self._mappings = [each for each in self._mappings if each() not in (None, mapping)]
@@ -71,39 +103,59 @@ class MappedState(BufferState):
         view = self._allocator.view(self.allocation, self.size)
         self.check()  # after the view, which keeps the memory from being freed
         self._allocator.invalidate(self.allocation)
+        if self.wants_zeros and not self.state:
+            host.fill_with_zeros(ffi.from_buffer(view), self.size)
+            self.wants_zeros = False
         return view
 
     def _flush(self) -> None:
         if not self.destroyed:
             self._allocator.flush(self.allocation)
 
-    def _show_to_host(self) -> list[Moment]:
-        """Raw commands may have written it with no barrier to the host, on any queue."""
-        if (submitted := self.logical.submitted()) != self._seen_by_host:
-            queue = self.logical.queues[0]
-            links = Links(queue.timeline)
-            for moment in submitted:
-                links.follow(moment, self)
-            value = queue.submit_own(
-                lambda commands: commands.barrier(ANY, HOST_READ), links, "map"
-            )
-            self._seen_by_host = [(q, value if q is queue.timeline else v) for q, v in submitted]
-        return list(self._seen_by_host)
-
 
 class Mapping:
-    """What `Buffer.map` returns, for `with`."""
+    """What `Buffer.map` returns, for `with` and `async with`."""
 
     def __init__(self, public: object, buffer: MappedState, limit: int | None) -> None:
         self._public = public  # so that it is not dropped meanwhile
         self._buffer = buffer
         self._limit = limit
 
+    def _waits(self) -> Iterator[tuple[Any, int, int | None]]:
+        """Each wait that has to succeed, with its limit. At the end the buffer is mapped."""
+        start = perf_counter_ns()
+        while obstacle := self._buffer.try_to_map(self):
+            (queue, value), own = obstacle
+            left = time_left(self._limit, start)
+            yield queue, value, max(left, _OWN_BARRIER_NS) if own and left is not None else left
+
     def __enter__(self) -> memoryview:
-        self._view = self._buffer.map(self, self._limit)
+        for wait in self._waits():
+            if not self._buffer.logical.wait(*wait):
+                raise self._timed_out()
+        return self._open()
+
+    async def __aenter__(self) -> memoryview:
+        for queue, value, limit in self._waits():
+            if not await ends_within(queue.watcher().future(value, None), limit):
+                raise self._timed_out()
+        return self._open()
+
+    def _timed_out(self) -> TimeoutError:
+        return TimeoutError(f"the GPU is still using {self._buffer}")
+
+    def _open(self) -> memoryview:
+        try:
+            self._view = self._buffer.view()
+        except BaseException:
+            self._buffer.unmap(self)
+            raise
         return self._view
 
     def __exit__(self, *_: object) -> None:
         self._buffer.unmap(self)
         with suppress(BufferError):  # an array still looks at it
             self._view.release()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()

@@ -24,6 +24,7 @@ from .._driver.binding import NULL, address, constant, ffi, vk
 from .._lifetime import on_drop
 from .._sync.logical import AddOn
 from .heaps import heap_size, memory_types
+from .leaks import Leaks
 
 DEVICE_LOCAL, HOST_VISIBLE, HOST_COHERENT, HOST_CACHED = 1, 2, 4, 8  # VK_MEMORY_PROPERTY_*_BIT
 # Property flags, the best first. Reading memory that is not cached is many times slower.
@@ -169,7 +170,9 @@ class Allocator(AddOn):
                 if not any(remedies.pop(0)() for _ in range(len(remedies))):
                     break
         if failure:
-            raise self._table.error(*failure)
+            message, (result, call) = str(self._table.error(*failure)), failure
+            leaks = self._logical.add_on(Leaks).describe()
+            raise OutOfMemoryError(f"{message}. {leaks}" if leaks else message, result, call)
         largest = max(heap_size(self._logical.gpu, each) for each in kind.memory_types)
         raise too_large(slot_size, "heap for this resource", largest)
 
@@ -207,7 +210,7 @@ class Allocator(AddOn):
             return False
         for size, moments in pending:
             for timeline, value in moments:
-                logical.submitter_of(timeline).pool.backlog.wait_unless_gated(value)
+                logical.wait_unless_gated(timeline, value)
             if (excess := excess - size) <= 0:
                 break
         logical.reclaim()

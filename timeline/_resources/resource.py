@@ -1,36 +1,34 @@
-"""What buffers and images have in common: being declared, waited for, and freed."""
+"""What all resources have in common: becoming raw, being waited for, and being freed."""
 
 from __future__ import annotations
 
 from typing import Any, TypeVar
 
 from .._basics.errors import UsageValueError
-from .._commands.plan import Resource
+from .._commands.resource import Resource
 from .._device.logical import LogicalDevice
 from .._lifetime import Object
 from .._sync.blocking import time_limit
 from .._sync.counter import Moment
+from .._tracking.tracked import Tracked
 from .._tracking.use import DISCARD, name_of
+from .leaks import Leaks
 
 
-class Tracked(Resource):
-    """Thread-safe. Its history changes only under the resources' lock, and is replaced whole."""
+class ResourceState(Resource):
+    """Thread-safe. Whether the program has had the handle decides when it is freed."""
 
-    serves: int  # the uses that it was made for
+    goes_with_parent = True
     allocated = 0  # the bytes of memory that its free gives back
-    # These hide defaults of the base classes, which Python 3.11 looks up three times as slowly.
-    __slots__ = ("born", "declared", "destroyed", "handle", "number", "raw")
-    _unseen: list[Moment] | tuple[()] = ()  # may have used it raw, before it was declared
+    _released = False
 
-    def __init__(self, logical: LogicalDevice) -> None:
+    def __init__(self, logical: LogicalDevice, wants_zeros: bool = False) -> None:
+        Tracked.__init__(self, wants_zeros)
         self.parent = self.logical = logical
         self.born = logical.health.revise()
-        self.declared = self.destroyed = self.raw = False
+        self.destroyed = self.raw = False
         self.number = 0
-
-    def known_uses(self) -> list[Moment]:
-        """The last submit of each queue that is known to use it."""
-        raise NotImplementedError
+        self.keepers = {}
 
     def free(self) -> None:
         raise NotImplementedError
@@ -44,42 +42,54 @@ class Tracked(Resource):
             raise UsageValueError("DISCARD is for barrier(): here, give the use and discard=True")
         raise UsageValueError(f"{self} cannot serve {name_of(missing)}: {self.why_not(missing)}")
 
-    def declare(self) -> None:
-        if self.raw:
-            self._unseen = self.logical.submitted()
-        self.declared = True
-        self.stop_warning()
+    def become_raw(self) -> None:
+        """Raw calls may write it from now on, so it keeps its zeros only if it has been used."""
+        if self.wants_zeros and self.is_unused() and not self.logical.pins.is_recorded(self):
+            self.wants_zeros = False
+        self.raw_since = dict(self.logical.submitted())
+        if self.kind == "BUFFER" and not (self.declared or self.destroyed):
+            self.logical.planner.add_unseen(self)
+        super().become_raw()
 
-    def all_uses_known(self) -> bool:
-        return self.declared or not self.raw
-
-    def drop(self) -> None:
-        recordings = self.logical.open_recordings()
-        if not (recordings and any(each.keeps(self) for each in recordings)):
-            super().drop()
-
-    def drop_warning(self) -> str:
-        return f"{super().drop_warning()}. Declare its uses with commands.use() to have it freed"
+    def adopt(self) -> None:
+        """The handle is the program's, which has promised to declare every use."""
+        self.raw = self.declared = True
 
     def last_uses(self) -> list[Moment]:
-        if self.all_uses_known():
-            return [*self.known_uses(), *self._unseen]
-        return self.logical.submitted()
+        """The submits that may use it. Under the resources' lock."""
+        unseen = self.before_declared if self.declared else self.work_since_raw()
+        return [*self.known_uses(), *unseen]
+
+    def drop(self) -> None:
+        """The program has let go of it, or a command buffer that was holding it has."""
+        if self.destroyed:
+            self.release()
+        elif not self.can_be_dropped():
+            self.logical.add_on(Leaks).add(self, self.allocated)
+        elif not self.logical.pins.hold_dropped(self):
+            self.destroy()
 
     def release(self) -> None:
-        # A command buffer that is still recording may name it, and would be ruined by the free.
-        recordings = self.logical.open_recordings()
-        pins = [(each, 1) for each in recordings if each.may_name(self)] if recordings else ()
-        self.logical.frees.add_or_run(pins, self.free, self._uses_to_outlive, self.allocated)
+        moments = self.logical.planner.holding_lock(self._uses_to_outlive)
+        if moments is not None:
+            self.logical.frees.add_or_run(moments, self.free, None, self.allocated)
 
-    def _uses_to_outlive(self) -> list[Moment]:
-        return self.last_uses() if self.all_uses_known() else self.logical.claimed()
+    def _uses_to_outlive(self) -> list[Moment] | None:
+        """None while a command buffer pins it, and once its free is on the way."""
+        moments = self.known_uses()  # this also tells the reusable command buffers that use it
+        if self._released or self.logical.pins.hold_destroyed(self):
+            return None
+        self._released = True
+        if not self.raw:
+            return moments
+        self.logical.planner.forget(self)
+        return self.logical.claimed()
 
 
-_Inner = TypeVar("_Inner", bound=Tracked)
+_Inner = TypeVar("_Inner", bound=ResourceState)
 
 
-class TrackedObject(Object[_Inner]):
+class ResourceObject(Object[_Inner]):
     """A buffer or an image."""
 
     device: Any
@@ -87,9 +97,10 @@ class TrackedObject(Object[_Inner]):
     def wait(self, timeout: float | None = None) -> bool:
         """Block until the GPU has finished with it, or return False after `timeout` seconds.
 
-        If raw calls have had its handle and it was never declared, that takes all submitted work.
+        If raw calls have had its handle and it was never declared, that takes all work since then.
         """
         limit, inner = time_limit(timeout), self._inner
         inner.check()
-        inner.logical.health.check_waits()
-        return inner.logical.wait_all(inner.last_uses(), limit)
+        logical = inner.logical
+        logical.health.check_waits()
+        return logical.wait_all(logical.planner.holding_lock(inner.last_uses), limit)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageValueError, wrong_type
-from .._commands.barriers import REMAINING, Range, range_of
-from .._commands.plan import Place
+from .._commands.barriers import REMAINING, range_of
+from .._commands.resource import Place
 from .._driver.binding import vk
+from .._tracking.barrier import Range
 from .elements import check_elements
 from .formats import Format, Texel, format_of
 
@@ -62,7 +63,10 @@ class Shape:
 
     def checked_range(self, subresources: Any) -> Range:
         """A `VkImageSubresourceRange`, with its counts filled in."""
-        aspects, level, levels, layer, layers = range_of(subresources)
+        return self.filled_in(range_of(subresources))
+
+    def filled_in(self, subresources: Range) -> Range:
+        aspects, level, levels, layer, layers = subresources
         levels = self.levels - level if levels == REMAINING else levels
         layers = self.layers - layer if layers == REMAINING else layers
         if not (level < level + levels <= self.levels and layer < layer + layers <= self.layers):

@@ -9,7 +9,7 @@ from .._basics.arguments import integer
 from .._basics.interrupts import locked
 from .._commands.command_buffer import Offset
 from .._commands.download import Download
-from .._commands.plan import Place
+from .._commands.resource import Place
 from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
@@ -21,13 +21,15 @@ from .buffer import Buffer
 from .buffer_state import BufferState
 from .image import Image
 from .image_state import ImageState
-from .resource import Tracked
+from .resource import ResourceState
 
 DEFAULT_CAPACITY = 64 << 20
 
 
 class Throttle(Child):
     """Keeps the uploads of one `Staging` that are in flight to its capacity. Thread-safe."""
+
+    goes_with_parent = True
 
     def __init__(self, logical: LogicalDevice, queue: Submitter, capacity: int) -> None:
         self.parent = self._logical = logical
@@ -41,7 +43,7 @@ class Throttle(Child):
     def make_room(self, size: int) -> None:
         """It waits for uploads that came before it and no others, so none is starved."""
         if self._total + size - self._finished > self._capacity and (value := self._blocker(size)):
-            self._queue.pool.backlog.wait_unless_gated(value)
+            self._queue.backlog.wait_unless_gated(value)
 
     @locked
     def _blocker(self, size: int) -> int:
@@ -58,7 +60,7 @@ class Throttle(Child):
         self._total += size
         in_flight.append((value, self._total))
 
-    def all_uses_known(self) -> bool:
+    def can_be_dropped(self) -> bool:
         return True
 
     def details(self) -> str:
@@ -103,9 +105,9 @@ class Staging(Object[Throttle]):
     ) -> TimelinePoint:
         """Copy `data` to a buffer or an image, as `CommandBuffer.upload` does. Returns the point.
 
-        For a buffer that was never declared, the copy comes after all work submitted before it
-        and before all work submitted after it, on every queue. With `wait`, even an empty one, it
-        is ordered only with `wait` and its own queue. Other resources order it by their uses.
+        The copy is ordered with the resource's other uses. If raw calls have had a buffer that was
+        never declared, the copy stands between all other work, on every queue. With `wait`, even
+        an empty one, it stands only between the work of its own queue.
         """
         target, where = self._checked(buffer), (offset, extent, level, layer, aspect)
         view = host.checked_view(data, "data")
@@ -147,16 +149,16 @@ class Staging(Object[Throttle]):
             queue.submit(commands, wait=wait, label="download")
         return download
 
-    def _checked(self, resource: Buffer | Image) -> Tracked:
+    def _checked(self, resource: Buffer | Image) -> ResourceState:
         self._inner.check()
-        return inner_of(resource, Tracked, "buffer", "a Buffer or an Image")
+        return inner_of(resource, ResourceState, "buffer", "a Buffer or an Image")
 
-    def _queue_for(self, resource: Tracked, where: Place) -> Queue:
+    def _queue_for(self, resource: ResourceState, where: Place) -> Queue:
         """A transfer queue cannot make every copy of an image, and the result must not depend on
         whether the GPU has one."""
         if not isinstance(resource, ImageState):
             return self.queue
-        unable = resource.why_not_copied_by(self._submitter.pool, resource.shape.region(where))
+        unable = resource.why_not_copied_by(self._submitter.family, resource.shape.region(where))
         return self.queue.device.graphics if unable else self.queue
 
     def _send(

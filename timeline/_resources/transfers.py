@@ -1,41 +1,27 @@
-"""Transfers inside a command buffer: their staging memory, and the barriers around them.
-
-A buffer that was never declared has neighbours that we know nothing of. So each run of transfers
-with such a buffer stands between two full barriers. The second is put off until something else is
-recorded, so that 200 uploads in a row cost two barriers and not 400.
-"""
+"""The staging memory of one command buffer's uploads and downloads."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-from .._commands.plan import Resource
 from .._commands.recording import Recording
 from .._driver.binding import ffi
 from .._sync.logical import LogicalDeviceBase
-from .._tracking.use import ANY, HOST_READ, TRANSFER_READ, TRANSFER_WRITE
+from .._tracking.use import HOST_READ, TRANSFER_WRITE
 from . import host
 from .chunks import LARGE_DOWNLOAD, LARGEST_STEP, Chunks, Lease
-
-_TRANSFERS = TRANSFER_READ | TRANSFER_WRITE
-UNKNOWN = math.inf  # the end of what was written, where that is not one stretch of bytes
 
 
 class Transfers:
     """Those of one recording. Staging memory is handed out from front to back."""
 
-    __slots__ = (
-        "_chunks", "_leases", "_owes_barrier", "_size", "_to_host", "_used", "_written", "waiters",
-    )  # fmt: skip
+    __slots__ = ("_chunks", "_leases", "_size", "_to_host", "_used", "waiters")
 
     def __init__(self, logical: LogicalDeviceBase) -> None:
         self._chunks: Chunks = logical.add_ons.get(Chunks) or logical.add_on(Chunks)
         self.waiters: dict[Any, Any] = {}
         self._leases: list[Lease] = []
         self._used = self._size = 0  # of the last
-        self._written: dict[Resource, float] = {}  # in this run: where each one's last upload ended
-        self._owes_barrier = False
         self._to_host = False
 
     def write(self, recording: Recording, view: memoryview, alignment: int) -> tuple[Any, int]:
@@ -69,34 +55,9 @@ class Transfers:
         self._used = offset + size
         return self._leases[-1], offset
 
-    def before_copy(
-        self,
-        recording: Recording,
-        resource: Resource,
-        use: int,
-        start: int = 0,
-        end: float = UNKNOWN,
-        discard: bool = False,
-        part: Any = None,
-    ) -> None:
-        """An upload gives the bytes that it writes: uploads that follow each other upwards through
-        a buffer need no barrier between them."""
-        if self._written.get(resource, UNKNOWN) > start:
-            recording.use(resource, use, discard, part)
-        self._written[resource] = end
-        if not (self._owes_barrier or resource.declared):
-            recording.barrier(ANY, _TRANSFERS)
-            self._owes_barrier = True
-
-    def pause(self, recording: Recording) -> None:
-        if self._owes_barrier:
-            recording.barrier(_TRANSFERS, ANY)
-            self._owes_barrier = False
-        self._written.clear()
-
     def finish(self, recording: Recording) -> None:
-        if target := self._owes_barrier * ANY | self._to_host * HOST_READ:
-            recording.barrier(_TRANSFERS, target)
+        if self._to_host:
+            recording.barrier(TRANSFER_WRITE, HOST_READ)
 
     def discard(self) -> None:
         while self._leases:

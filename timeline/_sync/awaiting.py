@@ -28,6 +28,20 @@ async def outcome(future: Future[_Result]) -> _Result:
     return future.result()
 
 
+async def ends_within(future: Future[Any], nanoseconds: int | None) -> bool:
+    """Await it, and raise what it raises. False if that takes too long, which cancels it."""
+    library, seconds = _library(), None if nanoseconds is None else nanoseconds / 1e9
+    if seconds is None or future.done():
+        await outcome(future)
+    elif library.__name__ == "trio":
+        with library.move_on_after(seconds):
+            await outcome(future)
+    else:
+        with suppress(library.TimeoutError):
+            await library.wait_for(outcome(future), seconds)
+    return not future.cancel()
+
+
 async def let_others_run() -> None:
     """Give the loop a turn, in which it may also cancel this task."""
     await _library().sleep(0)

@@ -183,6 +183,8 @@ class Links:
     @locked
     def claim(self, submit: int) -> None:
         schedule, source = self._logical.schedule, (self._queue, submit)
+        if self.causes:  # first, so that a refusal can name the resource behind a wait
+            self._logical.explainer.note(self._queue, submit, self.causes)
         if self.binary_waits or self.binary_signals:
             self._claim_binaries(source)
         for counter, value in self.signalled.items():
@@ -197,8 +199,6 @@ class Links:
             self.fence.claim(source)
         for counter, value in self.signalled.items():
             schedule.add_signal(source, counter, value)
-        if self.causes:
-            self._logical.explainer.note(self._queue, submit, self.causes)
 
     def _claim_binaries(self, source: Moment) -> None:
         self._before = tuple((b, b.state) for b in (*self.binary_waits, *self.binary_signals))

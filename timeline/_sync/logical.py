@@ -6,7 +6,7 @@ which one thread uses at a time, is held over a wait.
 1. the lock of one object: a swapchain, a `SharedBuffer`, CUDA's bridge, a `Download`, an
    exclusive resource
 2. a queue's, over a submit or a present
-3. the resources' lock, over a submit that declares uses
+3. the resources' lock, over a submit that uses resources
 4. the device's, `LogicalDeviceBase.lock`, over short bookkeeping. Nothing blocks while it is held.
 """
 
@@ -129,10 +129,11 @@ class LogicalDeviceBase(Parent):
     def reclaim(self) -> None:
         """Free what was dropped or destroyed, as far as the GPU has finished with it."""
         if (self.dropped or self.frees.pending) and not self.holds_a_lock():
-            if self.dropped:
-                self._collect_dropped()
-            while self.frees.pending and self.frees.run():
-                pass
+            while True:  # a free may let go of further objects, and a drop may add a free
+                if self.dropped:
+                    self._collect_dropped()
+                if not ((self.frees.pending and self.frees.run()) or self.dropped):
+                    return
 
     @uninterrupted
     def _collect_dropped(self) -> None:

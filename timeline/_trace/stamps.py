@@ -6,14 +6,15 @@ import functools
 from typing import Any, NamedTuple
 
 from .._commands import barriers
+from .._commands.family import QueueFamily
 from .._commands.internal_commands import InternalCommands
-from .._commands.pool import CommandPool
 from .._commands.recording import RawCommands
 from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, ffi, vk
 from .._resources.handles import Handles
 from .._resources.memory import ON_THE_HOST, Allocation
 from .._sync.stages import ALL_COMMANDS, COMPUTE, GRAPHICS
+from .._tracking.barrier import BufferBarrier
 from .._tracking.use import HOST_READ, TRANSFER_WRITE
 
 CAPACITY = 1024  # unfinished submits that are timed. Further ones are not, since we never wait.
@@ -28,11 +29,11 @@ class Pair(NamedTuple):
     closing: RawCommands
 
 
-def obstacle(logical: LogicalDevice, pool: CommandPool, features: frozenset[str]) -> str | None:
+def obstacle(logical: LogicalDevice, family: QueueFamily, features: frozenset[str]) -> str | None:
     """Why this queue's submits cannot be timed, if they cannot."""
-    if not logical.gpu.families[pool.family].timestampValidBits:
+    if not logical.gpu.families[family.index].timestampValidBits:
         return "its family writes no timestamps"
-    if not pool.flags & (GRAPHICS | COMPUTE) and "hostQueryReset" not in features:
+    if not family.flags & (GRAPHICS | COMPUTE) and "hostQueryReset" not in features:
         return "its family cannot reset queries, and hostQueryReset is off"
     return None
 
@@ -40,14 +41,14 @@ def obstacle(logical: LogicalDevice, pool: CommandPool, features: frozenset[str]
 class Stamps:
     """One thread at a time may use it."""
 
-    def __init__(self, logical: LogicalDevice, pool: CommandPool) -> None:
+    def __init__(self, logical: LogicalDevice, family: QueueFamily) -> None:
         self._table = logical.table
         self._handles = logical.add_on(Handles)
-        self._transfer_only = not pool.flags & (GRAPHICS | COMPUTE)  # it can only write queries
+        self._transfer_only = not family.flags & (GRAPHICS | COMPUTE)  # it can only write queries
         self._free: list[Pair] = []
         self._count = 0
         self._ticks = ffi.new("uint64_t[2]")
-        self._internal_commands = InternalCommands(pool)
+        self._internal_commands = InternalCommands(logical.table, family.index)
         self._copies: tuple[Any, Allocation] | None = None
         kind = vk.VK_QUERY_TYPE_TIMESTAMP
         info = vk.VkQueryPoolCreateInfo(queryType=kind, queryCount=2 * CAPACITY)
@@ -93,7 +94,7 @@ class Stamps:
             flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
             target = buffer, number * _BYTES
             table.vkCmdCopyQueryPoolResults(commands, self._pool, first, 2, *target, 8, flags)
-            to_host = barriers.BufferBarrier(TRANSFER_WRITE, HOST_READ, buffer)
+            to_host = BufferBarrier(TRANSFER_WRITE, HOST_READ, buffer)
             barriers.record(table, commands, buffers=[to_host])
 
     def read(self, pair: Pair) -> tuple[int, int] | None:

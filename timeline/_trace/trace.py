@@ -75,10 +75,10 @@ class Tracer(Child):
 
     def _add_track(self, queue: Submitter, device: Device) -> None:
         logical = self._logical
-        reason = obstacle(logical, queue.pool, device.features)
-        clock = None if reason else clock_for(logical, queue.pool.family, device.extensions)
+        reason = obstacle(logical, queue.family, device.features)
+        clock = None if reason else clock_for(logical, queue.family.index, device.extensions)
         totals = QueueTotals(queue.timeline.label, clock, reason)
-        stamps = None if reason else Stamps(logical, queue.pool)
+        stamps = None if reason else Stamps(logical, queue.family)
         shared = self._events, self._signals, self._collect
         self._tracks.append(QueueTrack(queue, totals, stamps, *shared))
         self._totals.queues.append(totals)

@@ -98,6 +98,9 @@ DISCARD: int = Use.DISCARD.value
 ANY: int = Use.ANY.value
 TRANSFER_READ: int = Use.TRANSFER_READ.value
 TRANSFER_WRITE: int = Use.TRANSFER_WRITE.value
+COMPUTE_WRITE: int = Use.COMPUTE_WRITE.value
+INDIRECT_READ: int = Use.INDIRECT_READ.value
+VERTEX_READ: int = Use.VERTEX_READ.value
 HOST_READ: int = Use.HOST_READ.value
 PRESENT: int = Use.PRESENT.value
 HOST: int = (Use.HOST_READ | Use.HOST_WRITE).value
@@ -117,6 +120,14 @@ def bits_of(use: Use, what: str = "a use") -> int:
 def tracked(bits: int) -> int:
     """A declared use as barriers see it. See `WRITES` for why presenting stands for anything."""
     return bits | ANY if bits & PRESENT else bits
+
+
+def covers(declared: int, use: int) -> bool:
+    """Whether a barrier to the `declared` uses also makes a resource ready for `use`."""
+    if declared & ANY:
+        return True
+    (stages, access), (wanted_stages, wanted_access) = scope(declared), scope(use)
+    return not (wanted_stages & ~stages or wanted_access & ~access)
 
 
 def _parts(bits: int) -> list[Use]:

@@ -9,24 +9,26 @@ from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import SetupError, UsageError, UsageValueError
-from .._commands.barriers import EXTERNAL, IGNORED, OTHER_QUEUE, BufferBarrier
-from .._commands.plan import Plan
+from .._commands.barriers import OTHER_QUEUE
 from .._commands.recording import Recording
 from .._commands.submitter import Submitter
 from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue, links_for
 from .._driver.binding import ffi, vk
-from .._lifetime import inner_of
+from .._lifetime import constructor, inner_of
 from .._resources import usage_bits
 from .._resources.buffer import Buffer
 from .._resources.buffer_state import BufferState
 from .._resources.handles import Handles
-from .._resources.history import Summary
 from .._resources.memory import ON_THE_GPU
 from .._sync.links import Links, Waits
 from .._sync.semaphore import TimelinePoint
 from .._sync.sharing import OPAQUE_FD
+from .._tracking.access import access_of
+from .._tracking.barrier import EXTERNAL, IGNORED, BufferBarrier
+from .._tracking.plan import Plan
+from .._tracking.summary import Summary
 from .._tracking.use import ANY
 from ._bridge import Bridge
 from ._driver import Cuda, Stream, stream_handle
@@ -82,7 +84,7 @@ class _SharedState(BufferState):
 
     def __init__(self, logical: LogicalDevice, bridge: Bridge, size: int, usage: int) -> None:
         handle, allocation = logical.add_on(Handles).make_buffer(size, usage, ON_THE_GPU, OPAQUE_FD)
-        super().__init__(logical, size, usage_bits.BUFFER_USES, handle, allocation)
+        super().__init__(logical, size, usage_bits.BUFFER_USES, handle, allocation, zeroed=True)
         self._bridge = bridge
         self._with_cuda = False
         block, _ = allocation
@@ -98,6 +100,9 @@ class _SharedState(BufferState):
         if plan.on_behalf_of is not self:
             self._check_vulkan_has_it()
         super().enter(summary, plan)
+
+    def can_repeat(self, summary: Summary) -> bool:
+        return False
 
     def _check_vulkan_has_it(self) -> None:
         if self._with_cuda:
@@ -125,11 +130,11 @@ class _SharedState(BufferState):
 
     def _record(self, release: bool, recording: Recording) -> None:
         """Release it to the external queue family, or acquire it from there."""
-        ours = IGNORED if len(self.logical.families) > 1 else recording.pool.family
+        ours = IGNORED if len(self.logical.families) > 1 else recording.family.index
         half = BufferBarrier(OTHER_QUEUE, ANY, self.handle, (EXTERNAL, ours))
         if release:
             half = BufferBarrier(ANY, OTHER_QUEUE, self.handle, (ours, EXTERNAL))
-        recording.use(self, ANY, False, None)
+        recording.tracker.perform([(self, access_of(ANY), None)])
         recording.barrier(0, 0, (), [half])
 
     def details(self) -> str:
@@ -146,6 +151,7 @@ class SharedBuffer(Buffer):
     Raises `SetupError` if CUDA is out of reach, or the driver cannot share. Thread-safe.
     """
 
+    @constructor
     def __init__(
         self, device: Device, size: int, *, usage: int = 0, name: str | None = None
     ) -> None:
@@ -158,6 +164,7 @@ class SharedBuffer(Buffer):
         usage = usage_bits.for_buffer(logical, usage)
         self._create(logical, name, _SharedState, logical, self._bridge, self.size, usage)
         self._shared = inner_of(self, _SharedState, "", "")
+        logical.fill_with_zeros([self._shared], logical.queue_counters[0])
 
     def view(self, shape: int | Iterable[int], dtype: Any, *, offset: int = 0) -> CudaView:
         """The bytes from `offset` on as a C-ordered array. Use it only while CUDA has the buffer.

@@ -1,0 +1,18 @@
+"""What the queues of one family can do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._tracking.use import served_by
+
+
+class QueueFamily:
+    """Immutable. `properties` is the family's `VkQueueFamilyProperties`."""
+
+    def __init__(self, index: int, properties: Any) -> None:
+        self.index = index
+        self.flags: int = properties.queueFlags
+        self.uses = served_by(self.flags)
+        step = properties.minImageTransferGranularity
+        self.granularity: tuple[int, int, int] = step.width, step.height, step.depth

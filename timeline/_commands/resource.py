@@ -1,0 +1,47 @@
+"""What command buffers and submits know of a resource."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._lifetime import Child
+from .._tracking.access import Access
+from .._tracking.barrier import Range
+from .._tracking.tracked import Tracked
+
+# The part of a resource that is transferred: offset, extent, level, layer and aspect.
+Place = tuple[Any, Any, int, int | None, int | None]
+
+
+class Resource(Child, Tracked):
+    """Anything that a command can name and that has to outlive the command's submit."""
+
+    # These hide defaults of `Child`, which Python 3.11 looks up three times as slowly.
+    __slots__ = ("destroyed", "handle", "number", "raw")
+    serves: int  # the uses that it was made for
+    born: int  # when it was made, by the clock of `Health.tick`
+    keepers: dict[Any, None]  # the reusable command buffers that have ended, and use it
+    size: int  # of a buffer
+    shape: Any  # of an image
+
+    def refuse(self, use: int) -> None:
+        """Raise, since it cannot serve this use."""
+        raise NotImplementedError
+
+    def declaration(
+        self, use: int, discard: bool, subresources: Any
+    ) -> tuple[Access, Range | None]:
+        """What `commands.use` means for this resource."""
+        raise NotImplementedError
+
+    def upload(self, recording: Any, data: Any, where: Place) -> None:
+        raise NotImplementedError
+
+    def download(self, recording: Any, size: int | None, into: Any, where: Place) -> Any:
+        """Returns a `download.Readback`."""
+        raise NotImplementedError
+
+    def record_zeros(self, recording: Any, parts: Sequence[Range]) -> None:
+        """Fill a new buffer, or these parts of a new image, leaving them as transfer targets."""
+        raise NotImplementedError

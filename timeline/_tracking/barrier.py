@@ -1,0 +1,26 @@
+"""Barriers that name a resource, as plain values."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+IGNORED = 2**32 - 1  # VK_QUEUE_FAMILY_IGNORED
+EXTERNAL = 2**32 - 2  # VK_QUEUE_FAMILY_EXTERNAL
+Range = tuple[int, int, int, int, int]  # the fields of a VkImageSubresourceRange
+
+
+class ImageBarrier(NamedTuple):
+    source: int
+    target: int
+    image: Any
+    subresources: Range
+    old_layout: int
+    new_layout: int
+    families: tuple[int, int] = (IGNORED, IGNORED)
+
+
+class BufferBarrier(NamedTuple):
+    source: int
+    target: int
+    buffer: Any
+    families: tuple[int, int] = (IGNORED, IGNORED)
