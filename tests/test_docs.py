@@ -97,7 +97,7 @@ def test_the_api_page_has_every_name_with_its_real_signature():
 
 
 def test_every_use_is_explained():
-    page = (ROOT / "docs" / "resources.md").read_text()
+    page = (ROOT / "docs" / "raw.md").read_text()
     assert [use for use in timeline.Use if f"`{use.name}`" not in page] == []
 
 

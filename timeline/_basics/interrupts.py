@@ -98,7 +98,7 @@ def uninterrupted(function: _Function) -> _Function:
         finally:
             try:
                 if found is not _on_signal and _signal.getsignal(_SIGINT) is _on_signal:
-                    _set_python_handler(handler)  # unless a callback has set a new one
+                    _set_python_handler(handler)  # unless a callback has set a new handler
             finally:
                 deliver = _main.arrived
                 _main.arrived = None
@@ -134,7 +134,7 @@ def interruptibly(callback: Callable[[], object]) -> None:
 
 
 def postpone(interrupt: KeyboardInterrupt) -> None:
-    """Raise it again at the end of the operation that is holding Ctrl-C back, if there is one."""
+    """Raise the interrupt again at the end of any operation that is holding Ctrl-C back."""
 
     def deliver() -> None:
         raise interrupt

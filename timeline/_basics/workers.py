@@ -22,7 +22,7 @@ _disregarded: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 class LibraryThread(threading.Thread):
     def could_signal(self) -> bool:
-        """Whether it may yet run code of the program's, which could submit or signal."""
+        """Whether the thread may yet run the program's code, which could submit or signal."""
         return False
 
 
@@ -32,7 +32,7 @@ def disregard_this_thread() -> None:
 
 
 def alone() -> bool:
-    """Whether there is no other thread that could end a wait of this one."""
+    """Whether there is no other thread that could end this thread's wait."""
     if sys.is_finalizing():  # the other threads are still listed, but will never run again
         return True
     me, main = threading.current_thread(), threading.main_thread()

@@ -53,7 +53,7 @@ def result_error(result: int, call: str) -> ResultError:
 
 
 class Table:
-    """One attribute per entry point. That of an extension which is not enabled is falsy."""
+    """One attribute per entry point. An entry point is falsy if its extension is not enabled."""
 
     def __init__(self, handle: Any, look_up: Callable[[Any, bytes], Any], names: str) -> None:
         self.handle = handle
@@ -109,7 +109,7 @@ class _Commands(dict[str, Any]):
 
 
 class DeviceTable(Table):
-    """A device's entry points. Any call that reports a loss makes it stick."""
+    """A device's entry points. Once any call reports a loss, the device stays lost."""
 
     def __init__(self, handle: Any, health: Health) -> None:
         super().__init__(handle, vk.lib.vkGetDeviceProcAddr, DEVICE_CALLS)

@@ -25,7 +25,7 @@ from .presenter import Acquired, DeviceFrame, Presenter
 class Drawing:
     """The library's half of a `Frame`: one attempt at drawing an acquired image.
 
-    One that is `awaited` runs on an event loop, and leaves its waits to the present.
+    An `awaited` drawing runs on an event loop, and leaves its waits to the present.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Drawing:
 
     @property
     def point(self) -> TimelinePoint | None:
-        """Once this attempt is over, a later one may submit the same image."""
+        """Once this attempt is over, a later attempt may submit the same image."""
         return self._point if self.over else self.acquired.point
 
     def defer(self, callback: Callable[[], object]) -> None:
@@ -126,7 +126,7 @@ class Frame:
 
     @property
     def point(self) -> TimelinePoint | None:
-        """That of its submit, or None until then."""
+        """The point of the frame's submit, or None before the submit."""
         return self._drawing.point
 
     def transition(self, use: Use) -> None:
@@ -148,7 +148,7 @@ class Frame:
     ) -> TimelinePoint:
         """Submit now, with more waits, signals, or command buffers to run before `commands`.
 
-        Those find the image ready for the use that the frame began with. Without this call, the
+        They find the image ready for the use that the frame began with. Without this call, the
         end of the `with` block submits. Behind a gate it waits for the thread that opens it, and
         raises `DeadlockError` if there is none. Under `async with`, the end of the block awaits the
         points in `wait` instead.

@@ -41,7 +41,7 @@ class SwapchainFrame:
 
 
 class SwapchainImage(ImageState):
-    """It is ours only from its acquire to its present."""
+    """The program may use the image only from its acquire to its present."""
 
     def enter(self, summary: Runs, plan: Plan) -> None:
         if plan.on_behalf_of is not self:
@@ -117,7 +117,7 @@ class Images:
         self.drawn_on = True
 
     def note_present(self, index: int) -> bool:
-        """Says whether that image has been presented before."""
+        """Says whether the image has been presented before."""
         again = index in self._presented
         self._presented.add(index)
         return again

@@ -1,7 +1,7 @@
 """From a toolkit's window to a raw `VkSurfaceKHR`.
 
 Toolkits give the same native handle as an int, a capsule, or a ctypes or cffi value. A driver that
-gets a wrong one crashes, often much later, so the window system is asked about it first.
+gets a wrong handle crashes, often much later, so the window system is asked about the handle first.
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ _last_frame = object()  # replaced whenever any swapchain gets an image
 
 
 class Pacer:
-    """That of one swapchain. Each `limit` is the most nanoseconds that the caller allows."""
+    """Paces one swapchain's frames. Each `limit` is the most nanoseconds that the caller allows."""
 
     def __init__(self, refresh_rate: float) -> None:
         self._period = round(1e9 / refresh_rate)

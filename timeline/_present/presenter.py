@@ -143,7 +143,7 @@ class Presenter(Child):
         if self._held and (self._held.point is not None or self._stale):
             if not (yield from self._settles_within(limit)):
                 return False
-            yield from self.present()  # one that failed or was cancelled
+            yield from self.present()  # the last present failed or was cancelled
             if self._held:  # behind a gate, the submit that gives it up would block
                 yield from self.gates_open([self.queue.timeline])
                 self._abandon()
@@ -234,7 +234,7 @@ class Presenter(Child):
         return any(map(self._logical.order.gated, self.queues_to_clear()))
 
     def queues_to_clear(self) -> Sequence[Counter]:
-        """Those that must not be behind a gate at a present."""
+        """The queues that must not be behind a gate at a present."""
         return self._logical.queue_counters if ANY_GATE_BLOCKS_PRESENTS else [self.queue.timeline]
 
     def gates_open(self, queues: Sequence[Counter]) -> Steps[None]:
@@ -267,7 +267,7 @@ class Presenter(Child):
                 BinaryState(False, moment)
             )
             if held.images.note_present(held.index):
-                # This image has come back, so its last present is over, and all the earlier ones.
+                # This image has come back, so its last present and all earlier presents are over.
                 for old in self._retired:
                     old.allow_free_after(moment)
         if result not in (0, SUBOPTIMAL, OUT_OF_DATE):
@@ -300,7 +300,7 @@ class Presenter(Child):
             self._submit_for(self._held.device_frame, (), links, "abandoned frame")
         self._held = None
 
-    # New images, and the end of old ones
+    # New images, and the end of old images
 
     def _rebuild(self, window: Size, limit: int | None) -> Steps[None]:
         """The swapchain stays stale if there is no area, no time, or no end to the resizing.

@@ -45,7 +45,7 @@ class Settings:
         self.present_mode = "fifo"
 
     def choose_mode(self, wanted: PresentModes) -> None:
-        """It takes no lock and calls no driver, so a task may call it while another awaits."""
+        """Takes no lock and calls no driver, so it is safe while another task awaits a frame."""
         names = wanted if isinstance(wanted, (tuple, list)) else (wanted,)
         if not names or not all(isinstance(name, str) and name in PRESENT_MODES for name in names):
             raise UsageValueError(f"present_mode must be one of {', '.join(PRESENT_MODES)}")

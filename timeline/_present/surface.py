@@ -18,7 +18,7 @@ Size = tuple[int, int]
 
 
 class SurfaceState(Child):
-    """The library's half of a `Surface`. Its handle outlives that of its swapchain."""
+    """The library's half of a `Surface`. The surface's handle outlives its swapchain's handle."""
 
     freed_when_dropped = False
 

@@ -97,7 +97,7 @@ class Swapchain(Object[Presenter]):
         `PRESENT_SRC`.
 
         The block gets a `Frame`. It gets None if there is nothing to draw on, after a short pause,
-        or if no image comes within `timeout` seconds or a tenth of one: handle events and try
+        or if no image comes within `timeout` seconds or within 0.1 s: handle events and try
         again. With `timeout=0`, entering never sleeps.
 
         If the block raises or is cancelled before its submit, the next frame gets the same image.
@@ -127,7 +127,7 @@ class _Loop:
         self._queue = queue
         self._surface = surface
         self._drawing: Drawing | None = None
-        self._block: Callable[[], object] = lambda: None  # a weak reference to the open one
+        self._block: Callable[[], object] = lambda: None  # a weak reference to the open block
 
     def open(self, block: FrameBlock) -> Size:
         self.presenter.check()
@@ -182,7 +182,7 @@ class FrameBlock:
                 drawing.submit_if_open()
                 self._presenter.run(wait_here, self._presenter.present())
             elif drawing:
-                with suppress(TimelineError):  # it must not hide the block's own
+                with suppress(TimelineError):  # this error must not hide the block's exception
                     if drawing.can_be_shown():
                         self._presenter.run(wait_here, self._presenter.present())
         finally:

@@ -12,7 +12,7 @@ _Result = TypeVar("_Result")
 
 
 async def outcome(future: Future[_Result]) -> _Result:
-    """Its result or its exception. If the await is cancelled, so is the future."""
+    """The future's result or exception. If the await is cancelled, so is the future."""
     try:
         done, call_soon = _event_and_waker()
 
@@ -29,7 +29,7 @@ async def outcome(future: Future[_Result]) -> _Result:
 
 
 async def ends_within(future: Future[Any], nanoseconds: int | None) -> bool:
-    """Await it, and raise what it raises. False if that takes too long, which cancels it."""
+    """Await the future, and raise its exception. On timeout, cancel it and return False."""
     library, seconds = _library(), None if nanoseconds is None else nanoseconds / 1e9
     if seconds is None or future.done():
         await outcome(future)

@@ -29,7 +29,7 @@ class Binary(Child):
         self.state = BinaryState(False, None)
 
     def expose_number(self) -> int:
-        """A raw call is about to have it, and may signal it or wait on it."""
+        """A raw call is about to get the semaphore, and may signal it or wait on it."""
         handle = self.expose()
         self.state = BinaryState(None, self.state.last_use)
         return address(handle)

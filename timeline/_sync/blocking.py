@@ -25,7 +25,7 @@ COMPLAIN_AFTER_NS = 3_000_000_000
 
 
 class Observer(Protocol):
-    """Is told what the host does, and the `perf_counter_ns` at which it began."""
+    """Is told of each action of the host, with the `perf_counter_ns` of the action's start."""
 
     def waited(self, start: int, moment: Moment | None, done: bool) -> None: ...
 
@@ -36,13 +36,13 @@ class Observer(Protocol):
 
 class Waitable(Protocol):
     def sleep(self, nanoseconds: int) -> bool:
-        """Wait at most this long, and say whether it is done."""
+        """Wait at most this long, and say whether the wait is over."""
 
     def hopeless(self) -> bool:
-        """Whether it is certain never to be done while this thread waits."""
+        """Whether the wait is certain never to end while this thread waits."""
 
     def moment(self) -> Moment | None:
-        """The point behind it, if there is one yet."""
+        """The point that is waited for, if that is known yet."""
 
     def explain(self) -> str: ...
 

@@ -77,7 +77,7 @@ class Counter(Child):
             self._health.check_waits()
 
     def reaches(self, value: int, nanoseconds: int = 0) -> bool:
-        """Whether it is at `value`, after waiting at most so long.
+        """Whether the counter is at `value`, after waiting at most so long.
 
         Raises if the device is lost, or if the timeline was destroyed before it got there.
         """
@@ -143,7 +143,7 @@ class Counter(Child):
         return bool(result != TIMEOUT)
 
     def signal(self, value: int) -> None:
-        """Raise it from the host. The caller has checked the rules, and holds the device's lock."""
+        """Signal from the host. The caller has checked the rules, and holds the device's lock."""
         fields = (vk.VK_STRUCTURE_TYPE_SEMAPHORE_SIGNAL_INFO, NULL, self.handle, value)
         info = ffi.new("VkSemaphoreSignalInfo*", fields)
         self._table.call("vkSignalSemaphore", self._table.handle, info)

@@ -1,4 +1,4 @@
-"""Calls that wait for points. They run on the threads that call in, never on one of ours."""
+"""Calls that wait for points. They run on the program's threads, never on the library's."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Progress(Protocol):
 
     @property
     def stopped(self) -> bool:
-        """Whether it will never rise again."""
+        """Whether the value will never rise again."""
 
     def poll(self, wanted: int) -> int:
         """Never blocks or raises. It may answer from memory if that is at least `wanted`."""
@@ -219,7 +219,7 @@ class Callbacks(Deferred):
         return thread in self._runners
 
     def run(self, given_up: GivenUp | None = None) -> bool:
-        # A callback that submits must not recurse into the next one.
+        # A callback that submits must not recurse into the next callback.
         return not self.running_on(get_ident()) and super().run(given_up)
 
     def _call(self, callback: Callback) -> None:
@@ -228,7 +228,7 @@ class Callbacks(Deferred):
             self._runners.add(me)
             interruptibly(callback)
         except Exception:
-            # The caller's submit has nothing to do with it, and must not be lost.
+            # The caller's submit has nothing to do with the failure, and must not be lost.
             log.exception("the deferred callback %r failed", callback)
         finally:
             self._runners.discard(me)

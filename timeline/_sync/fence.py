@@ -31,7 +31,7 @@ class FenceState(Child):
         info = vk.VkFenceCreateInfo(flags=vk.VK_FENCE_CREATE_SIGNALED_BIT if signaled else 0)
         self.handle = logical.table.create("vkCreateFence", "VkFence", info)
         self.submit: Moment | None = None  # until it is reset
-        self.resets = 0  # times it was reset while signalled: a waiter must not miss those
+        self.resets = 0  # resets while signalled, so that a waiter misses no signal
         self._array = ffi.new("VkFence[1]", [self.handle])
         self._lock = logical.lock
 
@@ -82,7 +82,7 @@ class FenceState(Child):
             self.submit = None
 
     def _lag(self) -> int:
-        """How long to give it once its submit's point is reached. A raw call may have reset it."""
+        """How long to wait once the submit's point is reached. A raw call may reset the fence."""
         return SLICE_NS if self.raw else _MOST_LAG_NS
 
     def _ask(self, nanoseconds: int) -> bool:

@@ -68,7 +68,7 @@ class Links:
         self.waits: list[tuple[int, int, int]] = []
         self.signals: list[tuple[int, int]] = []
         self.moments: list[Moment] = []  # the timeline waits
-        self.causes: dict[Moment, object] = {}  # of those that the library added
+        self.causes: dict[Moment, object] = {}  # of the waits that the library added
         self.signalled: dict[Counter, int] = {}
         self._queue = queue
         self._logical = queue.logical

@@ -1,13 +1,12 @@
 """What the objects of one device share.
 
-Locks are always taken in this order, and none is held over a user's callback. Only a swapchain's,
-which one thread uses at a time, is held over a wait.
+Locks are always taken in this order, and none is held over a user's callback. Only a swapchain's
+lock is ever held over a wait, while the swapchain is destroyed.
 
-1. the lock of one object: a swapchain, a `SharedBuffer`, CUDA's bridge, a `Download`, an
-   exclusive resource
-2. a queue's, over a submit or a present
+1. the lock of one object: a swapchain, CUDA's bridge, a `Download`, an exclusive resource
+2. a queue's lock, over a submit or a present
 3. the resources' lock, over a submit that uses resources
-4. the device's, `LogicalDeviceBase.lock`, over short bookkeeping. Nothing blocks while it is held.
+4. the device's lock, `LogicalDeviceBase.lock`, over short bookkeeping that never blocks
 """
 
 from __future__ import annotations
@@ -96,7 +95,7 @@ class LogicalDeviceBase(Parent):
 
     @locked
     def observe(self, observer: Observer | None) -> Observer | None:
-        """Set or clear the observer. If there is one already, that stays and is returned."""
+        """Set or clear the observer. An observer that is already set stays, and is returned."""
         if observer is not None and self.observer is not None:
             return self.observer
         self.observer = observer
@@ -116,7 +115,7 @@ class LogicalDeviceBase(Parent):
             child.release()
 
     def claimed(self) -> list[Moment]:
-        """Points that cover all submits so far, even one that is just entering the driver."""
+        """Points that cover all submits so far, even a submit that is just entering the driver."""
         return [(counter, counter.claimed) for counter in self.queue_counters]
 
     def submitted(self) -> list[Moment]:
@@ -151,7 +150,7 @@ class LogicalDeviceBase(Parent):
         return self.health.keep_open(self._trim, everything)
 
     def _trim(self, everything: bool) -> bool:
-        """The newest first, since what it gives back goes to those that it is built on."""
+        """The newest add-on first, since it gives memory back to the add-ons below it."""
         add_ons = reversed(self.add_ons.copy().values()) if self.health.alive else ()
         return any([add_on.trim(everything) for add_on in add_ons])  # noqa: C419  # all of them
 
@@ -179,7 +178,7 @@ class MomentWait:
         return self._counter.reaches(self._value, nanoseconds)
 
     def hopeless(self) -> bool:
-        # Threads are looked at first: one that has just ended may have signalled before it did.
+        # Look at the threads first: a thread that has just ended may have signalled before.
         stuck = self._logical.order.hopeless(self._counter, self._value, not alone())
         if stuck:
             self._logical.health.check()  # closing destroys the gates, which is no deadlock

@@ -1,8 +1,8 @@
 """Which submitted work is held back, and by what.
 
 Vulkan lets a submit wait for a timeline value whose signal has not been submitted yet, and calls
-that wait-before-signal. We call such a wait a *gate*. It holds back its submit and all later ones
-of that queue. A value is *backed* when it is reached, or its signal is submitted and so is
+that wait-before-signal. We call such a wait a *gate*. A gate holds back its submit and the later
+submits of that queue. A value is *backed* when it is reached, or its signal is submitted and so is
 everything that signal depends on: it will be reached with no further help.
 
 Only gates and pending signals are remembered, so a program that has neither pays nothing here.
@@ -137,7 +137,7 @@ class Order:
         return None
 
     def _with_gates(self, chain: list[Moment]) -> list[Moment]:
-        """Name the submit that waits, where the chain has a later one of its queue."""
+        """Name the submit that waits, where the chain has a later submit of the same queue."""
         full = chain[:1]
         for (counter, value), there in pairwise(chain):
             if counter.of_queue:
@@ -202,7 +202,7 @@ class Order:
                 if signal is None or self.backed(signal.queue, signal.submit):
                     return chain
                 step = [signal.source]
-            if step[-1] in chain:  # the rules refuse cycles; never loop on one all the same
+            if step[-1] in chain:  # the rules refuse cycles; this guards against a loop anyway
                 return chain
             chain += step
 

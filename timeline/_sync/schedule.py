@@ -127,7 +127,7 @@ class Schedule:
     # A submit's steps, in this order. The caller holds the lock over them all.
 
     def check_signal(self, source: Moment, counter: Counter, value: int) -> Signal | None:
-        """Returns the pending signal, if any, that has to happen before this one."""
+        """Returns the pending signal, if any, that has to happen before the new signal."""
         order = self._order
         if (
             value <= self._values[counter].signalled
@@ -189,7 +189,7 @@ class Schedule:
             )
 
     def _runs_later(self, higher: Signal, queue: Counter, counter: Counter, value: int) -> bool:
-        """Whether a pending signal is certain to come after that of `value` by `queue`."""
+        """Whether a pending signal is certain to come after `queue`'s signal of `value`."""
         if higher.value == value or higher.queue is queue:
             return False
         self._order.prune()

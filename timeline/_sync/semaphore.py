@@ -177,7 +177,7 @@ class TimelineSemaphore(Object[Timeline]):
         return point_at(self, timeline, timeline.logical.schedule.highest(timeline))
 
     def reserve(self) -> TimelinePoint:
-        """The next point, above all earlier ones. Someone still has to signal it."""
+        """The next point, above all earlier points. Someone still has to signal it."""
         timeline = self._inner
         return point_at(self, timeline, timeline.logical.schedule.reserve(timeline))
 
@@ -222,7 +222,7 @@ class TimelineSemaphore(Object[Timeline]):
     def from_export(
         cls, device: Device, exported: ExportedTimeline, *, name: str | None = None
     ) -> TimelineSemaphore:
-        """A timeline with the same counter as the exported one. `exported` stays the caller's.
+        """A timeline with the same counter as the exported timeline. `exported` stays the caller's.
 
         Raises `UsageError` if it comes from another GPU or driver.
         """

@@ -1,4 +1,4 @@
-"""The library's half of a timeline semaphore: the program's, or the one that each queue signals."""
+"""The library's half of a timeline semaphore: the program's timeline, or a queue's."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Timeline(Counter):
         logical.health.keep_open(logical.schedule.host_signal, self, value, announce)
 
     def doubt(self, reading: int) -> None:
-        """All ones is legal here, but is also what a lost device reads. Its queues can tell."""
+        """A lost device reads as all ones, which is also a legal value. The queues can tell."""
         for queue in self.logical.queue_counters:
             queue.read()
 
@@ -93,7 +93,7 @@ class PrivateTimeline(Timeline):
 class QueueTimeline(PrivateTimeline):
     """The timeline that a queue signals with each submit. Its values change under the queue's lock.
 
-    `claimed` is that of the submit that is being made, and otherwise the same as `last`.
+    `claimed` is the value of the submit that is being made. Between submits it equals `last`.
     """
 
     of_queue = True

@@ -59,7 +59,7 @@ def _listed(items: Iterable[Item]) -> list[Item]:
 
 
 def _wait_for(item: object) -> tuple[Waitable, Observer | None]:
-    """A destroyed item raises here, and not only after the wait for those before it."""
+    """A destroyed item raises here, and not only after the wait for the earlier items."""
     if not isinstance(item, (TimelinePoint, HasPoint)):
         fence = inner_of(item, FenceState, "each item", "a TimelinePoint or a Fence")
         fence.check()

@@ -130,7 +130,7 @@ class Watcher:
             before = seen
             try:
                 # Sleep until the counter moves at all. A lower value that is asked for meanwhile
-                # then needs no wake-up call, which would take a wait-any: Mesa spins in those.
+                # then needs no wake-up call, which would take a wait-any: Mesa spins in a wait-any.
                 seen = counter.read(min(seen + 1, UINT64_MAX), sleep)
                 counter.check()
                 self._finish(0, seen, None)

@@ -16,7 +16,7 @@ Track = tuple[int, int]
 
 @dataclass(eq=False)
 class Slice:
-    """A stretch of one track, in host nanoseconds. GPU work has none until it has finished."""
+    """An interval of one track, in host nanoseconds. GPU work has no times until it finishes."""
 
     track: Track
     start: int = 0

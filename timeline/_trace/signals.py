@@ -8,7 +8,7 @@ from operator import itemgetter
 from .._sync.counter import Counter
 from .events import Slice
 
-REMEMBERED = 4096  # signals of each timeline; a wait for an older one gets no arrow
+REMEMBERED = 4096  # signals of each timeline; a wait for an older signal gets no arrow
 _value = itemgetter(0)
 
 

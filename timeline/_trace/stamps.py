@@ -17,7 +17,7 @@ from .._sync.stages import ALL_COMMANDS, COMPUTE, GRAPHICS
 from .._tracking.barrier import BufferBarrier
 from .._tracking.use import HOST_READ, TRANSFER_WRITE
 
-CAPACITY = 1024  # unfinished submits that are timed. Further ones are not, since we never wait.
+CAPACITY = 1024  # unfinished submits that are timed. Timing more would mean waiting.
 _BYTES = 16  # of a pair of results
 
 

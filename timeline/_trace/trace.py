@@ -174,7 +174,7 @@ class Trace(Object[Tracer]):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None:
-            with suppress(OSError):  # a full disk must not mask it
+            with suppress(OSError):  # a full disk must not mask the exception
                 self.destroy()
             return
         try:

@@ -72,7 +72,7 @@ class QueueTrack:
         return [pair.opening, *batch, pair.closing] if pair else batch
 
     def _pair_left_over(self) -> Pair | None:
-        """That of a submit which failed. One that Ctrl-C cut short may be in use: let it go."""
+        """The pair of a submit that failed. After Ctrl-C the pair may be in use, so drop it."""
         left, self._current = self._current, None
         return left.pair if left and left.value > self._timeline.last else None
 
@@ -102,7 +102,7 @@ class QueueTrack:
     def collect(self) -> bool:
         """Draw the submits that have finished, and say whether there were any. Never waits.
 
-        An estimated clock places a submit after those that it waited for, so they come first.
+        An estimated clock places a submit after the submits that it waited for, so those go first.
         """
         unfinished, drew = self._unfinished, False
         if unfinished:

@@ -45,7 +45,7 @@ class _Imported:
         self._handles = [handle]
         self._wait = [driver.CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS()]
         self._signal = [driver.CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS()]
-        events: dict[int, Any] = {}  # for each stream, one that follows its last use of the handle
+        events: dict[int, Any] = {}  # an event after each stream's last use of the handle
         self._events = events
 
         def free() -> None:

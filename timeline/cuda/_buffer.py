@@ -129,7 +129,7 @@ class _SharedState(BufferState):
         return value
 
     def _record(self, release: bool, recording: Recording) -> None:
-        """Release it to the external queue family, or acquire it from there."""
+        """Release the buffer to the external queue family, or acquire it from there."""
         ours = IGNORED if len(self.logical.families) > 1 else recording.family.index
         half = BufferBarrier(OTHER_QUEUE, ANY, self.handle, (EXTERNAL, ours))
         if release:
@@ -188,7 +188,7 @@ class SharedBuffer(Buffer):
 
     def to_cuda(self, queue: Queue, stream: Stream, *, wait: Waits = ()) -> None:
         """Hand it to CUDA. The stream's later work follows the queue's so far, `wait`, and the
-        buffer's declared uses on every queue. Raises `UsageError` if CUDA has it already."""
+        buffer's tracked uses on every queue. Raises `UsageError` if CUDA has it already."""
         handle, submitter = stream_handle(stream), self._ready(queue)
         links = links_for(submitter, wait, (), None)
         if links.binary_waits:
@@ -196,7 +196,7 @@ class SharedBuffer(Buffer):
         self._bridge.run(self._shared.to_cuda, submitter, handle, links)
 
     def to_vulkan(self, stream: Stream, queue: Queue) -> TimelinePoint:
-        """Take it back. The queue's later work, and declared uses on every queue, follow the
+        """Take it back. The queue's later work, and tracked uses on every queue, follow the
         stream's so far. Anything else waits for the point that is returned."""
         handle, submitter = stream_handle(stream), self._ready(queue)
         value = self._bridge.run(self._shared.to_vulkan, handle, submitter)
