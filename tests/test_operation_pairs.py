@@ -1,6 +1,6 @@
 """Each writer of `operations.py`, followed by each reader of the same kind of resource.
 
-On one queue lavapipe gives the right data even without a barrier, so there the validation layer is
+On one queue lavapipe mostly gives the right data without a barrier, so the validation layer is
 the judge of order. Across queues the writer is held back, so a reader that does not wait is caught.
 """
 
@@ -9,8 +9,8 @@ import itertools
 import numpy as np
 import pytest
 from helpers import destroy_with_children
-from operation_shaders import FEATURES, Pipelines
-from operations import GRAPHICS, NUMBERS, READERS, WRITERS, Pair
+from operation_shaders import FEATURES, TARGET_BUFFER, Pipelines, Shader
+from operations import BUFFER, GRAPHICS, NUMBERS, READERS, WRITERS, Pair
 from raw_vulkan import let_run
 
 import timeline
@@ -123,3 +123,24 @@ def test_across_queues(check, device, two_queues, kind, writer):
     gate = timeline.TimelineSemaphore(device, name="gate")
     for reader, first, second in crossings(kind, writer):
         check(reader, order, queues[first], queues[second])
+
+
+@pytest.mark.parametrize("kind", [BUFFER], ids=["buffer"])
+def test_a_slow_fragment_shader_ends_before_the_next_submit_reads(check, queue, kind):
+    """Old lavapipe ignores a barrier that is alone in its command buffer, and then reads early."""
+    delay = "for (int n = 0; n < 50000; n++) atomicMin(target[n % 256], 0);"
+    write = "for (int i = 0; i < 256; i++) target[i] = word;"
+    slow = Shader("frag", delay + write, (TARGET_BUFFER,))
+
+    def order(pair, reader):
+        writing, reading = queue.begin(), queue.begin()
+        with pair.pipelines.render(writing, slow, pair.resource, word=pair.number) as draws:
+            draws.vkCmdDraw(3, 1, 0, 0)
+        found = reader.record(pair, reading)
+        queue.submit(pair.setup).wait(30)
+        queue.submit(writing)
+        queue.submit(reading)
+        return found
+
+    for reader in readers_of(kind):
+        check(reader, order)

@@ -10,7 +10,7 @@ from .._commands.family import QueueFamily
 from .._commands.pins import Pins
 from .._commands.resource import Resource
 from .._commands.submitter import Submitter
-from .._driver import old_layer
+from .._driver import old_lavapipe, old_layer
 from .._sync.counter import Counter
 from .._sync.links import Links
 from .._sync.logical import Device, LogicalDeviceBase, logical_base_of
@@ -37,6 +37,8 @@ class LogicalDevice(LogicalDeviceBase):
         self.pins = Pins()
         if 0 < instance.layer_version < old_layer.FIXED_BY:
             old_layer.keep_waits_and_signals_apart(self.table, self.lock)
+        if old_lavapipe.skips_barriers(gpu.driver, gpu.properties.driverVersion):
+            old_lavapipe.surround_barriers(self.table)
         if instance.shader_printing:
             self.add_on(validation.KeptCommandPools)
         if "VK_KHR_external_semaphore_fd" in self.extensions:
