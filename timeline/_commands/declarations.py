@@ -9,7 +9,7 @@ from .._basics.errors import UsageTypeError, UsageValueError, wrong_type
 from .._driver.binding import ffi
 from .._lifetime import inner_of
 from .._tracking.access import Access
-from .._tracking.barrier import Range
+from .._tracking.barrier import overlap
 from .._tracking.tracker import ResourceUse
 from .._tracking.use import Use, bits_of
 from .recording import Recording
@@ -44,20 +44,13 @@ def _check_aspects(recording: Recording, image: Resource, access: Access, given:
     part = image.shape.checked_range(given)
     earlier = layouts.get(image, {})
     for other, layout in earlier.items():
-        if other[0] != part[0] and layout != access.layout and _overlap(other, part):
+        if other[0] != part[0] and layout != access.layout and overlap(other, part):
             raise UsageValueError(
                 f"the depth and the stencil of {image} share one layout, and the other aspect has "
                 "been declared in another: declare one use for both, such as DEPTH_ATTACHMENT, or "
                 "Use.ANY to sample one aspect while a pass writes the other"
             )
     layouts[image] = {**earlier, part: access.layout}
-
-
-def _overlap(first: Range, second: Range) -> bool:
-    return all(
-        first[at] < second[at] + second[at + 1] and second[at] < first[at] + first[at + 1]
-        for at in (1, 3)  # the levels, and the layers
-    )
 
 
 def grouped(given: Any, use: Use | None) -> dict[int, list[Any]]:

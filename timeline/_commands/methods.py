@@ -6,7 +6,7 @@ at its first use, so it converts only the arguments that are pointers, and takes
 tracking that its command needs.
 
 A pointer does not keep its struct alive, and a struct that is written in the call has no owner but
-the method's parameter. So each pointer gets a name of its own, and no parameter is ever rebound.
+the method's parameter. So each pointer gets a name of its own, and its parameter is not rebound.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from typing import Any
 from .._driver.binding import NULL, ffi, vk
 from .._lifetime import Object
 from . import seen
+from .barriers import WHOLE_SIZE
 from .recording import Recording
 from .resource import Resource
 
@@ -48,6 +49,7 @@ _BOUND = (
     "_{0} = bind(recording, {0}, access) if isinstance({0}, Object) else convert({0}, types[{1}])"
 )
 _BOUND_LIST = "_{0} = bind_all(recording, {0}, access, types[{1}])"
+_SIZE = f"if size == -1: size = {WHOLE_SIZE}"  # the binding's VK_WHOLE_SIZE, which cffi refuses
 
 # These set state or write queries. They touch no resource, and so they need no step.
 _STATE = re.compile(
@@ -102,6 +104,8 @@ def _compile(name: str) -> Callable[..., None]:
         for index, (parameter, kind) in enumerate(kinds.items())
         if kind.kind == "pointer"
     ]
+    if "size" in kinds and kinds["size"].cname == "uint64_t":
+        conversions.append(_SIZE)
     arguments = {p: f"_{p}" if kind.kind == "pointer" else p for p, kind in kinds.items()}
     names = dict(_NAMES, types=types)
     if command and binds:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from .._basics.errors import UsageValueError, wrong_type
 from .._lifetime import Object
 from .._sync.stages import COMPUTE, GRAPHICS
 from .._tracking.access import BOUND, Access, access_of
-from .._tracking.barrier import Range
+from .._tracking.barrier import Range, overlap
 from .._tracking.tracker import ResourceUse
 from .._tracking.use import INDIRECT_READ, VERTEX_READ, layout_of
 from .._tracking.use import TRANSFER_READ as READ
@@ -171,8 +172,11 @@ def uses_of(
             uses.append((resource, access_of(described.use, 0, 0, whole), None))
         else:
             uses += _image_uses(resource, described, arguments)
-    if len(uses) > 1 and uses[0][0] is uses[-1][0] and uses[0][1].layout == uses[-1][1].layout:
-        uses = _within_one_resource(uses)
+    if len(uses) > 1 and uses[0][0] is uses[-1][0]:
+        if uses[0][1].layout == uses[-1][1].layout:
+            uses = _within_one_resource(uses)
+        else:
+            _refuse_two_layouts(name, uses)
     return uses, raw
 
 
@@ -205,6 +209,15 @@ def _within_one_resource(uses: list[ResourceUse]) -> list[ResourceUse]:
     resource, first, _ = uses[0]
     both = access_of(use, first.layout)
     return [(resource, both, part) for part in dict.fromkeys(part for _, _, part in uses)]
+
+
+def _refuse_two_layouts(name: str, uses: list[ResourceUse]) -> None:
+    for (image, first, part), (_, second, other) in itertools.combinations(uses, 2):
+        if first.layout != second.layout and (not part or not other or overlap(part, other)):
+            raise UsageValueError(
+                f"{name} has one level and layer of {image} as both source and target, and that "
+                "has one layout at a time: give VK_IMAGE_LAYOUT_GENERAL for both"
+            )
 
 
 def bound_access(use: int) -> Access:

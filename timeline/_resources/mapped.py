@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from time import perf_counter_ns
 from typing import Any
 
@@ -48,26 +49,34 @@ class MappedState(BufferState):
         super().enter(summary, plan)
         plan.show_to_host(summary.write)
 
+    def _declare(self, plan: Plan) -> None:
+        """Show the raw writes to the host now. At the next `map` the queue may be behind a gate."""
+        super()._declare(plan)
+        followed = [m for m in plan.declared[self] if m[0] is plan.queue or not plan.waits_given]
+        if followed:
+            plan.show_to_host(ANY)
+            plan.call_on_commit(partial(self._shown_to_host.update, followed))
+
     def can_repeat(self, summary: Summary) -> bool:
         return not summary.write and super().can_repeat(summary)
 
-    def try_to_map(self, mapping: Mapping) -> tuple[Moment, bool] | None:
+    def try_to_map(self, mapping: Mapping, unseen: Sequence[Moment]) -> tuple[Moment, bool] | None:
         """Map it if the GPU has finished with it. Otherwise returns a submit to wait for first, and
         whether that is the library's own. A caller who gives up has changed nothing."""
         self.check()
         self.logical.health.check()
-        busy, raw_work = self.logical.planner.holding_lock(self._map_if_idle, mapping)
+        busy, raw_work = self.logical.planner.holding_lock(self._map_if_idle, mapping, unseen)
         if busy:
             return busy, False
         return (self._show_to_host(raw_work), True) if raw_work else None
 
-    def _map_if_idle(self, mapping: Mapping) -> tuple[Moment | None, list[Moment]]:
-        moments = (
-            self.last_uses() + self._own_barrier
-        )  # this ends its repeats, so the next submit sees the mapping
+    def _map_if_idle(
+        self, mapping: Mapping, unseen: Sequence[Moment]
+    ) -> tuple[Moment | None, list[Moment]]:
+        # Asking for the known uses ends its repeats, so the next submit sees the mapping.
+        moments = [*self.known_uses(), *unseen, *self._own_barrier]
         if busy := next((each for each in moments if not each[0].reaches(each[1])), None):
             return busy, []
-        unseen = self.before_declared if self.declared else self.work_since_raw()
         raw_work = [(q, value) for q, value in unseen if value > self._shown_to_host.get(q, 0)]
         if not raw_work:
             self._mappings.append(weakref.ref(mapping))
@@ -75,14 +84,15 @@ class MappedState(BufferState):
 
     def _show_to_host(self, raw_work: list[Moment]) -> Moment:
         """Raw commands may have written it with no barrier to the host, on any queue."""
-        timeline = min((queue for queue, _ in raw_work), key=lambda q: q.last > q.value)
+        queues = *(queue for queue, _ in raw_work), *self.logical.queue_counters
+        timeline = min(queues, key=lambda queue: not queue.reaches(queue.last))
         queue = self.logical.submitter_of(timeline)
         links = Links(queue.timeline)
         for moment in raw_work:
             links.follow(moment, self)
         value = queue.submit_own(lambda commands: commands.barrier(ANY, HOST_READ), links, "map")
-        self._shown_to_host = {**self._shown_to_host, **dict(raw_work), timeline: value}
-        self._own_barrier = [(timeline, value)]
+        self._own_barrier = [(timeline, value)]  # first, for another thread that is mapping it
+        self._shown_to_host.update([*raw_work, (timeline, value)])
         return timeline, value
 
     def view(self) -> memoryview:
@@ -104,9 +114,13 @@ class MappedState(BufferState):
         self.check()  # after the view, which keeps the memory from being freed
         self._allocator.invalidate(self.allocation)
         if self.wants_zeros and not self.state:
+            self.logical.planner.holding_lock(self._fill_on_host, view)
+        return view
+
+    def _fill_on_host(self, view: memoryview) -> None:
+        if self.wants_zeros:  # or another thread has mapped it, and may have written it since
             host.fill_with_zeros(ffi.from_buffer(view), self.size)
             self.wants_zeros = False
-        return view
 
     def _flush(self) -> None:
         if not self.destroyed:
@@ -124,7 +138,8 @@ class Mapping:
     def _waits(self) -> Iterator[tuple[Any, int, int | None]]:
         """Each wait that has to succeed, with its limit. At the end the buffer is mapped."""
         start = perf_counter_ns()
-        while obstacle := self._buffer.try_to_map(self):
+        unseen = self._buffer.unseen_work()  # once, or a thread that keeps submitting starves this
+        while obstacle := self._buffer.try_to_map(self, unseen):
             (queue, value), own = obstacle
             left = time_left(self._limit, start)
             yield queue, value, max(left, _OWN_BARRIER_NS) if own and left is not None else left

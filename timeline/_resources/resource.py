@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from .._basics.errors import UsageValueError
+from .._basics.interrupts import uninterrupted
 from .._commands.resource import Resource
 from .._device.logical import LogicalDevice
 from .._lifetime import Object
@@ -23,7 +24,7 @@ class ResourceState(Resource):
     _released = False
 
     def __init__(self, logical: LogicalDevice, wants_zeros: bool = False) -> None:
-        Tracked.__init__(self, wants_zeros)
+        Tracked.__init__(self, bool(wants_zeros))
         self.parent = self.logical = logical
         self.born = logical.health.revise()
         self.destroyed = self.raw = False
@@ -42,14 +43,19 @@ class ResourceState(Resource):
             raise UsageValueError("DISCARD is for barrier(): here, give the use and discard=True")
         raise UsageValueError(f"{self} cannot serve {name_of(missing)}: {self.why_not(missing)}")
 
+    @uninterrupted
     def become_raw(self) -> None:
-        """Raw calls may write it from now on, so it keeps its zeros only if it has been used."""
-        if self.wants_zeros and self.is_unused() and not self.logical.pins.is_recorded(self):
-            self.wants_zeros = False
-        self.raw_since = dict(self.logical.submitted())
-        if self.kind == "BUFFER" and not (self.declared or self.destroyed):
-            self.logical.planner.add_unseen(self)
+        """Raw calls may write it from now on, so it keeps its zeros only if it has been used.
+
+        Another thread may be submitting a use. That submit either finds `raw` set, or has its use
+        found here: a command buffer counts as recorded until its uses are in the histories.
+        """
+        self.raw_since = self.raw_since or dict(self.logical.submitted())
         super().become_raw()
+        used = self.logical.pins.is_recorded(self) or not self.is_unused()
+        self.wants_zeros &= used
+        if self.kind == "BUFFER" and not (self.declared or self.destroyed):
+            self.logical.planner.add_unseen(self, used)
 
     def adopt(self) -> None:
         """The handle is the program's, which has promised to declare every use."""
@@ -57,8 +63,7 @@ class ResourceState(Resource):
 
     def last_uses(self) -> list[Moment]:
         """The submits that may use it. Under the resources' lock."""
-        unseen = self.before_declared if self.declared else self.work_since_raw()
-        return [*self.known_uses(), *unseen]
+        return [*self.known_uses(), *self.unseen_work()]
 
     def drop(self) -> None:
         """The program has let go of it, or a command buffer that was holding it has."""

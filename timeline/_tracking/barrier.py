@@ -9,6 +9,14 @@ EXTERNAL = 2**32 - 2  # VK_QUEUE_FAMILY_EXTERNAL
 Range = tuple[int, int, int, int, int]  # the fields of a VkImageSubresourceRange
 
 
+def overlap(first: Range, second: Range) -> bool:
+    """Whether two ranges share a level and a layer."""
+    return all(
+        first[at] < second[at] + second[at + 1] and second[at] < first[at] + first[at + 1]
+        for at in (1, 3)  # the levels, and the layers
+    )
+
+
 class ImageBarrier(NamedTuple):
     source: int
     target: int

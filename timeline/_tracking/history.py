@@ -50,7 +50,7 @@ def extended(
 ) -> History:
     """The history after the submit at `moment`.
 
-    `rewritten` says that a transition or a fill with zeros came in front of the command buffer.
+    `rewritten` says that a transition, zeros or raw work came in front of the command buffer.
     """
     queue, value = moment
     written, write, used, reads, followed = history.get(queue, _NO_ENTRY)

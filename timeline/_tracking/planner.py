@@ -64,10 +64,13 @@ class Planner:
     def holding_lock(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         return function(*arguments)
 
-    def add_unseen(self, buffer: Tracked) -> None:
-        """Raw calls may use this buffer from now on, with no declaration. It takes no lock."""
+    def add_unseen(self, buffer: Tracked, used: bool) -> None:
+        """Raw calls may use this buffer from now on, with no declaration. It takes no lock.
+
+        `used` says whether it has a tracked use, be that submitted or only recorded.
+        """
         self.unseen.add(buffer)
-        if buffer.state or buffer.wants_zeros:
+        if used:
             self._newly_raw.append(buffer)
 
     def forget(self, buffer: Tracked) -> None:

@@ -11,7 +11,7 @@ from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 from .access import BOUND, DECLARED, Access
-from .use import WRITES, covers
+from .use import COMPUTE_READ, WRITES, covers
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -24,7 +24,7 @@ class Summary:
     layout: int
     write: int = 0  # the last write
     reads: int = 0  # the reads since. They have seen the write, so they need no barrier again.
-    bound: int = 0  # the uses of binds, which any later draw may make again
+    bound: int = 0  # the uses that any later draw or dispatch may make again, such as binds
     announced: int = 0  # a declared write, with its reads, that no command has made yet
     seen_write: bool = False  # whether the last write was made with no declaration
     origin: int = 0  # the origins of all the uses
@@ -66,12 +66,14 @@ def performed(summary: Summary) -> Summary:
 
 def _after_write(summary: Summary, access: Access, use: int) -> tuple[Summary, int]:
     writes, declared = bool(use & WRITES), bool(access.origin & DECLARED)
+    # A shader's read that was declared before a loop is made again by the loop's next dispatch.
+    lasting = 0 if declared or access.layout else summary.reads & COMPUTE_READ
     new = _changed(
         summary,
         layout=access.layout,
         write=use,
         reads=0 if writes else use,
-        bound=summary.bound | (use if access.origin & BOUND else 0),
+        bound=summary.bound | lasting | (use if access.origin & BOUND else 0),
         announced=use if writes and declared else 0,
         seen_write=not declared,
     )

@@ -64,13 +64,16 @@ class Tracked:
             order_after(history, summary, False, plan, self)
         elif zeros:
             plan.fill_with_zeros(self)
+        rewritten = zeros
         if not self.declared:
             if summary.origin & DECLARED:
                 self._declare(plan)
+                # This submit stands for the raw writes that it follows, even if it only reads.
+                rewritten |= bool(plan.declared[self]) and not plan.waits_given
             elif self.raw and summary.origin & PROTECTED:
                 plan.protected[self] = None
         protected = (zeros or summary.origin & PROTECTED) and not plan.waits_given
-        plan.states[self] = extended(history, summary, plan.moment, zeros, protected)
+        plan.states[self] = extended(history, summary, plan.moment, rewritten, protected)
 
     def _declare(self, plan: Plan) -> None:
         """Raw work may have used the buffer so far, and nothing is known of that work."""
@@ -95,10 +98,14 @@ class Tracked:
     def work_since_raw(self) -> list[Moment]:
         return [(queue, queue.last) for queue, last in self.raw_since.items() if queue.last > last]
 
+    def unseen_work(self) -> Sequence[Moment]:
+        """The last submit of each queue that may have used it with no declaration."""
+        return self.before_declared if self.declared else self.work_since_raw()
+
     # Repeats
 
     def is_changed_by(self, summary: Any) -> bool:
-        return bool(summary.write)
+        return bool(summary.write or (summary.origin & DECLARED and not self.declared))
 
     def can_repeat(self, summary: Any) -> bool:
         """Whether `enter` would need the same again, if nothing else used the resource between."""

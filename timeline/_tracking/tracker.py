@@ -24,12 +24,13 @@ from .planner import Planner
 from .repeats import FixedReads, FixedUses, FixedWrites
 from .summary import advance
 from .tracked import Tracked
-from .use import ANY, COMPUTE_WRITE, INDIRECT_READ, name_of
+from .use import ANY, COMPUTE_WRITE, INDIRECT_READ, VERTEX_READ, name_of
 
 # A resource, its use, and the part of an image, which is None for all of the image.
 ResourceUse = tuple[Any, Access, Range | None]
 RecordBarrier = Callable[[int, int, Sequence[ImageBarrier]], object]
 _SHADER_WRITE = COMPUTE_WRITE | ANY
+_DRAW_READS = VERTEX_READ | INDIRECT_READ
 
 
 class Tracker:
@@ -38,8 +39,8 @@ class Tracker:
     __slots__ = (
         "_announced", "_barrier", "_bound", "_declared", "_dispatched", "_fixed", "_interrupted",
         "_ordered", "_pass_is_ordered", "_raw_calls_unordered", "_shader_writes", "_unordered",
-        "_unseen", "_upload_ends", "_used", "after_raw_call", "escaped", "in_pass", "reads",
-        "summaries",
+        "_unready", "_unseen", "_upload_ends", "_used", "after_raw_call", "escaped", "in_pass",
+        "reads", "summaries",
     )  # fmt: skip
 
     def __init__(self, barrier: RecordBarrier, unseen: set[Tracked]) -> None:
@@ -56,6 +57,7 @@ class Tracker:
         self._announced: set[Tracked] = set()  # whose summaries have an announced write
         self._unordered: set[Tracked] = set()  # with a performed use since the last raw call
         self._ordered: set[Tracked] = set()  # whose last use is ordered before everything
+        self._unready: set[Tracked] = set()  # bound, and in need of a barrier before the next pass
         self._raw_calls_unordered = False  # whether there is no full barrier after the last one
         self._pass_is_ordered = False  # whether a full barrier stands in front of the open pass
         self._upload_ends: dict[Tracked, int] = {}
@@ -173,12 +175,21 @@ class Tracker:
                 self._unordered.discard(resource)
                 self._ordered.discard(resource)
                 self._interrupted.discard(resource)
+                if not access.layout:
+                    self._note_readiness(resource)
                 if access.use & _SHADER_WRITE:
                     self._shader_writes[resource] = use
                 elif not self._is_announced(resource):
                     self._shader_writes.pop(resource, None)
         if source or transitions:
             self._record(source, target, transitions)
+
+    def _note_readiness(self, buffer: Tracked) -> None:
+        summary = self.summaries[buffer]
+        if summary.write and summary.bound & _DRAW_READS & ~summary.reads:
+            self._unready.add(buffer)
+        else:
+            self._unready.discard(buffer)
 
     def _is_announced(self, resource: Tracked) -> bool:
         return any(part.announced for part in resource.parts(self.summaries[resource]))
@@ -204,8 +215,11 @@ class Tracker:
             self.reads[access].add(resource)
             return
         summary, source = advance(summary, access)
-        if source and self.in_pass and not (self._pass_is_ordered or resource in self._ordered):
-            raise _needs_a_barrier(resource, access)
+        if source and resource not in self._ordered:
+            if not self.in_pass:
+                self._unready.add(resource)
+            elif not self._pass_is_ordered:
+                raise _needs_a_barrier(resource, access)
         self.summaries[resource] = summary
         self._bound |= access.use
 
@@ -215,7 +229,8 @@ class Tracker:
             for access in self.reads:
                 if access.origin & BOUND:
                     self._bound |= access.use
-            self._pass_is_ordered = self.order_performed(bool(self._bound & ~self._declared))
+            always = bool(self._unready or self._bound & ~self._declared)
+            self._pass_is_ordered = self.order_performed(always)
         self.note_raw_call()
 
     def enter_pass(self) -> None:
@@ -240,6 +255,7 @@ class Tracker:
         if needed:
             self._record(self._used | self._bound, ANY)
             self._ordered |= unordered
+            self._unready.clear()
         elif unordered:
             self._ordered -= unordered
         if unordered:

@@ -98,6 +98,7 @@ DISCARD: int = Use.DISCARD.value
 ANY: int = Use.ANY.value
 TRANSFER_READ: int = Use.TRANSFER_READ.value
 TRANSFER_WRITE: int = Use.TRANSFER_WRITE.value
+COMPUTE_READ: int = Use.COMPUTE_READ.value
 COMPUTE_WRITE: int = Use.COMPUTE_WRITE.value
 INDIRECT_READ: int = Use.INDIRECT_READ.value
 VERTEX_READ: int = Use.VERTEX_READ.value
