@@ -1,0 +1,151 @@
+"""No barrier is ever recorded inside a render pass. What would need one raises."""
+
+import pytest
+import vulkan as vk
+from raw_vulkan import barriers
+from recorded import RGBA, clear, contents, copy, empty_pass, submit
+
+import timeline
+from timeline import Buffer, Image, Use
+
+BEGINS = {
+    "method": lambda commands: commands.vkCmdBeginRendering(empty_pass()),
+    "raw": lambda commands: vk.vkCmdBeginRendering(commands, empty_pass()),
+    "bare handle": lambda commands: vk.vkCmdBeginRendering(commands.handle, empty_pass()),
+}
+ENDS = {
+    "method": lambda commands: commands.vkCmdEndRendering(),
+    "raw": lambda commands: vk.vkCmdEndRendering(commands),
+    "bare handle": lambda commands: vk.vkCmdEndRendering(commands.handle),
+}
+NEED_A_BARRIER = {
+    "upload": lambda commands, buffer, image: commands.upload(buffer, bytes(16)),
+    "upload of an image": lambda commands, buffer, image: commands.upload(image, bytes(4)),
+    "download": lambda commands, buffer, image: commands.download(buffer),
+    "fill": lambda commands, buffer, image: commands.vkCmdFillBuffer(buffer, 0, 4, 0),
+    "clear": lambda commands, buffer, image: clear(commands, image, 0),
+    "dispatch": lambda commands, buffer, image: commands.vkCmdDispatch(1, 1, 1),
+    "use": lambda commands, buffer, image: commands.use(image, Use.GRAPHICS_READ),
+    "use of a list": lambda commands, buffer, image: commands.use([image], Use.GRAPHICS_READ),
+    "barrier": lambda commands, buffer, image: commands.barrier(Use.ANY, Use.ANY),
+    "another pass": lambda commands, buffer, image: commands.vkCmdBeginRendering(empty_pass()),
+}
+
+
+def bind(commands, buffer):
+    commands.vkCmdBindVertexBuffers(0, 1, [buffer], [0])
+
+
+def reaches_vertices(barrier):
+    everything = vk.VK_PIPELINE_STAGE_2_ALL_COMMANDS_BIT
+    return any(stages & (everything | Use.VERTEX_READ.stages) for _, _, stages, _ in barrier.memory)
+
+
+@pytest.mark.parametrize("what", NEED_A_BARRIER)
+def test_what_raises_inside_a_pass(device, queue, what):
+    buffer, image, commands = Buffer(device, 16), Image(device, (1, 1), RGBA), queue.begin()
+    commands.upload(buffer, b"B" * 16)
+    commands.upload(image, b"IIII")
+    commands.vkCmdBeginRendering(empty_pass())
+    vk.vkCmdSetLineWidth(commands, 1.0)  # a raw call that does not end the pass
+    with barriers(device) as seen, pytest.raises(timeline.UsageError, match="before the pass"):
+        NEED_A_BARRIER[what](commands, buffer, image)
+    commands.vkCmdEndRendering()
+    queue.submit(commands)
+    assert not seen and contents(queue, buffer) + contents(queue, image) == b"B" * 16 + b"IIII"
+
+
+def test_a_use_that_needs_no_barrier_is_allowed_inside(device, queue):
+    image, commands = Image(device, (1, 1), RGBA), queue.begin()
+    commands.vkCmdBeginRendering(empty_pass())
+    with barriers(device) as seen:
+        commands.use(image, Use.GRAPHICS_READ)
+        commands.use(image, Use.GRAPHICS_READ)
+    commands.vkCmdEndRendering()
+    assert queue.submit(commands).wait(30) and not seen
+
+
+@pytest.mark.parametrize("kind", ["begin", "record"])
+def test_an_open_pass_cannot_be_submitted(queue, kind):
+    commands, before = getattr(queue, kind)(), queue.last_point
+    commands.vkCmdBeginRendering(empty_pass())
+    with pytest.raises(timeline.UsageError, match="end the pass"):
+        queue.submit(commands)
+    assert queue.last_point == before
+    commands.vkCmdEndRendering()
+    assert queue.submit(commands).wait(30)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize("end", ENDS)
+@pytest.mark.parametrize("begin", BEGINS)
+def test_barriers_stand_around_a_pass_however_it_begins_and_ends(
+    device, queue, begin, end, declared
+):
+    buffer = Buffer(device, 16)
+    if declared:
+        submit(queue, lambda commands: commands.use(buffer, Use.VERTEX_READ))
+    commands = queue.begin()
+    for _ in range(2):
+        with barriers(device) as before:
+            commands.vkCmdFillBuffer(buffer, 0, 16, 1)
+            BEGINS[begin](commands)
+        with barriers(device) as inside:
+            bind(commands, buffer)
+            commands.vkCmdBindIndexBuffer(buffer, 0, vk.VK_INDEX_TYPE_UINT16)
+            vk.vkCmdSetLineWidth(commands, 1.0)
+            ENDS[end](commands)
+        assert reaches_vertices(before[-1]) and not inside
+    with barriers(device) as after:
+        commands.vkCmdFillBuffer(buffer, 0, 16, 2)
+    assert after[0].memory[0][0] & Use.VERTEX_READ.stages
+    assert queue.submit(commands).wait(30)
+
+
+def test_a_bind_after_a_declared_write_names_the_cure(device, queue):
+    buffer, commands = Buffer(device, 16, name="mesh"), queue.begin()
+    commands.use(buffer, Use.COMPUTE_WRITE)
+    commands.vkCmdBeginRendering(empty_pass())
+    with pytest.raises(timeline.UsageError, match=r"'mesh'.*VERTEX_READ.*commands\.use\(\)"):
+        bind(commands, buffer)
+
+
+@pytest.mark.parametrize("bound_first", [False, True])
+def test_a_bind_ahead_of_the_pass_gets_its_barrier(device, queue, bound_first):
+    """Also when another buffer has been declared for the same use."""
+    buffer, other, commands = Buffer(device, 16), Buffer(device, 16), queue.begin()
+    commands.use(other, Use.VERTEX_READ)
+    if bound_first:
+        bind(commands, buffer)
+    commands.use(buffer, Use.COMPUTE_WRITE)
+    if not bound_first:
+        bind(commands, buffer)
+    with barriers(device) as seen:
+        commands.vkCmdBeginRendering(empty_pass())
+    assert [reaches_vertices(each) for each in seen] == [True]
+
+
+def test_passes_whose_uses_are_all_declared_get_no_further_barrier(device, queue):
+    buffer, commands = Buffer(device, 16), queue.begin()
+    for _ in range(2):
+        commands.use(buffer, Use.COMPUTE_WRITE)
+        vk.vkCmdSetLineWidth(commands, 1.0)  # any raw call may be the write
+        commands.use(buffer, Use.VERTEX_READ)
+        with barriers(device) as seen:
+            commands.vkCmdBeginRendering(empty_pass())
+            bind(commands, buffer)
+            commands.vkCmdEndRendering()
+        assert not seen
+
+
+def test_no_barrier_stands_between_the_halves_of_a_suspended_pass(device, queue):
+    source, buffer, commands = Buffer(device, 16), Buffer(device, 16), queue.begin()
+    copy(commands, source, buffer)
+    commands.vkCmdBeginRendering(empty_pass(flags=vk.VK_RENDERING_SUSPENDING_BIT))
+    with barriers(device) as seen:
+        bind(commands, buffer)
+        commands.vkCmdEndRendering()
+        commands.vkCmdBeginRendering(empty_pass(flags=vk.VK_RENDERING_RESUMING_BIT))
+        bind(commands, buffer)
+        commands.vkCmdEndRendering()
+    assert queue.submit(commands).wait(30) and not seen

@@ -1,0 +1,189 @@
+"""New buffers and images read as zeros, also in memory that has held something else."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import vulkan as vk
+from helpers import NO_DEVICE_MEMORY, count_calls, failing
+from raw_vulkan import Raw, scrambled
+from recorded import (
+    DST,
+    RGBA,
+    SRC,
+    as_words,
+    buffer_image_copy,
+    clear,
+    contents,
+    copy,
+    layers,
+    leave_old_data,
+    result,
+    submit,
+)
+
+import timeline
+from timeline import Buffer, Image, Use
+
+ROLES = ["graphics", "compute", "transfer"]
+ATTACHMENT = vk.VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT
+
+
+def in_used_memory(kind, device, *arguments, **options):
+    make = partial(kind, device, *arguments, **options)
+    leave_old_data(device, make)
+    return make()
+
+
+def zeroings(calls):
+    return calls["vkCmdFillBuffer"] + calls["vkCmdClearColorImage"]
+
+
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("size", [1, 7, 4097])
+def test_a_buffer(device, role, size):
+    assert contents(getattr(device, role), in_used_memory(Buffer, device, size)) == bytes(size)
+
+
+def test_a_write_of_one_part_leaves_zeros_around_it(device, queue):
+    buffer, commands = in_used_memory(Buffer, device, 12), queue.begin()
+    commands.vkCmdFillBuffer(buffer, 4, 4, 7)
+    assert as_words(result(queue, commands, buffer)) == [0, 7, 0]
+
+
+def test_a_shader_that_accumulates(device, queue, gate):
+    buffer, commands = in_used_memory(Buffer, device, 64), queue.begin()
+    commands.use(buffer, Use.COMPUTE_WRITE)
+    Raw(device, gate).scramble(commands, buffer)
+    assert result(queue, commands, buffer) == scrambled(np.zeros(16, np.uint32)).tobytes()
+
+
+def test_the_first_submit_gets_the_zeros_and_not_the_first_recording(device, queue):
+    buffer, early, late = in_used_memory(Buffer, device, 8), queue.begin(), queue.record()
+    download = early.download(buffer)
+    late.vkCmdFillBuffer(buffer, 0, 4, 7)
+    calls = count_calls(device)
+    for commands in (late, late, early):
+        queue.submit(commands)
+    assert as_words(download.result(30)) == [7, 0] and zeroings(calls) == 1
+
+
+def test_a_discarded_or_failed_overwrite_leaves_the_zeros_to_come(device, queue):
+    buffer = in_used_memory(Buffer, device, 8)
+    with queue.begin() as commands:
+        commands.upload(buffer, b"12345678")
+        with (
+            failing(device, "vkQueueSubmit2", NO_DEVICE_MEMORY),
+            pytest.raises(timeline.OutOfMemoryError),
+        ):
+            queue.submit(commands)
+    assert contents(queue, buffer) == bytes(8)
+
+
+def test_zeros_do_not_erase_raw_work_that_overtakes_the_first_use(device, queue):
+    buffer, first = in_used_memory(Buffer, device, 8), queue.begin()
+    download = first.download(buffer)
+    submit(device.compute, lambda commands: vk.vkCmdFillBuffer(commands, buffer, 0, 4, 7))
+    queue.submit(first)
+    assert as_words(download.result(30)) == [7, 0]
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_an_image_by_level_and_layer(device, role):
+    image = in_used_memory(Image, device, (4, 4), RGBA, levels=3, layers=3)
+    queue = getattr(device, role)
+    submit(queue, lambda commands: commands.upload(image, b"\1" * 16, level=1, layer=1))
+    submit(queue, lambda c: c.upload(image, b"\2" * 4, level=0, layer=2, extent=(1, 1)))
+    assert contents(queue, image, level=0) == bytes(128) + b"\2" * 4 + bytes(60)
+    assert contents(queue, image, level=1) == bytes(16) + b"\1" * 16 + bytes(16)
+    assert contents(queue, image, level=2) == bytes(12)
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_volume(device, role):
+    image = in_used_memory(Image, device, (4, 4, 4), RGBA)
+    assert contents(getattr(device, role), image) == bytes(256)
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_compressed_image(new_device, role):
+    device = new_device(features=["textureCompressionBC"])
+    image = in_used_memory(Image, device, (12, 12), vk.VK_FORMAT_BC1_RGB_UNORM_BLOCK, levels=3)
+    for level, size in ((2, 8), (0, 72), (1, 32)):
+        assert contents(getattr(device, role), image, level=level) == bytes(size)
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_depth_and_stencil(device, queue, role):
+    image = in_used_memory(Image, device, (4, 4), vk.VK_FORMAT_D32_SFLOAT_S8_UINT)
+    submit(getattr(device, role), lambda commands: commands.use(image, Use.TRANSFER_READ))
+    assert contents(queue, image, aspect=vk.VK_IMAGE_ASPECT_DEPTH_BIT) == bytes(64)
+    assert contents(queue, image, aspect=vk.VK_IMAGE_ASPECT_STENCIL_BIT) == bytes(16)
+
+
+def test_overwriting_depth_leaves_zeros_in_the_stencil(device, queue):
+    image = in_used_memory(Image, device, (4, 4), vk.VK_FORMAT_D32_SFLOAT_S8_UINT)
+    commands = queue.begin()
+    commands.upload(image, np.ones((4, 4), np.float32))
+    assert result(queue, commands, image, aspect=vk.VK_IMAGE_ASPECT_STENCIL_BIT) == bytes(16)
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_several_samples(device, queue, role):
+    many = in_used_memory(Image, device, (4, 4), RGBA, usage=ATTACHMENT, samples=4)
+    submit(getattr(device, role), lambda commands: commands.use(many, Use.TRANSFER_READ))
+    one, commands = Image(device, (4, 4), RGBA, usage=ATTACHMENT), queue.begin()
+    region = vk.VkImageResolve(layers(), (0, 0, 0), layers(), (0, 0, 0), (4, 4, 1))
+    commands.vkCmdResolveImage(many, SRC, one, DST, 1, [region])
+    assert result(queue, commands, one) == bytes(64)
+
+
+def test_map_zeroes_once_and_on_the_host(device, queue):
+    buffer = in_used_memory(Buffer, device, 7, mapped=True)
+    calls = count_calls(device)
+    with buffer.map() as view:
+        assert view == bytes(7)
+        view[0] = 1
+    assert contents(queue, buffer) == b"\1" + bytes(6) and not zeroings(calls)
+
+
+def test_map_sees_the_zeros_of_a_submit(device, queue):
+    buffer = in_used_memory(Buffer, device, 8, mapped=True)
+    submit(queue, lambda commands: commands.vkCmdFillBuffer(buffer, 4, 4, 7))
+    with buffer.map() as view:
+        assert as_words(bytes(view)) == [0, 7]
+
+
+@pytest.mark.parametrize("why", ["zeroed=False", "raw"])
+def test_no_zeros_are_made_for(device, queue, why):
+    zeroed, calls = why == "raw", count_calls(device)
+    for resource in Buffer(device, 4, zeroed=zeroed), Image(device, (1, 1), RGBA, zeroed=zeroed):
+        assert why != "raw" or resource.handle
+        contents(queue, resource)
+    assert not zeroings(calls)
+
+
+OVERWRITES = {
+    "upload": lambda c, source, buffer, image: (
+        c.upload(buffer, bytes(64)),
+        c.upload(image, bytes(64)),
+    ),
+    "fill": lambda c, source, buffer, image: c.vkCmdFillBuffer(buffer, 0, vk.VK_WHOLE_SIZE, 1),
+    "update": lambda c, source, buffer, image: c.vkCmdUpdateBuffer(buffer, 0, 64, bytes(64)),
+    "copy": lambda c, source, buffer, image: copy(c, source, buffer),
+    "clear": lambda c, source, buffer, image: clear(c, image, 1),
+    "copy to an image": lambda c, source, buffer, image: c.vkCmdCopyBufferToImage(
+        source, image, DST, 1, [buffer_image_copy(4, 4)]
+    ),
+    "discard": lambda c, source, buffer, image: c.use(image, Use.TRANSFER_WRITE, discard=True),
+}
+
+
+@pytest.mark.parametrize("how", OVERWRITES)
+def test_a_first_use_that_overwrites_everything_needs_no_zeros(device, queue, how):
+    resources = Buffer(device, 64, zeroed=False), Buffer(device, 64), Image(device, (4, 4), RGBA)
+    commands = queue.begin()
+    OVERWRITES[how](commands, *resources)
+    calls = count_calls(device)
+    queue.submit(commands)
+    assert not zeroings(calls)
