@@ -160,6 +160,8 @@ class Submitter(Child):
                 self._claim(links, value)
             if plan is not None:
                 if plan.first:  # only now, when nothing is left that could refuse the submit
+                    # Undone here, where a Ctrl-C that lands in the undoing is still caught below.
+                    self._recover(False, value, batch, links, plan)
                     raise NotYet(plan.first)
                 batch = self._prologues.around(batch, plan)
             if hook is not None:
@@ -171,6 +173,8 @@ class Submitter(Child):
                 in_driver = False
                 raise self._table.submit_error(result, "vkQueueSubmit2")
             self._commit(value, batch, plan)
+        except NotYet:
+            raise
         except BaseException:
             self._recover(in_driver, value, batch, links, plan)
             raise
