@@ -65,7 +65,7 @@ class Operations:
     NAMES = (
         *("make_buffers", "make_images", "make_semaphores", "barriers", "raw_calls", "methods"),
         *("uses", "transfers", "image_transfers", "staging", "map", "record", "defer", "signals"),
-        *("waits", "future", "trace"),
+        *("waits", "future", "trace", "zeros", "repeats", "becoming_raw"),
     )
 
     def __init__(self, device):
@@ -153,6 +153,33 @@ class Operations:
             commands.vkCmdFillBuffer(self.buffer, 0, 64, 1)
             self.first.submit(commands)
             self.first.submit(commands)
+
+    def zeros(self):
+        commands = self.second.begin()
+        new = timeline.Buffer(self.device, 64), timeline.Image(self.device, (4, 4), RGBA)
+        downloads = [commands.download(resource) for resource in new]
+        self.second.submit(commands)
+        assert [download.result() for download in downloads] == [bytes(64)] * 2
+
+    def repeats(self):
+        data = self.new_data()
+        self.stager.upload(self.buffer, data)
+        for _ in range(2):
+            commands = self.first.begin()
+            download = commands.download(self.buffer)
+            self.first.submit(commands)
+        self.stager.upload(self.buffer, bytes(64))
+        assert download.result() == data
+
+    def becoming_raw(self):
+        self.made.append(buffer := timeline.Buffer(self.device, 8, mapped=True))
+        unsubmitted, commands = self.first.begin(), self.first.begin()
+        unsubmitted.use(buffer, Use.TRANSFER_READ)
+        vk.vkCmdFillBuffer(commands, buffer, 0, 4, 0x01010101)
+        self.first.submit(commands)
+        with buffer.map() as view:
+            assert view == b"\1\1\1\1\0\0\0\0"
+        self.tidy()
 
     def defer(self):
         ran, commands = [], self.first.begin()

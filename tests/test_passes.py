@@ -2,7 +2,7 @@
 
 import pytest
 import vulkan as vk
-from raw_vulkan import barriers
+from raw_vulkan import barriers, between
 from recorded import RGBA, clear, contents, copy, empty_pass, submit
 
 import timeline
@@ -149,3 +149,26 @@ def test_no_barrier_stands_between_the_halves_of_a_suspended_pass(device, queue)
         bind(commands, buffer)
         commands.vkCmdEndRendering()
     assert queue.submit(commands).wait(30) and not seen
+
+
+DRAWS = {
+    "vkCmdDrawIndirect": lambda first, second: (first, 0, 1, 16),
+    "vkCmdDrawIndexedIndirect": lambda first, second: (first, 0, 1, 20),
+    "vkCmdDrawIndirectCount": lambda first, second: (second, 0, first, 0, 1, 16),
+    "vkCmdDrawIndexedIndirectCount": lambda first, second: (first, 0, second, 0, 1, 20),
+    "vkCmdBindVertexBuffers2": lambda first, second: (0, 2, [second, first], [0, 0], None, None),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_a_write_after_the_pass_follows_the_reads_of_its_draws(new_device, name):
+    device = new_device(validated=False)  # there is no pipeline, so this is never submitted
+    first, second, commands = Buffer(device, 32), Buffer(device, 32), device.graphics.begin()
+    commands.vkCmdBeginRendering(empty_pass())
+    with barriers(device) as seen:
+        getattr(commands, name)(*DRAWS[name](first, second))
+        commands.vkCmdEndRendering()
+        commands.vkCmdFillBuffer(first, 0, 32, 0)
+    read = Use.INDIRECT_READ if "Draw" in name else Use.VERTEX_READ
+    assert [each.memory for each in seen] == [between(read, Use.TRANSFER_WRITE)]
+    assert not first._inner.raw and not second._inner.raw
