@@ -322,6 +322,37 @@ def test_a_repeated_read_that_ends_its_submit_is_waited_for(two_queues, buffer):
     assert waits_of(second, seen_fill(buffer)) == points[-1:]
 
 
+def test_the_last_of_many_reads_is_waited_for(two_queues, buffer):
+    points = [run(two_queues[0], declare(buffer, Use.COMPUTE_READ)) for _ in range(3)]
+    assert waits_of(two_queues[1], seen_fill(buffer)) == points[-1:]
+
+
+def test_a_resubmit_follows_the_writes_and_the_reads_of_the_submit_before(submitted, queue, buffer):
+    commands = queue.record()
+    seen_fill(buffer)(commands)
+    commands.use(buffer, Use.COMPUTE_READ)
+    queue.submit(commands)
+    for _ in range(2):
+        queue.submit(commands)
+        assert submitted[:1] == between(Use.TRANSFER_WRITE | Use.COMPUTE_READ, Use.TRANSFER_WRITE)
+
+
+def test_a_transition_does_not_displace_the_barrier_of_a_buffer(submitted, device, queue, buffer):
+    image = Image(device, (4, 4), vk.VK_FORMAT_R32_UINT, zeroed=False)
+    run(queue, seen_fill(buffer))
+    run(queue, declare([buffer, image], Use.COMPUTE_READ))
+    assert submitted == between(Use.TRANSFER_WRITE, Use.COMPUTE_READ)
+
+
+def test_a_transfer_stands_between_raw_work_on_its_queue(submitted, queue, buffer):
+    make_raw(buffer)
+    commands = queue.begin()
+    upload(buffer)(commands)
+    queue.submit(queue.begin(), commands)
+    assert submitted[0] == EVERYTHING[0]
+    assert submitted[-1] == between(Use.ANY, Use.ANY | Use.HOST_READ)[0]
+
+
 def test_a_new_image_keeps_its_zeros_through_its_first_transition(device, queue):
     image = Image(device, (4, 4), vk.VK_FORMAT_R32_UINT)
     with barriers(device) as seen:
@@ -362,3 +393,11 @@ def test_raw_writes_are_shown_to_the_host_by_a_map(submitted, device, queue, dec
     with buffer.map(30) as view:
         assert shows_to_host(submitted)
         assert set(view.cast("I")) == {2}
+
+
+def test_the_barrier_of_a_map_follows_the_raw_work_of_every_queue(device, two_queues):
+    buffer = Buffer(device, SIZE, mapped=True)
+    points = [run(two_queues[0], raw_fill(buffer)), run(two_queues[1])]
+    with submits(device) as seen, buffer.map(30):
+        [own] = seen
+    assert own.waits == [p for p in points if p.semaphore is not own.queue._semaphore]
