@@ -5,12 +5,13 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import vulkan as vk
-from helpers import intercepted
+from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, intercepted
 from raw_vulkan import Raw, barriers, between, scrambled, submits
 
 import timeline
 from timeline import Buffer, Image, Use
 from timeline._driver.binding import address
+from timeline._tracking.tracker import Tracker
 
 SIZE = 64
 DATA = bytes(range(SIZE))
@@ -113,6 +114,31 @@ def test_a_bare_handle_may_have_raw_calls_between_any_two_transfers(queue, buffe
     download = commands.download(buffer)
     queue.submit(commands)
     assert bytes(download.result(30)) == bytes(36) + DATA[36:]
+
+
+def test_a_bare_handle_may_write_between_two_downloads(queue, buffer):
+    commands = queue.begin()
+    handle, target, downloads = commands.handle, buffer.handle, []
+    for word in range(3):
+        vk.vkCmdFillBuffer(handle, target, 0, SIZE, word)
+        downloads.append(commands.download(buffer))
+    queue.submit(commands)
+    assert [each.result(30)[0] for each in downloads] == [0, 1, 2]
+
+
+def test_a_command_in_progress_pins_a_buffer_that_it_has_checked(queue, buffer, monkeypatch):
+    calls, perform = count_calls(queue.device), Tracker.perform
+
+    def destroy_first(tracker, uses):
+        in_thread(buffer.destroy).result(30)
+        in_thread(queue.device.wait_idle).result(30)
+        assert not calls["vkDestroyBuffer"]
+        perform(tracker, uses)
+
+    monkeypatch.setattr(Tracker, "perform", destroy_first)
+    run(queue, seen_fill(buffer))
+    queue.device.wait_idle()
+    assert calls["vkDestroyBuffer"] == 1
 
 
 def test_an_upload_after_a_declared_read_is_a_new_write(queue, buffer):
@@ -319,6 +345,7 @@ def test_a_repeated_read_that_ends_its_submit_is_waited_for(two_queues, buffer):
     points = [first.submit(reader) for _ in range(3)]
     reader.destroy()
     first.device.wait_idle()
+    assert not buffer._inner.repeats
     assert waits_of(second, seen_fill(buffer)) == points[-1:]
 
 
@@ -401,3 +428,21 @@ def test_the_barrier_of_a_map_follows_the_raw_work_of_every_queue(device, two_qu
     with submits(device) as seen, buffer.map(30):
         [own] = seen
     assert own.waits == [p for p in points if p.semaphore is not own.queue._semaphore]
+
+
+def test_a_map_waits_for_the_barrier_that_a_failed_map_has_submitted(device, two_queues):
+    buffer, commands = Buffer(device, SIZE, mapped=True), two_queues[1].begin()
+    point = run(two_queues[0], raw_fill(buffer))
+    commands.use(buffer, Use.TRANSFER_READ)
+    assert two_queues[1].submit(commands, wait=point).wait(30) and point.wait(30)
+
+    def lagging(real, handle, semaphore, value):
+        result = real(handle, semaphore, value)
+        value[0] = min(value[0], point.value)
+        return result
+
+    with intercepted(device, "vkGetSemaphoreCounterValue", lagging):
+        for _ in range(2):
+            with failing(device, "vkWaitSemaphores", NO_HOST_MEMORY):
+                with pytest.raises(timeline.OutOfMemoryError), buffer.map(30):
+                    pass
