@@ -1,7 +1,10 @@
 """Random commands, each recorded for the driver and as its effect on NumPy arrays."""
 
+import itertools
+
 import numpy as np
 import vulkan as vk
+from happens_before import HappensBefore
 from raw_vulkan import scrambled
 
 from timeline import Use
@@ -16,12 +19,14 @@ ALL_IMAGES = [*IMAGES, "seen image"]
 KINDS = [*ALL_BUFFERS, *ALL_IMAGES]
 SOURCE, TARGET = Use.TRANSFER_READ.layout, Use.TRANSFER_WRITE.layout
 COLOR = vk.VK_IMAGE_ASPECT_COLOR_BIT
+NUMBERS = itertools.count()
 
 
 class Resource:
     """A buffer or an image, and what it holds once all submits so far have run."""
 
     def __init__(self, kind, real):
+        self.number = next(NUMBERS)
         self.born_as = self.kind = kind
         self.real = real  # None once it is dropped
         self.destroyed = self.raw = self.used = False
@@ -30,6 +35,15 @@ class Resource:
         shapes = [(LAYERS, SIDE >> level, SIDE >> level) for level in range(LEVELS)]
         self.levels = [np.zeros(s, np.uint32) for s in (shapes if kind in ALL_IMAGES else [WORDS])]
         self.words = self.levels[0]
+
+    def __repr__(self):
+        return f"<{self.kind} {self.number}>"
+
+    def parts(self):
+        """What is ordered as a whole: a buffer, or one level and layer of an image."""
+        if self.kind not in ALL_IMAGES:
+            return {self: self.words}
+        return {(self, i, j): part for i, w in enumerate(self.levels) for j, part in enumerate(w)}
 
     def note_use(self, how):
         """A download from a buffer that is not raw does not follow the earlier reads."""
@@ -62,6 +76,7 @@ class Commands:
         self.chance = chance
         self.raw = raw
         self.resources = []
+        self.order = HappensBefore()
         self.expected = []  # downloads, each with its words
 
     def expect(self, download, words):
@@ -119,7 +134,18 @@ class Commands:
             self.chance.choice(commands)(recording)
 
     def note(self, recording, effect, *resources, how="seen"):
-        recording.effects.append(effect)
+        def checked_effect():
+            before = {key: part.copy() for each in resources for key, part in each.parts().items()}
+            effect()
+            print("  ", command, *resources)
+            for resource in resources:
+                for key, part in resource.parts().items():
+                    changed = not np.array_equal(before[key], part)
+                    if changed or resource.kind not in ALL_IMAGES:
+                        self.order.access(key, changed)
+
+        command = effect.__qualname__.split(".")[1]
+        recording.effects.append(checked_effect)
         recording.named += resources
         recording.uses += [(resource, how) for resource in resources]
 
@@ -207,7 +233,8 @@ class Commands:
             uses += [Use.GRAPHICS_READ] * (recording.queue is self.device.graphics)
             *_, part = self.subresources() if resource.kind in IMAGES else [None]
             recording.commands.use(resource.real, self.chance.choice(uses), subresources=part)
-            self.note(recording, lambda: None, resource)
+            recording.named.append(resource)
+            recording.uses.append((resource, "seen"))
 
     def raw_between_transfers(self, recording):
         if resource := self.pick(["undeclared"]):

@@ -99,7 +99,8 @@ def test_many_made_and_destroyed_leave_no_handle(device, queue, make):
 
 @pytest.mark.parametrize("call", ["vkAllocateMemory", "vkBindBufferMemory", "vkMapMemory"])
 def test_a_failed_constructor_leaves_nothing(device, call):
-    with failing(device, call, *[NO_HOST_MEMORY] * 2), pytest.raises(timeline.OutOfMemoryError):
+    refusals = [NO_HOST_MEMORY] * 1000  # each type of memory is tried, and more than once
+    with failing(device, call, *refusals), pytest.raises(timeline.OutOfMemoryError):
         Buffer(device, 64, mapped=True)
     device.destroy()  # the layer reports what is left
 

@@ -24,14 +24,19 @@ MAKERS = {
 def heaps(device, *sizes):
     """Has the driver refuse what does not fit. Gives each live block's heap and size."""
     blocks, properties = {}, logical_device_of(device).gpu.memory
-    real_type = memory.memory_types(logical_device_of(device).gpu, -1, memory.ON_THE_HOST)[0]
+    real_type = host_type = memory.memory_types(
+        logical_device_of(device).gpu, -1, memory.ON_THE_HOST
+    )[0]
     properties.memoryTypeCount = properties.memoryHeapCount = len(sizes)
     for heap, size in enumerate(sizes):
         properties.memoryTypes[heap] = (0xE if heap else 0x1), heap
         properties.memoryHeaps[heap].size = size
 
     def needs(real, handle, resource, out):
+        nonlocal real_type
         real(handle, resource, out)
+        allowed = out.memoryTypeBits  # a GPU may keep its images out of the host's memory
+        real_type = host_type if allowed >> host_type & 1 else allowed.bit_length() - 1
         out.memoryTypeBits = 0b11
 
     def allocate(real, handle, info, callbacks, out):

@@ -3,6 +3,7 @@
 Each program runs twice. With gates, which stand for slow work, a queue is held back while the
 others run on, so a missing wait gives wrong data. Without them, the validation layer judges the
 barriers and the waits. It forgets the work that it has seen finish, so polls are kept from it.
+In both runs, the waits that the driver is given have to order each pair of conflicting uses.
 
 Each seed picks its own kinds of resource, since the strong ordering of one kind would hide the gaps
 of another. A third of the seeds declare nothing and make no raw call.
@@ -58,11 +59,11 @@ class Program(Commands):
         self.all_seen = seed % 3 == 0
         choices = SEEN if self.all_seen else KINDS
         kinds = [choices[seed // 3 % len(choices)], *chance.sample(choices, chance.randrange(3))]
-        for kind in (kinds * 6)[: chance.choice([3, 4, 6])]:
-            self.resources.append(self.make(kind))
+        self.first_kinds = (kinds * 6)[: chance.choice([3, 4, 6])]
 
     def run(self, steps):
         """Little traffic lets resources stay in their repeats, and much makes them leave."""
+        self.resources += map(self.make, self.first_kinds)
         traffic, turnover = self.chance.choice([0.2, 1]), self.chance.choice([1, 4])
         weights = {
             self.record_and_submit: 10 * traffic, self.record_more: 8 * traffic,
@@ -73,6 +74,7 @@ class Program(Commands):
             self.check_downloads: 0.3,
         }  # fmt: skip
         for step in self.chance.choices(list(weights), list(weights.values()), k=steps):
+            print(step.__name__)
             step()
         for resource in self.resources:
             self.expect_all_of(resource)
@@ -83,7 +85,14 @@ class Program(Commands):
         for level, words in enumerate(resource.levels):
             self.expect(download := staging.download(resource.real, level=level), words)
             self.points.append(download.point)
+            self.transferred(resource, words, writes=False)
         resource.note_use("download")
+
+    def transferred(self, resource, words, writes):
+        print("  ", "upload" if writes else "download", resource)
+        for key, part in resource.parts().items():
+            if np.shares_memory(part, words):
+                self.order.access(key, writes)
 
     def finish(self):
         self.open_all_gates()
@@ -121,6 +130,8 @@ class Program(Commands):
             words[:] = self.noise(words.shape)
             commands.upload(resource.real, words, level=level)
         self.points.append(queue.submit(commands))
+        for words in resource.levels:
+            self.transferred(resource, words, writes=True)
         resource.note_use("transfer")
 
     def make_raw(self):
@@ -174,7 +185,8 @@ class Program(Commands):
     def compare_and_write(self, resource, timeout):
         with resource.real.map(timeout) as view:
             words, span = np.frombuffer(view, np.uint32), self.span(WORDS)
-            assert words.tolist() == resource.words.tolist()
+            self.order.host_access(resource)
+            assert words.tolist() == resource.words.tolist(), resource
             words[span] = resource.words[span] = self.noise(span.stop - span.start)
 
     # Submits
@@ -248,6 +260,7 @@ class Program(Commands):
             resource.note_use("seen")
 
     def apply(self, recording):
+        print(" ", recording.queue.last_point, "reusable" * recording.reusable)
         for effect in recording.effects:
             effect()
         for resource, how in recording.uses:
@@ -275,10 +288,12 @@ class Program(Commands):
         if self.chance.random() < 0.5:
             part[...] = self.noise(part.shape)
             self.points.append(staging.upload(resource.real, part, **where))
+            self.transferred(resource, part, writes=True)
             resource.note_use("transfer")
         else:
             self.expect(download := staging.download(resource.real, part.nbytes, **where), part)
             self.points.append(download.point)
+            self.transferred(resource, part, writes=False)
             resource.note_use("download")
 
     def use_undeclared(self, resource=None):
@@ -351,7 +366,8 @@ def test_a_random_program(new_device, messages, scale, first_seed, gated):
         device = new_device()
         calls, program = count_calls(device), Program(device, seed, gated)
         with nullcontext() if gated else polls_see_no_progress(device):
-            program.run(scale(200, 600))
+            with program.order.watching(device):
+                program.run(scale(200, 600))
         program.finish()
         live = live_handles(calls)
         assert {kind: live[kind] for kind in ("Image", "Buffer") if kind in live} == program.kept
