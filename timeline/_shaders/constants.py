@@ -13,7 +13,7 @@ from .._basics.arguments import integer
 from .._basics.errors import UsageValueError, wrong_type
 from . import spirv
 
-_CODES = {  # `struct` codes, by type
+_CODES: dict[tuple[int, ...], str] = {  # `struct` codes, by type
     (spirv.BOOL,): "?",
     **{(spirv.FLOAT, 16 << i): code for i, code in enumerate("efd")},
     **{(spirv.INT, 8 << i, 0): code for i, code in enumerate("BHIQ")},

@@ -26,6 +26,7 @@ FUNCTION, FUNCTION_END, FUNCTION_CALL, VARIABLE = 54, 56, 57, 59
 DECORATE, MEMBER_DECORATE, ACCELERATION_STRUCTURE = 71, 72, 5341
 _EXECUTION_MODES = (16, 331)
 _DECORATION_GROUPS = (73, 74, 75)
+_UNTYPED_VARIABLE = 4418
 _DECORATE_STRING = (5632, 5633)
 _TYPES = {*range(19, 39), ACCELERATION_STRUCTURE}
 _CONSTANTS = {*range(TRUE, NULL + 1), *range(SPEC_TRUE, SPEC_OP + 1)}
@@ -223,8 +224,13 @@ class Module:
                 "the shader has decoration groups, which are deprecated: "
                 "remove them with spirv-opt --flatten-decorations"
             )
+        elif op == _UNTYPED_VARIABLE:
+            raise UsageValueError(
+                "the shader has untyped variables, as descriptor heaps do, so it does not "
+                "state its bindings: make its pipeline with raw Vulkan"
+            )
         elif op > 4096 and operands and op not in _DECORATE_STRING:
-            self._nesting.setdefault(operands[0], 0)  # an extension may declare a type so
+            self._nesting.setdefault(operands[0], 0)  # it may be an extension's type
 
     def _define(self, result: int) -> None:
         if not 0 < result < self.words[3] or result in self._ids:
