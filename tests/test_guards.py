@@ -154,7 +154,6 @@ def test_stages_that_hold_nothing_back(queue, gate, stages):
 @pytest.mark.parametrize(
     ("usage", "message"),
     [
-        (0x20000, r"DEVICE_ADDRESS_BIT needs Device\(features=\['bufferDeviceAddress'\]\)"),
         (0x200, r"needs Device\(extensions=\['VK_EXT_conditional_rendering'\]\)"),
         (1 << 30 | 4, "the bits 0x40000000,"),
         (-1, "usage must be between"),
@@ -173,7 +172,7 @@ def test_each_buffer_usage_bit_is_refused_or_valid(device):
         with suppress(timeline.UsageValueError):
             Buffer(device, 16, usage=1 << bit).destroy()
             accepted |= 1 << bit
-    assert accepted == 0x1FF  # those of Vulkan 1.0
+    assert accepted == 0x201FF  # those of Vulkan 1.0, and device addresses
 
 
 def test_buffer_usage_of_an_extension_that_is_enabled(new_device):

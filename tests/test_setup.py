@@ -114,7 +114,7 @@ def test_a_promoted_extension_brings_its_features(device, new_device, extension,
     offered = vk.vkEnumerateDeviceExtensionProperties(device.physical_device, None)
     if extension not in [each.extensionName for each in offered]:
         pytest.skip(f"{device.gpu_name} lacks {extension}")
-    assert new_device(extensions=[extension]).features - device.features == features
+    assert new_device(extensions=[extension]).features == device.features | features
 
 
 def test_a_device_without_timelines(instance):

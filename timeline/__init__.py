@@ -27,6 +27,10 @@ from ._present.swapchain import Swapchain
 from ._resources.buffer import Buffer
 from ._resources.image import Image
 from ._resources.staging import Staging
+from ._shaders.compute import ComputePipeline
+from ._shaders.descriptor_set import DescriptorSet
+from ._shaders.glsl import glsl
+from ._shaders.graphics import GraphicsPipeline
 from ._sync.binary import BinarySemaphore
 from ._sync.blocking import FOREVER
 from ._sync.fence import Fence
@@ -38,12 +42,13 @@ from ._trace.trace import Trace, trace
 from ._tracking.use import Use
 
 __all__ = [
-    "FOREVER", "BinarySemaphore", "Buffer", "CommandBuffer", "DeadlockError",
-    "DestroyedObjectError", "Device", "DeviceFrame", "DeviceLostError", "Download",
-    "ExportedTimeline", "Fence", "Frame", "Image", "Instance", "LiveChildrenError",
-    "OutOfMemoryError", "Queue", "ResultError", "SetupError", "Staging", "Surface", "Swapchain",
-    "SwapchainFrame", "TimelineError", "TimelinePoint", "TimelineSemaphore", "Trace", "UsageError",
-    "UsageTypeError", "UsageValueError", "Use", "Wait", "trace", "wait_all", "wait_any",
+    "FOREVER", "BinarySemaphore", "Buffer", "CommandBuffer", "ComputePipeline", "DeadlockError",
+    "DescriptorSet", "DestroyedObjectError", "Device", "DeviceFrame", "DeviceLostError", "Download",
+    "ExportedTimeline", "Fence", "Frame", "GraphicsPipeline", "Image", "Instance",
+    "LiveChildrenError", "OutOfMemoryError", "Queue", "ResultError", "SetupError", "Staging",
+    "Surface", "Swapchain", "SwapchainFrame", "TimelineError", "TimelinePoint", "TimelineSemaphore",
+    "Trace", "UsageError", "UsageTypeError", "UsageValueError", "Use", "Wait", "glsl", "trace",
+    "wait_all", "wait_any",
 ]  # fmt: skip
 
 for _name in __all__:

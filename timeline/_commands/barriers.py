@@ -88,3 +88,7 @@ def range_of(subresources: Any) -> Range:
         given.aspectMask, given.baseMipLevel, given.levelCount, given.baseArrayLayer,
         given.layerCount,
     )  # fmt: skip
+
+
+def subresources_of(part: Range) -> Any:
+    return ffi.new("VkImageSubresourceRange*", part)[0]

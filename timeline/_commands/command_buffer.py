@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._basics.arguments import check_callable
@@ -13,13 +12,20 @@ from .._lifetime import Object, inner_of
 from .._sync.semaphore import TimelineSemaphore
 from .._tracking.barrier import BufferBarrier, ImageBarrier
 from .._tracking.use import Use, bits_of
-from .declarations import declare, declare_all, grouped, resource_of
+from .barriers import subresources_of
+from .declarations import declare, declare_all, grouped
 from .download import Download
 from .hand_over import hand_over, image_barrier
-from .methods import ENDS_PASS, add_methods
+from .methods import add_methods
+from .parts import BufferPart, ImagePart, resource_of, transferred
+from .passes.render import Render
+from .pipeline import Pipeline
+from .raw_calls import before_raw_call
 from .recording import Recording
 
 Offset = int | tuple[int, ...]
+WholeOrPart = Object[Any] | BufferPart | ImagePart
+_A_PIPELINE = "a ComputePipeline or a GraphicsPipeline"
 
 
 class CommandBuffer(Object[Recording]):
@@ -52,12 +58,54 @@ class CommandBuffer(Object[Recording]):
         """The binding asks for this in each raw call."""
         recording = self._inner
         if recording.raw_call_needs_a_step():
-            recording.run(_before_raw_call, recording)
+            recording.run(before_raw_call, recording)
         return recording.address
+
+    def bind(self, pipeline: Object[Any], *given: Any, push: Any = b"") -> None:
+        """Bind a pipeline, for the `vkCmdDispatch*` or `vkCmdDraw*` methods that follow.
+
+        `given` are its `DescriptorSet`s, or just the resources in the order of the bindings.
+        `push` are all of its push constants. A mistake raises, names the shader's variable, and
+        records nothing.
+        """
+        recording = self._inner
+        state = inner_of(pipeline, Pipeline, "pipeline", _A_PIPELINE)
+        recording.run(state.bind, recording, given, push)
+
+    def dispatch(
+        self, pipeline: Object[Any], groups: int | Sequence[int], *given: Any, push: Any = b""
+    ) -> None:
+        """`bind` a `ComputePipeline`, and dispatch it with one to three counts of groups."""
+        recording = self._inner
+        state = inner_of(pipeline, Pipeline, "pipeline", "a ComputePipeline")
+        recording.run(state.dispatch, recording, groups, given, push)
+
+    def render(
+        self,
+        color: WholeOrPart | Sequence[WholeOrPart] | None,
+        depth: WholeOrPart | None = None,
+        *,
+        clear: Any = None,
+        resolve: WholeOrPart | Sequence[WholeOrPart | None] | None = None,
+    ) -> Render[CommandBuffer]:
+        """For `with`: a pass on an image or a list of them. It gives the `draws`, a command buffer
+        for binds and draws, with the viewport set. All that they use is made ready before the pass.
+
+        Without `clear` the pass keeps the contents. A colour clears every colour image, and the
+        depth to 1. A list has a value or None for each image, the depth last. `resolve` has an
+        image with one sample for each colour image, and may have another for the depth.
+
+        Inside the block this command buffer takes no command. If the block raises, the pass is
+        left out.
+        """
+        return Render(self._inner, self._draws, color, depth, clear, resolve)
+
+    def _draws(self, recording: Recording) -> CommandBuffer:
+        return CommandBuffer(lambda _: recording, self._semaphore)
 
     def use(
         self,
-        resource: Object[Any] | Iterable[Any],
+        resource: WholeOrPart | Iterable[Any],
         use: Use | None = None,
         *,
         discard: bool = False,
@@ -74,6 +122,10 @@ class CommandBuffer(Object[Recording]):
         a use that the queue or the resource cannot serve.
         """
         recording = self._inner
+        if type(resource) is ImagePart and subresources is None:
+            resource, subresources = resource.image, subresources_of(resource.subresources)
+        elif type(resource) is BufferPart:
+            resource = resource.buffer
         if isinstance(resource, Object):
             inner, bits = resource_of(resource, "resource"), bits_of(use)  # type: ignore[arg-type]
             recording.run(declare, recording, inner, bits, discard, subresources)
@@ -84,7 +136,7 @@ class CommandBuffer(Object[Recording]):
 
     def upload(
         self,
-        target: Object[Any],
+        target: WholeOrPart,
         data: Any,
         *,
         offset: Offset = 0,
@@ -101,12 +153,13 @@ class CommandBuffer(Object[Recording]):
 
         Raises `UsageValueError`, and records nothing, if the size or the shape is wrong.
         """
-        recording, where = self._inner, (offset, extent, level, layer, aspect)
-        recording.run(resource_of(target, "target").upload, recording, data, where)
+        recording = self._inner
+        inner, where, room = transferred(target, "target", (offset, extent, level, layer, aspect))
+        recording.run(inner.upload, recording, data, where, room)
 
     def download(
         self,
-        source: Object[Any],
+        source: WholeOrPart,
         size: int | None = None,
         *,
         offset: Offset = 0,
@@ -124,8 +177,8 @@ class CommandBuffer(Object[Recording]):
         recording = self._inner
         if recording.reusable:
             raise UsageError("a Download has one result, so it needs a command buffer from begin()")
-        inner, where = resource_of(source, "source"), (offset, extent, level, layer, aspect)
-        readback = recording.run(inner.download, recording, size, into, where)
+        inner, where, room = transferred(source, "source", (offset, extent, level, layer, aspect))
+        readback = recording.run(inner.download, recording, size, into, where, room)
         return Download(recording, self._semaphore, readback)
 
     def defer(self, callback: Callable[[], object]) -> None:
@@ -134,8 +187,7 @@ class CommandBuffer(Object[Recording]):
         For one from `record()`, that is once it is destroyed and its last submit has finished.
         """
         check_callable("callback", callback)
-        recording = self._inner
-        recording.check_not_over()
+        recording = self._inner.outermost()
         recording.health.check_clean_up()
         recording.parent.callbacks.add([(recording, 1)], callback, recording.last_submit)
 
@@ -198,24 +250,3 @@ def _checked_use(recording: Recording, use: Use) -> int:
     bits = bits_of(use)
     recording.check_queue_serves(bits)
     return bits
-
-
-def _before_raw_call(recording: Recording) -> None:
-    tracker = recording.tracker
-    if tracker.in_pass and _may_end_a_pass():
-        tracker.end_pass()
-    else:
-        tracker.before_raw_call()
-
-
-def _may_end_a_pass() -> bool:
-    """A raw call may end a pass that a method began. Only the call's name can tell.
-
-    If no function of the binding is asking, the handle goes to code that we know nothing of.
-    """
-    frame: Any = sys._getframe(4)  # noqa: SLF001  # the caller of `__int__`
-    while frame is not None and frame.f_globals.get("__package__") == "vulkan":
-        if frame.f_code.co_name.startswith("vkCmd"):
-            return bool(ENDS_PASS.match(frame.f_code.co_name))
-        frame = frame.f_back
-    return True

@@ -7,22 +7,12 @@ from typing import Any
 
 from .._basics.errors import UsageTypeError, UsageValueError, wrong_type
 from .._driver.binding import ffi
-from .._lifetime import inner_of
-from .._tracking.access import Access
+from .._tracking.access import Access, ResourceUse
 from .._tracking.barrier import overlap
-from .._tracking.tracker import ResourceUse
 from .._tracking.use import Use, bits_of
+from .parts import A_RESOURCE, resource_of
 from .recording import Recording
 from .resource import Resource
-
-A_RESOURCE = "a Buffer or an Image"
-
-
-def resource_of(given: object, what: str) -> Resource:
-    resource = inner_of(given, Resource, what, A_RESOURCE)
-    if resource.kind not in ("BUFFER", "IMAGE"):
-        raise wrong_type(what, A_RESOURCE, given)
-    return resource
 
 
 def declare(

@@ -142,18 +142,24 @@ def _conversion(pointer: Any, is_seen: bool, binds: bool) -> str:
 
 def _steps(name: str, short: str, is_seen: bool) -> tuple[str, str]:
     """The lines of tracking before and after the driver's call."""
-    if short.startswith("Draw") or _STATE.match(short):
-        return "", ""  # the beginning and the end of its pass count as raw calls
+    if short.startswith("Draw"):  # the beginning and the end of its pass count as raw calls
+        return "if recording.tracker.rebind: recording.tracker.bind_again()", ""
+    if short == "BindPipeline":
+        return "", "recording.note_raw_pipeline(pipelineBindPoint)"
+    if _STATE.match(short):
+        return "", "recording.note_pipeline(None)" if short == "BindShaders" else ""
     if short.startswith("Dispatch"):
-        return f"dispatch(recording, {'uses[0]' if is_seen else '()'})", _AFTER_COMMAND
+        groups = "(groupCountX, groupCountY, groupCountZ)" if short == "Dispatch" else "None"
+        return f"dispatch(recording, {'uses[0]' if is_seen else '()'}, {groups})", _AFTER_COMMAND
     if is_seen:
         return f"perform(recording, {name!r}, *uses)", _AFTER_COMMAND
     if _BEGINS_PASS.match(short):
         flags = "_pRenderingInfo" if short == "BeginRendering" else "NULL"
         return f"begin_pass(recording, {flags})", "recording.tracker.enter_pass()"
     if ENDS_PASS.match(short):
-        return "", "recording.tracker.end_pass()"
-    return "if not recording.tracker.after_raw_call: recording.tracker.before_raw_call()", ""
+        return "recording.tracker.end_pass()", ""
+    unbinds = "recording.note_pipeline(None)" if short == "ExecuteCommands" else ""
+    return "if not recording.tracker.after_raw_call: recording.tracker.before_raw_call()", unbinds
 
 
 _AFTER_COMMAND = "if recording.tracker.escaped: recording.tracker.order_performed()"
@@ -181,9 +187,11 @@ def _perform(recording: Recording, name: str, uses: Any, raw: bool) -> None:
         tracker.note_raw_call()
 
 
-def _dispatch(recording: Recording, arguments: Any) -> None:
+def _dispatch(recording: Recording, arguments: Any, groups: Any) -> None:
     recording.check_outside_pass("a dispatch")
-    recording.tracker.before_raw_dispatch(arguments)
+    if groups and (pipeline := recording.tracker.compute_pipeline):
+        pipeline.check_groups(groups)
+    recording.tracker.before_dispatch(arguments)
 
 
 def _begin_pass(recording: Recording, info: Any) -> None:

@@ -47,13 +47,14 @@ class Pins:
 
     def unsubmitted(self, resource: Resource) -> Iterable[Any]:
         """The command buffers with no submit yet that could name the resource."""
+        # The newest first, since the draws of a pass hand their uses on to an older recording.
         if resource.born > self._reusable_named_until:
-            return self.open.copy()
-        return (*self.open.copy(), *self._reusable.copy())
+            return tuple(reversed(self.open.copy()))
+        return (*reversed(self.open.copy()), *self._reusable.copy())
 
-    def is_recorded(self, resource: Resource) -> bool:
+    def is_recorded(self, resource: Any) -> bool:
         """Whether a command buffer with no submit yet has a tracked use of the resource."""
-        return any(each.tracker.uses(resource) for each in self.unsubmitted(resource))
+        return any(each.tracker.has(resource) for each in self.unsubmitted(resource))
 
     def hold_destroyed(self, resource: Resource) -> bool:
         """Have a command buffer that pins the resource hold it. False if there is none."""
@@ -70,6 +71,7 @@ class Pins:
     def hold_dropped(self, resource: Resource) -> bool:
         """Have a reusable command buffer that uses the resource hold it. False if there is none."""
         for recording in self.unsubmitted(resource):
-            if recording.reusable and recording.tracker.uses(resource) and recording.hold(resource):
+            uses = recording.reusable and (recording.busy or recording.tracker.has(resource))
+            if uses and recording.hold(resource):
                 return True
         return bool(resource.keepers) and any(k.hold(resource) for k in resource.keepers.copy())

@@ -25,15 +25,31 @@ WAIT_FOR = MAX_IN_FLIGHT // 4  # so that one sleep pays for many submits
 _value = attrgetter("value")
 
 
+class SlotHandles:
+    """A command buffer with a `VkCommandPool` of its own, so that recording needs no lock.
+
+    What one recording needs besides is kept here for the next, and so has no lifetime to track.
+    """
+
+    __slots__ = ("descriptor_sets", "pool", "primary", "secondaries")
+
+    def __init__(self, pool: Any, primary: Any) -> None:
+        self.pool = pool
+        self.primary = primary
+        self.secondaries: list[Any] = []  # one for each pass
+        self.descriptor_sets: dict[object, list[Any]] = {}  # by layout; one for each bind
+
+
 class Slot:
-    """A command buffer with a `VkCommandPool` of its own, so that recording needs no lock."""
+    """The right to use some `SlotHandles`. When it is dropped, they go back to the pool."""
 
-    __slots__ = ("__weakref__", "address", "barrier", "handle", "value")
+    __slots__ = ("__weakref__", "address", "barrier", "handle", "handles", "value")
 
-    def __init__(self, table: DeviceTable, handle: Any) -> None:
-        self.handle = handle
-        self.address = address(handle)
-        self.barrier = functools.partial(barriers.record, table, handle)
+    def __init__(self, table: DeviceTable, handles: SlotHandles) -> None:
+        self.handles = handles
+        self.handle = handles.primary
+        self.address = address(self.handle)
+        self.barrier = functools.partial(barriers.record, table, self.handle)
         self.value = 0  # of its last submit
 
 
@@ -58,7 +74,7 @@ class CommandPool:
         self._table = timeline.logical.table
         self._free: list[Slot] = []
         self._in_flight: list[Slot] = []  # in the order of their submits
-        self._handles: dict[weakref.ref[Slot], tuple[Any, Any]] = {}  # of its pool, and its own
+        self._handles: dict[weakref.ref[Slot], SlotHandles] = {}
         self._let_go: list[weakref.ref[Slot]] = []
         self._pools: list[Any] = []
 
@@ -104,28 +120,28 @@ class CommandPool:
         self._health.check()
         table = self._table
         try:
-            pool, handle = self._handles.pop(self._let_go.pop())
+            handles = self._handles.pop(self._let_go.pop())
         except IndexError:
             for _ in range(BATCH if self._falling_behind() else 1):
-                self._add_slot(*self._make())
+                self._add_slot(self._make())
         else:
-            table.call("vkResetCommandPool", table.handle, pool, 0)  # it may be recording
-            self._add_slot(pool, handle)
+            table.call("vkResetCommandPool", table.handle, handles.pool, 0)  # it may be recording
+            self._add_slot(handles)
 
-    def _add_slot(self, pool: Any, handle: Any) -> None:
-        slot = Slot(self._table, handle)
+    def _add_slot(self, handles: SlotHandles) -> None:
+        slot = Slot(self._table, handles)
         # The callback is no Python function, since a Ctrl-C that lands in one is swallowed.
-        self._handles[weakref.ref(slot, self._let_go.append)] = pool, handle
+        self._handles[weakref.ref(slot, self._let_go.append)] = handles
         self._free.append(slot)
 
-    def _make(self) -> tuple[Any, Any]:
+    def _make(self) -> SlotHandles:
         table, out = self._table, ffi.new("VkCommandPool*")
         kind = vk.VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO
         flags = vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT
         info = ffi.new("VkCommandPoolCreateInfo*", (kind, NULL, flags, self._family))
         self._pools.append(out)  # first, so that no signal's handler can lose the handle
         table.call("vkCreateCommandPool", table.handle, info, NULL, out)
-        return out[0], allocate(table, out[0])
+        return SlotHandles(out[0], allocate(table, out[0]))
 
     def free(self) -> None:
         self._free.clear()
@@ -134,10 +150,8 @@ class CommandPool:
             self._table.vkDestroyCommandPool(self._table.handle, self._pools.pop()[0], NULL)
 
 
-def allocate(table: Any, pool: Any) -> Any:
-    kind, level = (
-        vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-        vk.VK_COMMAND_BUFFER_LEVEL_PRIMARY,
-    )
+def allocate(table: Any, pool: Any, level: int = 0) -> Any:
+    """`level` is a `VkCommandBufferLevel`; by default, primary."""
+    kind = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO
     one = ffi.new("VkCommandBufferAllocateInfo*", (kind, NULL, pool, level, 1))
     return table.get("vkAllocateCommandBuffers", "VkCommandBuffer", table.handle, one)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from threading import get_ident
 from typing import Any, Protocol, TypeVar
 
 from .._basics.errors import DestroyedObjectError, UsageError, UsageValueError
+from .._driver.binding import address, ffi
 from .._lifetime import Child, on_drop
 from .._sync.counter import Moment
 from .._sync.deferred import Once
@@ -17,29 +18,32 @@ from .._sync.timelines import QueueTimeline
 from .._tracking.plan import Plan
 from .._tracking.planner import Planner
 from .._tracking.tracker import Tracker
-from .._tracking.use import name_of, scope
+from .._tracking.use import COLOR_ATTACHMENT, name_of, scope
 from .family import QueueFamily
 from .pins import Pins
-from .pool import CommandPool, Slot
+from .pool import CommandPool, Slot, allocate
 from .resource import Resource
 
 _Result = TypeVar("_Result")
+_SECONDARY = 1  # VK_COMMAND_BUFFER_LEVEL_SECONDARY
 _NO_TRACKER = Tracker(lambda *_: None, set())  # for a recording that will not be submitted again
 
 
 class State(enum.Enum):
     """RECORDING, then ENDED, then SUBMITTED. The first two can also go to DISCARDED.
 
-    It stays ENDED if its submit fails, and for good if it is reusable.
+    It is PAUSED inside the block of a `render`. It stays ENDED if its submit fails, and for good
+    if it is reusable.
     """
 
     RECORDING = enum.auto()
+    PAUSED = enum.auto()
     ENDED = enum.auto()
     SUBMITTED = enum.auto()
     DISCARDED = enum.auto()
 
 
-RECORDING, ENDED, SUBMITTED, DISCARDED = State
+RECORDING, PAUSED, ENDED, SUBMITTED, DISCARDED = State
 
 
 class Transfers(Protocol):
@@ -72,9 +76,10 @@ class Recording(Child, Once):
     reusable = False
     stopped = False
     __slots__ = (
-        "_held", "_pins", "_pool", "_reference", "_slot", "address", "aspect_layouts", "barrier",
-        "busy", "family", "handle", "health", "name", "named_until", "parent", "raw_caller",
-        "stamp", "state", "table", "timeline", "tracker", "transfers", "value",
+        "_draws", "_held", "_passes", "_pins", "_pool", "_reference", "_slot", "_spare_sets",
+        "address", "aspect_layouts", "barrier", "busy", "family", "handle", "health",
+        "name", "named_until", "parent", "pipeline", "raw_caller", "stamp", "state", "table",
+        "timeline", "tracker", "transfers", "value",
     )  # fmt: skip
     parent: LogicalDeviceBase
 
@@ -89,30 +94,15 @@ class Recording(Child, Once):
     ) -> None:
         """It is discarded when `public` is dropped. None stands for the library's own, which is
         made and submitted under the queue's lock."""
-        self.timeline = timeline
-        self.family = family
-        self.parent = logical = timeline.logical
-        self.health = logical.health
-        self.table = logical.table
-        self.name = None
-        self.state = RECORDING
-        self.value = 0  # of its last submit
-        self.transfers: Transfers | None = None
-        self.aspect_layouts: dict[Resource, Any] | None = None  # see `declarations.py`
-        self.stamp = -1
-        self.named_until: float = 0  # see `pins.py`
-        self.busy = 0  # the thread that is inside a command
-        self.raw_caller = 0  # the last thread that gave it to a raw call
+        slot = pool.take(public is not None)
+        self._start(timeline, family, pins, slot, Tracker(slot.barrier, planner.unseen))
         self._pool = pool
-        self._pins = pins
-        self._held: dict[Any, None] = {}
-        self._slot: Slot | None
-        self._slot = slot = pool.take(public is not None)
+        self._passes = 0
         self.handle = slot.handle
         self.address = slot.address
         self.barrier = slot.barrier
-        self.tracker = Tracker(slot.barrier, planner.unseen)
-        self._reference = None if public is None else on_drop(public, logical.dropped, self)
+        if public is not None:
+            self._reference = on_drop(public, self.parent.dropped, self)
         try:
             self.busy = get_ident()
             if public is not None:
@@ -124,6 +114,43 @@ class Recording(Child, Once):
                 raise self.table.error(result, "vkBeginCommandBuffer")
         finally:
             self.busy = 0
+
+    def _start(
+        self, timeline: QueueTimeline, family: QueueFamily, pins: Pins, slot: Any, tracker: Any
+    ) -> None:
+        self.timeline = timeline
+        self.family = family
+        self.parent = logical = timeline.logical
+        self.health = logical.health
+        self.table = logical.table
+        self.tracker: Tracker = tracker
+        self.name = None
+        self.state = RECORDING
+        self.value = 0  # of its last submit
+        self.transfers: Transfers | None = None
+        self.aspect_layouts: dict[Resource, Any] | None = None  # see `declarations.py`
+        self.pipeline: object = None  # the library's last bound pipeline, if nothing came since
+        self.stamp = -1
+        self.named_until: float = 0  # see `pins.py`
+        self.busy = 0  # the thread that is inside a command
+        self.raw_caller = 0  # the last thread that gave it to a raw call
+        self._pins = pins
+        self._slot: Slot | None = slot
+        self._spare_sets: dict[Any, Iterator[Any]] = {}  # those of the slot that no bind has yet
+        self._held: dict[Any, None] = {}
+        self._reference = None
+
+    def begin_inside(self, primary: Recording, tracker: Any) -> None:
+        """In place of `__init__`: become the next secondary command buffer of `primary`."""
+        assert primary._slot is not None
+        self._start(primary.timeline, primary.family, primary._pins, primary._slot, tracker)
+        self._spare_sets = primary._spare_sets
+        handles = primary._slot.handles
+        if primary._passes == len(handles.secondaries):
+            handles.secondaries.append(allocate(self.table, handles.pool, _SECONDARY))
+        self.handle = handles.secondaries[primary._passes]
+        self.address = address(self.handle)
+        primary._passes += 1
 
     def _enlist(self) -> None:
         self._pins.open[self] = None
@@ -168,6 +195,7 @@ class Recording(Child, Once):
     def raw_call_needs_a_step(self) -> bool:
         """This thread is beginning a raw call."""
         self.raw_caller = get_ident()
+        self.pipeline = None
         return self.stamp != self.health.revision or not self.tracker.after_raw_call
 
     def escape(self) -> Any:
@@ -175,7 +203,43 @@ class Recording(Child, Once):
         self.named_until = math.inf
         self._pins.open[self] = None
         self.tracker.escape()
+        self.pipeline = None
         return self.handle
+
+    def note_pipeline(self, pipeline: object) -> None:
+        self.pipeline = None if self.tracker.escaped else pipeline
+
+    def note_raw_pipeline(self, bind_point: int) -> None:
+        self.pipeline = None
+        if bind_point in (0, 1):  # VK_PIPELINE_BIND_POINT_GRAPHICS and _COMPUTE
+            self.tracker.note_raw_pipeline(computes=bind_point == 1)
+
+    def check_pass(self, pipeline: Any) -> None:
+        """Raise unless a graphics pipeline can be bound here."""
+        self.check_queue_serves(COLOR_ATTACHMENT)
+
+    def take_descriptor_set(self, layout: Any) -> Any:
+        """An array of one set of that layout, which no other bind of this recording has."""
+        assert self._slot is not None
+        spare = self._spare_sets.get(layout)
+        if spare is None:
+            sets = self._slot.handles.descriptor_sets.setdefault(layout, [])
+            spare = self._spare_sets[layout] = iter(sets)
+        handles = next(spare, None)
+        if handles is None:
+            handles = ffi.new("VkDescriptorSet[1]", [layout.allocate()[0]])
+            self._slot.handles.descriptor_sets[layout].append(handles)
+        return handles
+
+    def pause_for(self, draws: Recording) -> None:
+        self._draws = draws
+        self.stamp = -1
+        self.state = PAUSED
+        self._pins.open[draws] = None
+
+    def resume(self) -> None:
+        if self.state is PAUSED:
+            self.state = RECORDING
 
     def check_use(self, resource: Resource, use: int) -> None:
         if resource.parent is not self.parent or resource.destroyed:
@@ -223,7 +287,7 @@ class Recording(Child, Once):
                 raise UsageError(f"{self} belongs to another device")
             raise UsageError(
                 f"{self} was begun on Queue {self.timeline.name!r} of family {self.family.index}, "
-                f"not on Queue {timeline.name!r} of family {family.index} "
+                f"not on Queue {timeline.name!r} of family {family.index}: submit it there "
                 "(VUID-vkQueueSubmit2-commandBuffer-03878)"
             )
         tracker = self.tracker
@@ -260,7 +324,18 @@ class Recording(Child, Once):
             self._slot = None
         self._close()
 
+    def outermost(self) -> Recording:
+        """The recording that is submitted with these commands. Raises if it is over."""
+        if self.state is not PAUSED:
+            self.check_not_over()
+        return self
+
     def check_not_over(self) -> None:
+        if self.state is PAUSED:
+            raise UsageError(
+                f"{self} is inside `with render() as draws`: give draws and binds to `draws`, and "
+                "record or submit anything else outside the block"
+            )
         if self.state is DISCARDED:
             raise DestroyedObjectError(f"{self} has been destroyed")
         if self.state is SUBMITTED:
@@ -273,7 +348,7 @@ class Recording(Child, Once):
 
     def needs(self, destroyed: Resource) -> bool:
         """Whether freeing a resource that it uses would spoil a further command or its submit."""
-        return self.tracker.uses(destroyed)
+        return self.tracker.has(destroyed)
 
     def hold(self, resource: Resource) -> bool:
         """Put a destroyed or dropped resource off until this recording's next submit or its end.
@@ -306,6 +381,8 @@ class Recording(Child, Once):
         """Takes no lock. Twice is harmless, and after its one submit there is nothing to do."""
         if self.state is not SUBMITTED:
             self.stamp = -1
+            if self.state is PAUSED:
+                self._draws.destroy()
             self.state = DISCARDED
             if (transfers := self.transfers) is not None:
                 transfers.discard()

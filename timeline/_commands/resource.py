@@ -11,7 +11,7 @@ from .._tracking.barrier import Range
 from .._tracking.tracked import Tracked
 
 # The part of a resource that is transferred: offset, extent, level, layer and aspect.
-Place = tuple[Any, Any, int, int | None, int | None]
+Place = tuple[Any, Any, int, int | range | None, int | None]
 
 
 class Resource(Child, Tracked):
@@ -21,7 +21,7 @@ class Resource(Child, Tracked):
     __slots__ = ("destroyed", "handle", "number", "raw")
     serves: int  # the uses that it was made for
     born: int  # when it was made, by the clock of `Health.tick`
-    keepers: dict[Any, None]  # the reusable command buffers that have ended, and use it
+    keepers: dict[Any, None]  # the descriptor sets and ended reusable command buffers that have it
     size: int  # of a buffer
     shape: Any  # of an image
 
@@ -35,10 +35,13 @@ class Resource(Child, Tracked):
         """What `commands.use` means for this resource."""
         raise NotImplementedError
 
-    def upload(self, recording: Any, data: Any, where: Place) -> None:
+    def upload(self, recording: Any, data: Any, where: Place, room: int | None) -> None:
+        """`room` is how many bytes a part of a buffer has from that place on."""
         raise NotImplementedError
 
-    def download(self, recording: Any, size: int | None, into: Any, where: Place) -> Any:
+    def download(
+        self, recording: Any, size: int | None, into: Any, where: Place, room: int | None
+    ) -> Any:
         """Returns a `download.Readback`."""
         raise NotImplementedError
 

@@ -12,7 +12,7 @@ from .._tracking.tracker import Tracker
 from .family import QueueFamily
 from .pins import Pins
 from .pool import CommandPool
-from .recording import DISCARDED, RECORDING, Recording
+from .recording import DISCARDED, ENDED, Recording
 from .resource import Resource
 
 
@@ -44,7 +44,10 @@ class ReusableRecording(Recording):
         self._pins.note_reusable_command(self.health.tick())
 
     def needs(self, destroyed: Resource) -> bool:
-        return self.state is RECORDING and super().needs(destroyed)  # its submit is refused anyway
+        return self.state is not ENDED and super().needs(destroyed)  # its submit is refused anyway
+
+    def note_destroyed(self, resource: Resource) -> None:
+        """Its next submit finds that out."""
 
     def submitted(self, value: int) -> None:
         self.value = value

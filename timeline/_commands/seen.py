@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from .._basics.errors import UsageValueError, wrong_type
 from .._lifetime import Object
 from .._sync.stages import COMPUTE, GRAPHICS
-from .._tracking.access import BOUND, Access, access_of
+from .._tracking.access import BOUND, Access, ResourceUse, access_of
 from .._tracking.barrier import Range, overlap
-from .._tracking.tracker import ResourceUse
 from .._tracking.use import INDIRECT_READ, VERTEX_READ, layout_of
 from .._tracking.use import TRANSFER_READ as READ
 from .._tracking.use import TRANSFER_WRITE as WRITE

@@ -25,6 +25,7 @@ from typing import Any
 from .._basics.errors import DeviceLostError, UsageError
 from .._basics.health import State
 from .._basics.interrupts import postpone, uninterrupted
+from .._commands.raw_calls import is_raw_call
 from .._driver.binding import NULL
 from .._lifetime import Child, live_parents, refuse_live_children
 from .._sync.blocking import Polled, block
@@ -276,18 +277,13 @@ def _is_recording(logical: LogicalDevice, tops: dict[int, FrameType]) -> bool:
     if any(each.busy in tops for each in recordings):
         return True
     callers = {each.raw_caller for each in recordings} & tops.keys()
-    return any(_is_raw_call(frame) for each in callers for frame in _stack_from(tops[each]))
+    return any(is_raw_call(frame) for each in callers for frame in _stack_from(tops[each]))
 
 
 def _stack_from(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
-
-
-def _is_raw_call(frame: FrameType) -> bool:
-    in_binding = frame.f_globals.get("__package__") == "vulkan"
-    return in_binding and frame.f_code.co_name.startswith("vkCmd")
 
 
 @atexit.register

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, Protocol
@@ -17,8 +18,9 @@ from .._sync.semaphore import Point, moment_of
 from .closing import Closer
 from .gpu import SWAPCHAIN, Enabled, Gpu, choose_gpu, create_device, split_features, with_defaults
 from .instance import Instance, borrowed, instance_of
-from .logical import LogicalDevice
+from .logical import LogicalDevice, logical_device_of
 from .queue import Queue
+from .samplers import Sampler, Samplers
 
 RawQueue = tuple[Any, int]  # a VkQueue and its family's index
 
@@ -36,6 +38,9 @@ class Device(Object[Closer]):
     that can present there. `gpu` is an index or part of a name. `features` are names of core
     features, or feature structs. `validation` and `shader_printing` are as for `Instance`.
 
+    The features of ordinary shaders are on where the GPU offers them. So is robust access, which
+    keeps a shader inside its buffers; `robust=False` turns that off.
+
     Raises `SetupError` if there is no driver, or no GPU has all that is asked for.
     """
 
@@ -48,6 +53,7 @@ class Device(Object[Closer]):
         gpu: str | int | None = None,
         extensions: Iterable[str] = (),
         features: Iterable[Any] = (),
+        robust: bool = True,
         validation: bool = False,
         shader_printing: bool = False,
         name: str | None = None,
@@ -65,7 +71,7 @@ class Device(Object[Closer]):
             chosen = choose_gpu(table, gpu, wanted + [SWAPCHAIN] * bool(target), names, target)
             if "VK_KHR_surface" in self.instance.extensions or target:
                 wanted += chosen.extensions() & {SWAPCHAIN}
-            enabled = with_defaults(chosen, wanted, names, self.instance.shader_printing)
+            enabled = with_defaults(chosen, wanted, names, structs, bool(robust))
             families = chosen.choose_families(target)
             assert families is not None
             handle = create_device(chosen, families, enabled, structs)
@@ -121,6 +127,7 @@ class Device(Object[Closer]):
     ) -> None:
         self.physical_device = gpu.handle
         self.gpu_name = gpu.name
+        self.limits = copy.copy(gpu.limits)
         self.extensions, self.features = enabled
         self._logical = LogicalDevice(instance_of(self.instance), gpu, handle, enabled)
         self._create(self._logical.instance.parent, name, Closer, self._logical, *owns)
@@ -139,6 +146,11 @@ class Device(Object[Closer]):
         self.queues = tuple(by_handle.values())
         self.graphics, self.compute, self.transfer = (by_handle[handle] for handle, _ in queues)
         self._inner.warn_if_dropped()
+
+    def sampler(self, **fields: Any) -> Sampler:
+        """A sampler with these fields of `VkSamplerCreateInfo`. By default it is linear, repeats,
+        and uses all levels. Equal samplers are shared, and last as long as the device."""
+        return logical_device_of(self).add_on(Samplers).get(**fields)
 
     def wait_idle(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
         """Wait for everything submitted so far, or return False after `timeout` seconds.

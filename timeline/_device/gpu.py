@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from .._basics.errors import ResultError, SetupError, UsageValueError, wrong_type
@@ -12,7 +14,6 @@ from .._driver.table import Table
 from .._sync.sharing import OPAQUE_FD
 from .._sync.stages import COMPUTE, GRAPHICS, TRANSFER
 from .instance import NO_DRIVER
-from .validation import FEATURES_FOR_PRINTING
 
 log = logging.getLogger("timeline")
 
@@ -26,7 +27,20 @@ _FEATURES_FOR_SHADERS = (
 )  # fmt: skip
 # Both or neither: the first without the second forbids the scope of an ordinary atomic.
 _MEMORY_MODEL = ("vulkanMemoryModel", "vulkanMemoryModelDeviceScope")
+# What ordinary shaders and samplers use, and costs nothing while it is not used.
+_ORDINARY = re.compile(
+    "shader(Int|Float)(8|16|64)|storage(Buffer|PushConstant|InputOutput)(8|16).*|uniformAnd.*"
+    "|.*Indexing|descriptorBinding(PartiallyBound|VariableDescriptorCount)|runtimeDescriptorArray"
+    "|bufferDeviceAddress|.*StoresAndAtomics|.*Int64Atomics|scalarBlockLayout|variablePointers.*"
+    "|shaderStorageImage(Extended|Read|Write).*|shader(Clip|Cull)Distance|shaderDrawParameters"
+    "|shaderImageGatherExtended|(geometry|tessellation)Shader|shaderOutput.*|sampleRateShading"
+    "|samplerAnisotropy|independentBlend|multiDrawIndirect|drawIndirect.*|largePoints"
+)
 _FEATURES_WHEN_OFFERED = ("dynamicRendering", "hostQueryReset", *_FEATURES_FOR_SHADERS)
+# With these, a shader that overruns a buffer or an image reads zeros and writes nothing.
+_ROBUST = ("robustBufferAccess", "robustImageAccess")
+_ROBUSTNESS_2 = "VK_EXT_robustness2"  # for exact bounds, and for descriptors that are empty
+_ROBUSTNESS_2_FEATURES = ("robustBufferAccess2", "nullDescriptor")
 _PORTABILITY = "VK_KHR_portability_subset"
 # The binding lacks VkPhysicalDevicePortabilitySubsetFeaturesKHR: a header and 15 VkBool32s.
 _PORTABILITY_TYPE, _PORTABILITY_FEATURES = 1000163000, 15
@@ -79,9 +93,18 @@ def _link(contents: bytes) -> Any:
     return links
 
 
+def _plain(struct: Any) -> Any:
+    """The fields as Python's own numbers and tuples, which cannot dangle."""
+    values = {name: getattr(struct, name) for name, _ in ffi.typeof(struct).fields}
+    return SimpleNamespace(
+        **{n: tuple(v) if isinstance(v, ffi.CData) else v for n, v in values.items()}
+    )
+
+
 class Gpu:
     def __init__(self, table: Table, handle: Any) -> None:
         self.table, self.handle = table, handle
+        self._formats: dict[int, tuple[int, int]] = {}
         ids = vk.VkPhysicalDeviceIDProperties()
         driver = vk.VkPhysicalDeviceDriverProperties(pNext=ids)
         buffers = vk.VkPhysicalDeviceMaintenance4Properties(pNext=driver)
@@ -91,6 +114,7 @@ class Gpu:
         table.vkGetPhysicalDeviceProperties2(handle, ffi.addressof(head))
         # A copy: the binding's own structs have a finaliser, which would swallow a later Ctrl-C.
         self.properties = ffi.new("VkPhysicalDeviceProperties*", head.properties)
+        self.limits = _plain(self.properties.limits)
         self.name = text(self.properties.deviceName)
         self.driver: int = driver.driverID
         self.is_cpu: bool = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
@@ -117,6 +141,14 @@ class Gpu:
         self.table.vkGetPhysicalDeviceFeatures2(self.handle, ffi.addressof(features.head))
         return {name for name, struct in features.homes.items() if getattr(struct, name)}
 
+    def robustness_features(self) -> set[str]:
+        if _ROBUSTNESS_2 not in self.extensions():
+            return set()
+        struct = vk.VkPhysicalDeviceRobustness2FeaturesEXT()
+        head = vk.VkPhysicalDeviceFeatures2(pNext=struct)
+        self.table.vkGetPhysicalDeviceFeatures2(self.handle, ffi.addressof(head))
+        return {name for name in _ROBUSTNESS_2_FEATURES if getattr(struct, name)}
+
     def portability_features(self) -> Any:
         """The struct with all that a portability driver offers. Unless chained, all are off."""
         struct = _link(bytes(ffi.sizeof("VkBaseOutStructure") + 4 * _PORTABILITY_FEATURES))
@@ -128,10 +160,17 @@ class Gpu:
 
     def format_features(self, format: int) -> int:
         """The `VK_FORMAT_FEATURE_*` bits of images with optimal tiling."""
-        call = "vkGetPhysicalDeviceFormatProperties"
-        return int(
-            self.table.get(call, "VkFormatProperties", self.handle, format).optimalTilingFeatures
-        )
+        return self._features_of(format)[0]
+
+    def buffer_features(self, format: int) -> int:
+        return self._features_of(format)[1]
+
+    def _features_of(self, format: int) -> tuple[int, int]:
+        if format not in self._formats:
+            call = "vkGetPhysicalDeviceFormatProperties"
+            found = self.table.get(call, "VkFormatProperties", self.handle, format)
+            self._formats[format] = found.optimalTilingFeatures, found.bufferFeatures
+        return self._formats[format]
 
     def rank(self) -> int:
         kinds = [getattr(vk, f"VK_PHYSICAL_DEVICE_TYPE_{name}") for name in _TYPES]
@@ -257,22 +296,27 @@ def _matching(gpus: list[Gpu], wanted: str | int | None) -> list[Gpu]:
     return found
 
 
-def with_defaults(gpu: Gpu, extensions: list[str], features: list[str], printing: bool) -> Enabled:
-    needed = [*features, *_NEEDED, *_implied(extensions)]
-    optional = [*_FEATURES_WHEN_OFFERED, *(FEATURES_FOR_PRINTING if printing else ())]
+def with_defaults(
+    gpu: Gpu, extensions: list[str], features: list[str], structs: list[Any], robust: bool
+) -> Enabled:
     offered = gpu.features()
-    if offered.issuperset(_MEMORY_MODEL):
-        optional += _MEMORY_MODEL
-    return Enabled(
-        frozenset(extensions) | gpu.extensions().intersection(_EXTENSIONS_WHEN_OFFERED),
-        frozenset(needed) | offered.intersection(optional),
-    )
+    optional = {*_FEATURES_WHEN_OFFERED, *filter(_ORDINARY.fullmatch, offered)}
+    optional |= set(_ROBUST * robust + _MEMORY_MODEL * offered.issuperset(_MEMORY_MODEL))
+    chosen = {*features, *_NEEDED, *_implied(extensions)} | offered & optional
+    wanted = {*extensions, *gpu.extensions().intersection(_EXTENSIONS_WHEN_OFFERED)}
+    if not any("Robustness2" in ffi.typeof(struct).cname for struct in structs):
+        second = gpu.robustness_features() - (set() if robust else {"robustBufferAccess2"})
+        chosen |= second
+        wanted |= {_ROBUSTNESS_2} if second else set()
+    return Enabled(frozenset(wanted), frozenset(chosen))
 
 
 def create_device(gpu: Gpu, families: Iterable[int], enabled: Enabled, structs: list[Any]) -> Any:
     features = _Features()
-    for name in enabled.features:
+    for name in enabled.features.intersection(features.homes):
         setattr(features.homes[name], name, 1)
+    if second := enabled.features.intersection(_ROBUSTNESS_2_FEATURES):
+        structs = [*structs, vk.VkPhysicalDeviceRobustness2FeaturesEXT(**dict.fromkeys(second, 1))]
     links = [_link(bytes(ffi.buffer(ffi.addressof(struct)))) for struct in structs]
     given = {link[0].sType for link in links}
     if _PORTABILITY in enabled.extensions and _PORTABILITY_TYPE not in given:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+from .._basics.interrupts import locked, uninterrupted
 from .._commands.backlog import Backlog, limits_of
 from .._commands.family import QueueFamily
 from .._commands.pins import Pins
 from .._commands.resource import Resource
 from .._commands.submitter import Submitter
 from .._driver import old_lavapipe, old_layer
+from .._lifetime import Child
 from .._sync.counter import Counter
 from .._sync.links import Links
 from .._sync.logical import Device, LogicalDeviceBase, logical_base_of
@@ -22,6 +24,8 @@ from . import validation
 from .gpu import Enabled, Gpu
 from .instance import InstanceState
 
+_Result = TypeVar("_Result")
+
 
 class LogicalDevice(LogicalDeviceBase):
     """Thread-safe once its queues have been added."""
@@ -30,7 +34,9 @@ class LogicalDevice(LogicalDeviceBase):
         super().__init__(handle, gpu.max_difference)
         self.instance = instance
         self.gpu = gpu
+        self.limits = gpu.limits
         self.extensions, self.features = enabled
+        self.has_null_descriptors = "nullDescriptor" in self.features
         self.queues: list[Submitter] = []
         self.families: list[int] = []  # each once, ascending
         self.planner = Planner(self.new_lock(), self.fill_with_zeros)
@@ -65,6 +71,18 @@ class LogicalDevice(LogicalDeviceBase):
         queue = self.submitter_of(timeline)
         uses = [(buffer, access_of(TRANSFER_READ), None) for buffer in buffers]
         queue.submit_own(lambda own: own.tracker.perform(uses), Links(queue.timeline), "zeros")
+
+    @uninterrupted
+    def make_for(self, child: Child, make: Callable[[Any], _Result], argument: Any) -> _Result:
+        """Call `make(argument)` under the device's lock, unless `child` has been destroyed."""
+        made: _Result = self.health.keep_open(self._make_for, child, make, argument)
+        return made
+
+    @locked
+    def _make_for(self, child: Child, make: Callable[[Any], _Result], argument: Any) -> _Result:
+        child.check()
+        self.health.check()
+        return make(argument)
 
     def set_name(self, kind: str, handle: Any, name: str) -> None:
         self.instance.set_name(self.handle, kind, handle, name)

@@ -17,8 +17,6 @@ LAYER = "VK_LAYER_KHRONOS_validation"
 # Not VK_EXT_layer_settings: older loaders refuse that name, and the layer reads its struct anyway.
 EXTENSIONS = frozenset({"VK_EXT_validation_features"})
 _TAKES_SETTINGS = 1 << 22 | 3 << 12 | 272
-# Shaders print by writing to a buffer of the layer's. Only newer layers turn these on themselves.
-FEATURES_FOR_PRINTING = ("fragmentStoresAndAtomics", "vertexPipelineStoresAndAtomics")
 # These are about the installation, and not the program: how the loader or NVIDIA's own layers look
 # functions up, and what the layer changes so that shaders can print.
 _NOTICES = ("vkGetDeviceProcAddr", "VALIDATION-SETTINGS", "Setting-Limit-Adjusted")

@@ -4,6 +4,8 @@ The binding's wrappers cost more than the driver and turn every result but succe
 exception, so calls go through bare function pointers and results are checked here.
 """
 
+import functools
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -29,20 +31,27 @@ INSTANCE_CALLS = """
     vkGetPhysicalDeviceSurfaceSupportKHR vkSetDebugUtilsObjectNameEXT
 """
 DEVICE_CALLS = """
-    vkAcquireNextImageKHR vkAllocateCommandBuffers vkAllocateMemory vkBeginCommandBuffer
-    vkBindBufferMemory vkBindImageMemory vkCmdClearColorImage vkCmdClearDepthStencilImage
-    vkCmdCopyBuffer vkCmdCopyBufferToImage vkCmdFillBuffer
-    vkCmdCopyImageToBuffer vkCmdCopyQueryPoolResults vkCmdPipelineBarrier2 vkCmdResetQueryPool
-    vkCmdWriteTimestamp2 vkCreateBuffer vkCreateCommandPool vkCreateFence vkCreateImage
-    vkCreateImageView vkCreateQueryPool vkCreateSemaphore vkCreateSwapchainKHR vkDestroyBuffer
-    vkDestroyCommandPool vkDestroyDevice vkDestroyFence vkDestroyImage vkDestroyImageView
-    vkDestroyQueryPool vkDestroySemaphore vkDestroySwapchainKHR vkDeviceWaitIdle vkEndCommandBuffer
-    vkFlushMappedMemoryRanges vkFreeMemory vkGetBufferMemoryRequirements
-    vkGetCalibratedTimestampsEXT vkGetDeviceQueue vkGetImageMemoryRequirements vkGetMemoryFdKHR
-    vkGetQueryPoolResults vkGetSemaphoreCounterValue vkGetSemaphoreFdKHR vkGetSwapchainImagesKHR
-    vkImportSemaphoreFdKHR vkInvalidateMappedMemoryRanges vkMapMemory vkQueuePresentKHR
-    vkQueueSubmit2 vkQueueWaitIdle vkResetCommandPool vkResetFences vkResetQueryPool
-    vkSignalSemaphore vkWaitForFences vkWaitSemaphores
+    vkAcquireNextImageKHR vkAllocateCommandBuffers vkAllocateDescriptorSets vkAllocateMemory
+    vkBeginCommandBuffer vkBindBufferMemory vkBindImageMemory vkCmdBeginRendering
+    vkCmdBindDescriptorSets vkCmdBindPipeline vkCmdClearColorImage vkCmdClearDepthStencilImage
+    vkCmdCopyBuffer vkCmdCopyBufferToImage vkCmdCopyImageToBuffer vkCmdCopyQueryPoolResults
+    vkCmdDispatch vkCmdEndRendering vkCmdExecuteCommands vkCmdFillBuffer vkCmdPipelineBarrier2
+    vkCmdPushConstants vkCmdResetQueryPool vkCmdSetScissor vkCmdSetViewport vkCmdWriteTimestamp2
+    vkCreateBuffer vkCreateBufferView vkCreateCommandPool vkCreateComputePipelines
+    vkCreateDescriptorPool vkCreateDescriptorSetLayout vkCreateDescriptorUpdateTemplate
+    vkCreateFence vkCreateGraphicsPipelines vkCreateImage vkCreateImageView vkCreatePipelineLayout
+    vkCreateQueryPool vkCreateSampler vkCreateSemaphore vkCreateShaderModule vkCreateSwapchainKHR
+    vkDestroyBuffer vkDestroyBufferView vkDestroyCommandPool vkDestroyDescriptorPool
+    vkDestroyDescriptorSetLayout vkDestroyDescriptorUpdateTemplate vkDestroyDevice vkDestroyFence
+    vkDestroyImage vkDestroyImageView vkDestroyPipeline vkDestroyPipelineLayout vkDestroyQueryPool
+    vkDestroySampler vkDestroySemaphore vkDestroyShaderModule vkDestroySwapchainKHR vkDeviceWaitIdle
+    vkEndCommandBuffer vkFlushMappedMemoryRanges vkFreeMemory vkGetBufferDeviceAddress
+    vkGetBufferMemoryRequirements vkGetCalibratedTimestampsEXT vkGetDeviceQueue
+    vkGetImageMemoryRequirements vkGetMemoryFdKHR vkGetQueryPoolResults vkGetSemaphoreCounterValue
+    vkGetSemaphoreFdKHR vkGetSwapchainImagesKHR vkImportSemaphoreFdKHR
+    vkInvalidateMappedMemoryRanges vkMapMemory vkQueuePresentKHR vkQueueSubmit2 vkQueueWaitIdle
+    vkResetCommandBuffer vkResetCommandPool vkResetFences vkResetQueryPool vkSignalSemaphore
+    vkUpdateDescriptorSetWithTemplate vkUpdateDescriptorSets vkWaitForFences vkWaitSemaphores
 """
 
 
@@ -50,6 +59,12 @@ def result_error(result: int, call: str) -> ResultError:
     name = ffi.typeof("VkResult").elements.get(result, "an unknown VkResult")
     kind = OutOfMemoryError if result in OUT_OF_MEMORY else ResultError
     return kind(f"{call} failed with {name} ({result})", result, call)
+
+
+@functools.cache
+def _structure_type(kind: str) -> int:
+    words = re.sub("(?<=.)([A-Z])", r"_\1", kind).upper()
+    return int(ffi.typeof("VkStructureType").relements[f"VK_STRUCTURE_TYPE_{words}_CREATE_INFO"])
 
 
 class Table:
@@ -83,6 +98,11 @@ class Table:
     def create(self, name: str, kind: str, info: Any) -> Any:
         """Call a `vkCreate*`. `info` is one of the binding's structs."""
         return self.get(name, kind, self.handle, ffi.addressof(info), NULL)
+
+    def make(self, kind: str, *fields: Any) -> Any:
+        """Call `vkCreate<kind>`. The fields are those of its struct, from `pNext` on."""
+        info = ffi.new(f"Vk{kind}CreateInfo*", (_structure_type(kind), *fields))
+        return self.get(f"vkCreate{kind}", f"Vk{kind}", self.handle, info, NULL)
 
     def array(self, name: str, kind: str, *arguments: Any) -> Any:
         """Call an entry point that lists things. Keep the array while using its structs."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageError
+from .._commands.parts import BufferPart
 from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
@@ -67,16 +68,27 @@ class Buffer(ResourceObject[BufferState]):
         """
         logical = logical_device_of(device)
         checked_handle("handle", handle, "VkBuffer")
-        serves = usage_bits.uses_of_adopted_buffer(usage)
+        usage = usage_bits.of_adopted_buffer(usage)
         owner = first_owner(logical, queue)
         self = Buffer.__new__(Buffer)
         self.device = device
         self.size = integer("size", size, 1)
-        self._create(logical, name, BufferState, logical, self.size, serves, handle)
+        self._create(logical, name, BufferState, logical, self.size, usage, handle)
         self._inner.adopt()
         if not concurrent and len(logical.families) > 1:
             self._inner.make_exclusive(owner)
         return self
+
+    __iter__ = None
+
+    def __getitem__(self, span: slice) -> BufferPart:
+        """`buffer[start:stop]` is a part, in bytes, for a binding or a transfer."""
+        return BufferPart(self, 0, self.size)[span]
+
+    @property
+    def address(self) -> int:
+        """Its device address. Shaders can use it unseen through that, so the buffer becomes raw."""
+        return self._inner.device_address()
 
     def map(self, timeout: float | None = None) -> Mapping:
         """For `with` or `async with`: a writable `memoryview`, once the GPU has finished with it.
@@ -95,5 +107,5 @@ def _new_buffer(
 ) -> BufferState:
     made = logical.add_on(Handles).make_buffer(size, usage, ON_THE_HOST if mapped else ON_THE_GPU)
     if mapped:
-        return MappedState(logical, size, *made, zeroed)
-    return BufferState(logical, size, usage_bits.BUFFER_USES, *made, zeroed)
+        return MappedState(logical, size, usage, *made, zeroed)
+    return BufferState(logical, size, usage, *made, zeroed)

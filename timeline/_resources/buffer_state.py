@@ -13,12 +13,13 @@ from .._commands.recording import Recording
 from .._commands.resource import Place
 from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice
+from .._driver.binding import NULL, address, ffi, vk
 from .._sync.counter import Moment
 from .._tracking.access import DECLARED, PROTECTED, Access, access_of
 from .._tracking.barrier import BufferBarrier, Range
 from .._tracking.plan import Plan
 from .._tracking.summary import Summary
-from .._tracking.use import TRANSFER_READ, TRANSFER_WRITE
+from .._tracking.use import HOST, TRANSFER_READ, TRANSFER_WRITE
 from . import host, usage_bits
 from .handles import Handles
 from .memory import Allocation
@@ -41,7 +42,7 @@ class BufferState(ResourceState):
         self,
         logical: LogicalDevice,
         size: int,
-        serves: int,
+        usage: int,
         handle: Any,
         allocation: Allocation | None = None,  # None if the handle is adopted
         zeroed: bool = False,
@@ -51,7 +52,10 @@ class BufferState(ResourceState):
         self.allocation = allocation
         self.allocated = allocation[0].slot_size if allocation else 0
         self.size = size
-        self.serves = serves
+        self.usage = usage
+        self.serves = usage_bits.uses_of_buffer(usage) | (0 if allocation else HOST)
+        self.address_of_handle = address(handle)
+        self._views: dict[tuple[int, int, int], Any] | None = None
         self._ownership: Ownership | None = None
 
     def declaration(self, use: int, discard: bool, subresources: Any) -> tuple[Access, None]:
@@ -83,10 +87,10 @@ class BufferState(ResourceState):
 
         self._ownership = Ownership(self, owner, record_half)
 
-    def upload(self, recording: Recording, data: Any, where: Place) -> None:
+    def upload(self, recording: Recording, data: Any, where: Place, room: int | None) -> None:
         view = host.checked_view(data, "data")
         size = view.nbytes
-        offset = self.checked_offset(recording.parent, where, size)
+        offset = self.checked_offset(recording.parent, where, size, room)
         if not self.serves & TRANSFER_WRITE:
             self.refuse(TRANSFER_WRITE)
         transfers = recording.start_transfer(Transfers)
@@ -95,17 +99,20 @@ class BufferState(ResourceState):
             recording.tracker.upload(self, _UPLOADS[size == self.size], offset, offset + size)
             _copy(recording, source, self.handle, _region(position, offset, size))
 
-    def download(self, recording: Recording, size: int | None, into: Any, where: Place) -> Readback:
+    def download(
+        self, recording: Recording, size: int | None, into: Any, where: Place, room: int | None
+    ) -> Readback:
         view = None if into is None else host.writable_view(into)
         size = None if size is None else integer("size", size)
         if view is not None:
             if size not in (None, view.nbytes):
                 raise UsageValueError(f"into has {view.nbytes} bytes, but size is {size}")
             size = view.nbytes
-        offset = self.checked_offset(recording.parent, where, size or 0)
+        offset = self.checked_offset(recording.parent, where, size or 0, room)
         if not self.serves & TRANSFER_READ:
             self.refuse(TRANSFER_READ)
-        size = self.size - offset if size is None else size
+        if size is None:
+            size = self.size - offset if room is None else room
         transfers = recording.start_transfer(Transfers)
         if not size:
             return Readback(None, 0, 0, into, view)
@@ -114,7 +121,7 @@ class BufferState(ResourceState):
         _copy(recording, self.handle, lease.chunk.handle, _region(offset, position, size))
         return Readback(lease, position, size, into, view)
 
-    def checked_offset(self, logical: Any, where: Place, size: int) -> int:
+    def checked_offset(self, logical: Any, where: Place, size: int, room: int | None) -> int:
         if self.parent is not logical or self.destroyed:
             self.check_for(logical)
         offset, extent, level, layer, aspect = where
@@ -122,16 +129,48 @@ class BufferState(ResourceState):
             raise UsageValueError(f"extent, level, layer and aspect are for images, not for {self}")
         if type(offset) is not int or offset < 0:
             offset = integer("offset", offset)
+        if room is not None and size > room:
+            raise UsageValueError(f"{size} bytes do not fit the {room} of this part of {self}")
         if offset + size > self.size:
             raise UsageValueError(
                 f"bytes {offset} to {offset + size} are outside {self}, which has {self.size}"
             )
         return offset
 
+    def own_view(self, format: int, offset: int, size: int) -> Any:
+        """A `VkBufferView`, for a texel buffer. It is destroyed with the buffer."""
+        key = format, offset, size
+        return (self._views or {}).get(key) or self.logical.make_for(self, self._make_view, key)
+
+    def _make_view(self, key: tuple[int, int, int]) -> Any:
+        views = self._views = self._views or {}
+        if key not in views:
+            views[key] = self.logical.table.make("BufferView", NULL, 0, self.handle, *key)
+        return views[key]
+
+    def device_address(self) -> int:
+        if not (
+            self.usage & usage_bits.DEVICE_ADDRESS
+            and "bufferDeviceAddress" in self.logical.features
+        ):
+            raise UsageValueError(
+                f"{self} has no address: that needs the feature bufferDeviceAddress, and for an "
+                "adopted buffer VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT in its usage"
+            )
+        return self.logical.make_for(self, self._device_address, self.expose())
+
+    def _device_address(self, handle: Any) -> int:
+        table, kind = self.logical.table, vk.VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO
+        info = ffi.new("VkBufferDeviceAddressInfo*", (kind, NULL, handle))
+        return int(table.vkGetBufferDeviceAddress(table.handle, info))
+
     def details(self) -> str:
         return f"{self.size} bytes"
 
     def free(self) -> None:
+        while self._views:
+            table = self.logical.table
+            table.vkDestroyBufferView(table.handle, self._views.popitem()[1], NULL)
         if self.allocation:
             self.logical.add_on(Handles).free_buffer(self.handle, self.allocation)
 

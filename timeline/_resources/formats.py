@@ -40,6 +40,20 @@ class Format(NamedTuple):
         return sum(self.texels)
 
     @property
+    def number(self) -> str:
+        """What a shader reads from it: "float", "int" or "uint". Depth goes before stencil."""
+        if DEPTH not in self.texels and (found := re.search("_([SU])INT", self.name)):
+            return "int" if found[1] == "S" else "uint"
+        return "float"
+
+    @property
+    def twin(self) -> int:
+        """The format that differs only in being sRGB or not, or 0."""
+        swapped = re.sub("_UNORM|_SRGB", lambda m: "_SRGB" if "N" in m[0] else "_UNORM", self.name)
+        values = ffi.typeof("VkFormat").relements
+        return values.get(swapped, 0) if swapped != self.name else 0
+
+    @property
     def needs(self) -> str | None:
         """The extension or the feature that a device must have been made with."""
         return next((need for part, need in _NEEDS.items() if re.search(part, self.name)), None)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._device.logical import LogicalDevice
-from .._driver.binding import NULL, constant, ffi, vk
+from .._driver.binding import NULL, ffi, vk
 from .._sync.logical import AddOn
 from .memory import ON_THE_GPU, Allocation, Allocator, Kind, too_large
+from .usage_bits import DEVICE_ADDRESS
 
-_DEVICE_ADDRESS = constant("VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT")
 _Needs = tuple[Kind, int, int]  # and the size and the alignment
 
 
@@ -57,7 +57,7 @@ class Handles(AddOn):
                 dedicated = vk.VkMemoryDedicatedAllocateInfo(buffer=handle)
                 chain = vk.VkExportMemoryAllocateInfo(pNext=dedicated, handleTypes=export_as)
             if recipe.needs is None:
-                addressable = bool(usage & _DEVICE_ADDRESS)
+                addressable = bool(usage & DEVICE_ADDRESS)
                 call = "vkGetBufferMemoryRequirements"
                 kind, padded, alignment = self._needs(call, handle, choices, addressable)
                 if export_as:  # the importer expects the GPU's own memory

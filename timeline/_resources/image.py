@@ -7,6 +7,8 @@ from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import SetupError, UsageValueError
+from .._commands.barriers import subresources_of
+from .._commands.parts import ImagePart
 from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
@@ -100,9 +102,23 @@ class Image(ResourceObject[ImageState]):
         """A raw `VkImageView` of all of it. It is destroyed with the image."""
         return self._inner.view(self._inner.shape.whole)
 
-    def view_of(self, subresources: Any) -> Any:
-        """A raw `VkImageView` of a `VkImageSubresourceRange`. It is destroyed with the image."""
-        return self._inner.view(self._inner.shape.checked_range(subresources))
+    def view_of(self, subresources: Any, format: int | None = None) -> Any:
+        """A raw `VkImageView` of a `VkImageSubresourceRange`. It is destroyed with the image.
+
+        `format` is as for `viewed_as`.
+        """
+        return self._inner.view(self._inner.shape.checked_range(subresources), format)
+
+    __iter__ = None
+
+    def __getitem__(self, key: int | slice | tuple[int | slice, int | slice]) -> ImagePart:
+        """`image[level]` and `image[level, layer]` are parts, to bind, draw on or transfer."""
+        return self.viewed_as(self.format)[key]
+
+    def viewed_as(self, format: int) -> ImagePart:
+        """All of it as a part, in its own format or in the twin that is sRGB if that is not."""
+        state = self._inner
+        return ImagePart(self, state.shape.whole, state.viewed_format(format).value)
 
     def part(
         self, level: int | None = None, layer: int | None = None, aspect: int | None = None
@@ -114,11 +130,11 @@ class Image(ResourceObject[ImageState]):
         if layer is not None:
             layers = integer("layer", layer, 0, self.layers - 1), 1
         aspects = self.aspects if aspect is None else integer("aspect", aspect, 1, self.aspects)
-        return ffi.new("VkImageSubresourceRange*", (aspects, *levels, *layers))[0]
+        return subresources_of((aspects, *levels, *layers))
 
 
 def adopted(device: Any, name: str | None, make: Callable[..., ImageState], *given: Any) -> Image:
-    """An `Image` whose other half is `make(context, *given)`, on a handle that is not its own."""
+    """An `Image` whose other half is `make(logical, *given)`, on a handle that is not its own."""
 
     def declared(*arguments: Any) -> ImageState:
         state = make(*arguments)
@@ -133,8 +149,14 @@ def adopted(device: Any, name: str | None, make: Callable[..., ImageState], *giv
 def _new_image(logical: LogicalDevice, shape: Shape, usage: int, zeroed: bool) -> ImageState:
     _check_enabled(logical, shape, integer("usage", usage, 0, 2**31 - 1))
     usage = usage_bits.for_image(logical, shape.format.value, usage)
+    flags, chain = vk.VK_IMAGE_CREATE_CUBE_COMPATIBLE_BIT if shape.cube else 0, None
+    if (twin := shape.format.twin) and logical.gpu.format_features(twin):
+        # Naming both formats lets the driver keep the image compressed.
+        chain = vk.VkImageFormatListCreateInfo(pViewFormats=[shape.format.value, twin])
+        flags |= vk.VK_IMAGE_CREATE_MUTABLE_FORMAT_BIT
     info = vk.VkImageCreateInfo(
-        flags=vk.VK_IMAGE_CREATE_CUBE_COMPATIBLE_BIT if shape.cube else 0,
+        pNext=chain,
+        flags=flags,
         imageType=vk.VK_IMAGE_TYPE_3D if len(shape.extent) == 3 else vk.VK_IMAGE_TYPE_2D,
         format=shape.format.value,
         extent=shape.sides(0),

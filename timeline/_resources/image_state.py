@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._basics.errors import UsageValueError
-from .._basics.interrupts import locked, uninterrupted
+from .._basics.interrupts import locked
 from .._commands.family import QueueFamily
 from .._commands.recording import Recording
 from .._commands.resource import Place
@@ -27,7 +27,7 @@ from .._tracking.runs import Runs
 from .._tracking.tracked import TRANSFER_DST_OPTIMAL, UNDEFINED, TrackedImage
 from .._tracking.use import PRESENT, TRANSFER_READ, TRANSFER_WRITE, layout_of, tracked
 from . import host, usage_bits, zeros
-from .formats import COLOR
+from .formats import COLOR, Format, format_of
 from .handles import Handles
 from .memory import Allocation
 from .ownership import Ownership
@@ -63,7 +63,7 @@ class ImageState(ResourceState, TrackedImage):
         self.allocated = allocation[0].slot_size if allocation else 0
         self._allocation = allocation
         self._lock = logical.lock
-        self._views: dict[Range, Any] = {}
+        self._views: dict[tuple[Range, int, int], Any] = {}
 
     # Uses
 
@@ -118,7 +118,7 @@ class ImageState(ResourceState, TrackedImage):
 
     # Transfers
 
-    def upload(self, recording: Recording, data: Any, where: Place) -> None:
+    def upload(self, recording: Recording, data: Any, where: Place, room: int | None) -> None:
         view = host.checked_view(data, "data")
         region = self._checked_region(recording, where, TRANSFER_WRITE)
         check_data(view, region, "data")
@@ -129,7 +129,9 @@ class ImageState(ResourceState, TrackedImage):
         copy = _copy_of(region, offset)
         recording.table.vkCmdCopyBufferToImage(recording.handle, source, *target, 1, copy)
 
-    def download(self, recording: Recording, size: int | None, into: Any, where: Place) -> Readback:
+    def download(
+        self, recording: Recording, size: int | None, into: Any, where: Place, room: int | None
+    ) -> Readback:
         view = None if into is None else host.writable_view(into)
         region = self._checked_region(recording, where, TRANSFER_READ)
         if size not in (None, region.size):
@@ -176,36 +178,44 @@ class ImageState(ResourceState, TrackedImage):
 
     # Views and its end
 
-    def view(self, subresources: Range) -> Any:
+    def view(self, subresources: Range, format: int | None = None) -> Any:
         """Raw calls that have a view can use the image, so this counts as giving the handle out."""
         self.expose()
         if not self._allocation:
             self.warn_if_dropped()
-        return self._views.get(subresources) or self._new_view(subresources)
+        viewed = self.shape.format if format is None else self.viewed_format(format)
+        return self.own_view(subresources, self.shape.view_type(subresources[4]), viewed)
+
+    def viewed_format(self, value: int) -> Format:
+        format = self.shape.format
+        if value != format.value and not (self._allocation and value and value == format.twin):
+            raise UsageValueError(
+                f"{self} can be viewed as {format.name} and, unless it is adopted or a "
+                f"swapchain's, as that format's sRGB twin, but not as {format_of(value).name}"
+            )
+        return format_of(value)
+
+    def own_view(self, subresources: Range, kind: int, format: Format) -> Any:
+        """A view for the library's own use. It is destroyed with the image."""
+        key = subresources, kind, format.value
+        return self._views.get(key) or self.logical.make_for(self, self._make_view, key)
 
     def can_be_dropped(self) -> bool:
         return not (self.raw and (self._allocation or self._views))
 
-    @uninterrupted
-    def _new_view(self, subresources: Range) -> Any:
-        if not usage_bits.allows_views(self.usage):
-            raise UsageValueError(f"{self} serves only for transfers, so it has no view")
-        return self.logical.health.keep_open(self._make_view, subresources)
-
-    @locked
-    def _make_view(self, subresources: Range) -> Any:
-        self.check()
-        if subresources not in self._views:
-            *_, layers = subresources
-            info = vk.VkImageViewCreateInfo(
-                image=self.handle,
-                viewType=self.shape.view_type(layers),
-                format=self.shape.format.value,
-                subresourceRange=subresources,
-            )
-            table = self.logical.table
-            self._views[subresources] = table.create("vkCreateImageView", "VkImageView", info)
-        return self._views[subresources]
+    def _make_view(self, key: tuple[Range, int, int]) -> Any:
+        if key not in self._views:
+            subresources, kind, format = key
+            usage, chain = self.usage, NULL
+            if format != self.shape.format.value:  # sRGB formats seldom allow storage
+                usage = usage_bits.allowed(self.logical.gpu.format_features(format), usage)
+                fields = vk.VK_STRUCTURE_TYPE_IMAGE_VIEW_USAGE_CREATE_INFO, NULL, usage
+                chain = ffi.new("VkImageViewUsageCreateInfo*", fields)
+            if not usage_bits.allows_views(usage):
+                raise UsageValueError(f"{self} serves only for transfers, so it has no view")
+            fields_after_flags = self.handle, kind, format, (), subresources
+            self._views[key] = self.logical.table.make("ImageView", chain, 0, *fields_after_flags)
+        return self._views[key]
 
     @locked
     def _free_views(self) -> None:

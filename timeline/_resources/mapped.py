@@ -18,12 +18,11 @@ from .._sync.counter import Moment
 from .._sync.links import Links
 from .._tracking.plan import Plan
 from .._tracking.summary import Summary
-from .._tracking.use import ANY, HOST_READ
+from .._tracking.use import ANY, HOST, HOST_READ
 from . import host
 from .buffer_state import BufferState
 from .handles import Handles
 from .memory import Allocation
-from .usage_bits import MAPPED_BUFFER_USES
 
 _OWN_BARRIER_NS = 5_000_000_000  # for a submit that has nothing left to wait for
 
@@ -34,9 +33,16 @@ class MappedState(BufferState):
     allocation: Allocation
 
     def __init__(
-        self, logical: LogicalDevice, size: int, handle: Any, allocation: Allocation, zeroed: bool
+        self,
+        logical: LogicalDevice,
+        size: int,
+        usage: int,
+        handle: Any,
+        allocation: Allocation,
+        zeroed: bool,
     ) -> None:
-        super().__init__(logical, size, MAPPED_BUFFER_USES, handle, allocation, zeroed)
+        super().__init__(logical, size, usage, handle, allocation, zeroed)
+        self.serves |= HOST
         self._allocator = logical.add_on(Handles).allocator
         # Weak, so that a `with` which Ctrl-C has kept from its exit does not hold it for good.
         self._mappings: list[weakref.ref[Mapping]] = []

@@ -74,6 +74,12 @@ class ResourceState(Resource):
         elif not self.logical.pins.hold_dropped(self):
             self.destroy()
 
+    def invalidate(self) -> None:
+        super().invalidate()
+        if self.keepers:
+            for keeper in self.keepers.copy():
+                keeper.note_destroyed(self)
+
     def release(self) -> None:
         moments = self.logical.planner.holding_lock(self._uses_to_outlive)
         if moments is not None:

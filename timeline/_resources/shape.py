@@ -85,8 +85,10 @@ class Shape:
                 "an image with several samples cannot be copied: resolve it first"
             )
         level = integer("level", level, 0, self.levels - 1)
-        layers = self.layers if layer is None else 1
-        layer = 0 if layer is None else integer("layer", layer, 0, self.layers - 1)
+        if not isinstance(layer, range):  # which a part of an image gives
+            first = 0 if layer is None else integer("layer", layer, 0, self.layers - 1)
+            layer = range(first, self.layers if layer is None else first + 1)
+        layers, layer = len(layer), layer.start
         aspect = min(self.format.texels) if aspect is None else integer("aspect", aspect)
         if aspect not in self.format.texels:
             raise UsageValueError(

@@ -7,9 +7,10 @@ from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.interrupts import locked
-from .._commands.command_buffer import Offset
+from .._commands.command_buffer import Offset, WholeOrPart
 from .._commands.download import Download
-from .._commands.resource import Place
+from .._commands.parts import transferred
+from .._commands.resource import Place, Resource
 from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
@@ -17,11 +18,8 @@ from .._lifetime import Child, Object, inner_of
 from .._sync.links import NOT_GIVEN, Waits
 from .._sync.semaphore import TimelinePoint
 from . import host
-from .buffer import Buffer
 from .buffer_state import BufferState
-from .image import Image
 from .image_state import ImageState
-from .resource import ResourceState
 
 DEFAULT_CAPACITY = 64 << 20
 
@@ -93,7 +91,7 @@ class Staging(Object[Throttle]):
 
     def upload(
         self,
-        buffer: Buffer | Image,
+        buffer: WholeOrPart,
         data: Any,
         *,
         offset: Offset = 0,
@@ -109,23 +107,25 @@ class Staging(Object[Throttle]):
         never declared, the copy stands between all other work, on every queue. With `wait`, even
         an empty one, it stands only between the work of its own queue.
         """
-        target, where = self._checked(buffer), (offset, extent, level, layer, aspect)
+        self._inner.check()
+        given = offset, extent, level, layer, aspect
+        target, where, room = transferred(buffer, "buffer", given)
         view = host.checked_view(data, "data")
         queue = self._queue_for(target, where)
         if view.nbytes <= self.capacity or not isinstance(target, BufferState):
-            return self._send(queue, buffer, view, where, wait)
-        start = target.checked_offset(self._inner.parent, where, view.nbytes)
+            return self._send(queue, buffer, view, given, wait)
+        target.checked_offset(self._inner.parent, where, view.nbytes, room)
         flat = host.flat(view)
         step = max(self.capacity // 2, host.SMALL)  # the host fills one while the GPU empties one
         for done in range(0, len(flat), step):
-            where = start + done, None, 0, None, None
-            point = self._send(queue, buffer, flat[done : done + step], where, wait)
+            given = integer("offset", offset) + done, None, 0, None, None
+            point = self._send(queue, buffer, flat[done : done + step], given, wait)
             wait = NOT_GIVEN if wait is NOT_GIVEN else ()  # a wait covers the later pieces, too
         return point
 
     def download(
         self,
-        buffer: Buffer | Image,
+        buffer: WholeOrPart,
         size: int | None = None,
         *,
         offset: Offset = 0,
@@ -140,7 +140,9 @@ class Staging(Object[Throttle]):
 
         It is ordered as `upload` is.
         """
-        queue = self._queue_for(self._checked(buffer), (offset, extent, level, layer, aspect))
+        self._inner.check()
+        source, where, _ = transferred(buffer, "buffer", (offset, extent, level, layer, aspect))
+        queue = self._queue_for(source, where)
         with queue.begin() as commands:
             download = commands.download(
                 buffer, size, offset=offset, extent=extent, level=level, layer=layer,
@@ -149,11 +151,7 @@ class Staging(Object[Throttle]):
             queue.submit(commands, wait=wait, label="download")
         return download
 
-    def _checked(self, resource: Buffer | Image) -> ResourceState:
-        self._inner.check()
-        return inner_of(resource, ResourceState, "buffer", "a Buffer or an Image")
-
-    def _queue_for(self, resource: ResourceState, where: Place) -> Queue:
+    def _queue_for(self, resource: Resource, where: Place) -> Queue:
         """A transfer queue cannot make every copy of an image, and the result must not depend on
         whether the GPU has one."""
         if not isinstance(resource, ImageState):
@@ -162,7 +160,7 @@ class Staging(Object[Throttle]):
         return self.queue.device.graphics if unable else self.queue
 
     def _send(
-        self, queue: Queue, target: Buffer | Image, view: memoryview, where: Place, wait: Waits
+        self, queue: Queue, target: WholeOrPart, view: memoryview, where: Any, wait: Waits
     ) -> TimelinePoint:
         offset, extent, level, layer, aspect = where
         self._inner.make_room(view.nbytes)

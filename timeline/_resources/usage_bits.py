@@ -57,8 +57,7 @@ _IMAGE_NEEDS = {
 }
 _MOST = 2**31 - 1
 
-BUFFER_USES: int = functools.reduce(Use.__or__, _BUFFER_BITS.values(), Use.ANY).value
-MAPPED_BUFFER_USES = BUFFER_USES | HOST
+DEVICE_ADDRESS = constant("VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT")
 
 
 @functools.cache
@@ -86,7 +85,8 @@ def for_buffer(logical: LogicalDevice, usage: int) -> int:
             "BUFFER_USAGE", "SHADER_DEVICE_ADDRESS"
         )
         _check_extra(logical, "BUFFER_USAGE", usage & ~core, _BUFFER_NEEDS)
-    return usage | _default_for_buffers()
+    addressable = DEVICE_ADDRESS if "bufferDeviceAddress" in logical.features else 0
+    return usage | addressable | _default_for_buffers()
 
 
 @functools.cache
@@ -94,14 +94,17 @@ def _default_for_buffers() -> int:
     return _bits("BUFFER_USAGE", *_BUFFER_DEFAULTS)
 
 
-def uses_of_adopted_buffer(usage: int | None) -> int:
-    if usage is None:
-        return MAPPED_BUFFER_USES
-    usage, uses = integer("usage", usage, 1, _MOST), Use.ANY
+def of_adopted_buffer(usage: int | None) -> int:
+    return _MOST if usage is None else integer("usage", usage, 1, _MOST)
+
+
+@functools.cache
+def uses_of_buffer(usage: int) -> int:
+    uses = Use.ANY
     for name, allowed in _BUFFER_BITS.items():
         if usage & _bits("BUFFER_USAGE", name):
             uses |= allowed
-    return uses.value | HOST
+    return uses.value
 
 
 def why_no_buffer_use(use: int) -> str:
@@ -133,6 +136,11 @@ def lacking_features(features: int, usage: int) -> list[str]:
         for name, (feature, _) in _IMAGE_BITS.items()
         if usage & _bits("IMAGE_USAGE", name) and _bits("FORMAT_FEATURE", feature) & ~features
     ]
+
+
+def allowed(features: int, usage: int) -> int:
+    """An image's `usage`, less the bits that a format with these features does not allow."""
+    return usage & ~sum(map(constant, lacking_features(features, usage)))
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from .._basics.errors import UsageValueError, wrong_type
 from . import spirv
 from .capabilities import CAPABILITIES, EXTENSIONS
 from .constants import Constants
-from .layout import Layout, number
+from .sizes import Layout, number
 
 T = TypeVar("T")
 

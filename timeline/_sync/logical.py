@@ -60,6 +60,9 @@ _AddOn = TypeVar("_AddOn", bound=AddOn)
 class LogicalDeviceBase(Parent):
     """Thread-safe."""
 
+    features: frozenset[str]
+    limits: Any
+
     def __init__(self, handle: Any, max_difference: int) -> None:
         super().__init__()
         self.handle = handle

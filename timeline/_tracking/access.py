@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
+from .barrier import Range
 from .use import WRITES
 
 # Where a use comes from. A use with none of these bits is an argument of a `vkCmd*` method.
@@ -27,8 +29,19 @@ class Access:
         self.only_reads = not (use & WRITES or overwrites)
 
 
+# A resource, its use, and the part of an image, which is None for all of the image.
+ResourceUse = tuple[Any, Access, Range | None]
 _access = functools.cache(Access)
 
 
 def access_of(use: int, layout: int = 0, origin: int = 0, overwrites: bool = False) -> Access:
     return _access(use, layout, origin, bool(overwrites))
+
+
+def performed_access(access: Access) -> Access:
+    """The same use of a bind, for where it can have its barrier."""
+    return _access(access.use, access.layout, access.origin & ~BOUND, access.overwrites)
+
+
+# For a pipeline or a descriptor set, which a submit needs only to outlive it.
+HELD = access_of(0)

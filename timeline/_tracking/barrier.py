@@ -9,8 +9,10 @@ EXTERNAL = 2**32 - 2  # VK_QUEUE_FAMILY_EXTERNAL
 Range = tuple[int, int, int, int, int]  # the fields of a VkImageSubresourceRange
 
 
-def overlap(first: Range, second: Range) -> bool:
-    """Whether two ranges share a level and a layer."""
+def overlap(first: Range | None, second: Range | None) -> bool:
+    """Whether two ranges share a level and a layer. None stands for the whole resource."""
+    if first is None or second is None:
+        return True
     return all(
         first[at] < second[at] + second[at + 1] and second[at] < first[at] + first[at + 1]
         for at in (1, 3)  # the levels, and the layers

@@ -18,7 +18,7 @@ from .use import ANY
 _Result = TypeVar("_Result")
 
 
-class Uses(Protocol):
+class _Commands(Protocol):
     """A command buffer."""
 
     def enter(self, plan: Plan, planner: Planner) -> None: ...
@@ -81,7 +81,12 @@ class Planner:
         return self._newly_raw or self._unzeroed or self._queues[queue].owed
 
     def plan(
-        self, queue: Counter, value: int, batch: Sequence[Uses], waits_given: bool, actor: object
+        self,
+        queue: Counter,
+        value: int,
+        batch: Sequence[_Commands],
+        waits_given: bool,
+        actor: object,
     ) -> Plan:
         while self._newly_raw:
             self._have_raw_work_follow(self._newly_raw[0])

@@ -130,6 +130,16 @@ class FixedReads(FixedUses):
         super().__init__(resources, lambda resource: _summary_of(access, resource))
         self.access = access
 
+    def note_added(self, resource: Tracked) -> None:
+        """The owner of the set may change it while no command buffer has it."""
+        for repeat in self._repeats.values():
+            repeat.changed.add(resource)
+
+    def note_removed(self, resource: Tracked) -> None:
+        self._leave(resource)
+        for repeat in self._repeats.values():
+            repeat.changed.discard(resource)
+
 
 class FixedWrites(FixedUses):
     """The summaries of a reusable command buffer. Each submit has to follow the submit before."""

@@ -1,4 +1,4 @@
-"""The uses of one command buffer, and the barriers between them.
+"""The barriers between the commands of one command buffer.
 
 A use reaches the tracker in one of three ways. A command that is illegal inside a pass *performs*
 its uses, and may record a barrier. `commands.use` *declares* a use ahead of its command. A bind or
@@ -12,53 +12,52 @@ performed uses before everything.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._basics.errors import UsageError
-from .access import BOUND, PROTECTED, Access
-from .barrier import ImageBarrier, Range
-from .plan import Plan
-from .planner import Planner
-from .repeats import FixedReads, FixedUses, FixedWrites
-from .summary import advance
+from .access import BOUND, PROTECTED, Access, ResourceUse, performed_access
+from .barrier import ImageBarrier
+from .combine import NO_USES, ShaderUses, combined
+from .repeats import FixedReads
 from .tracked import Tracked
-from .use import ANY, COMPUTE_WRITE, INDIRECT_READ, VERTEX_READ, name_of
+from .use import ANY, COMPUTE_WRITE, GRAPHICS_SHADERS, INDIRECT_READ, VERTEX_READ, name_of
+from .uses import Uses
 
-# A resource, its use, and the part of an image, which is None for all of the image.
-ResourceUse = tuple[Any, Access, Range | None]
 RecordBarrier = Callable[[int, int, Sequence[ImageBarrier]], object]
 _SHADER_WRITE = COMPUTE_WRITE | ANY
 _DRAW_READS = VERTEX_READ | INDIRECT_READ
+_ENDED = ShaderUses([], (), NO_USES.names)  # in place of a binding that a pass has ended
+_SOME_BUFFER = Tracked()  # stands for the reads that were added as sets
 
 
-class Tracker:
-    """One thread at a time may use it. Other threads only ask `uses`."""
-
+class Tracker(Uses):
     __slots__ = (
-        "_announced", "_barrier", "_bound", "_declared", "_dispatched", "_fixed", "_interrupted",
-        "_ordered", "_pass_is_ordered", "_raw_calls_unordered", "_shader_writes", "_unordered",
-        "_unready", "_unseen", "_upload_ends", "_used", "after_raw_call", "escaped", "in_pass",
-        "reads", "summaries",
+        "_announced", "_barrier", "_bound", "_declared", "_dispatched", "_interrupted",
+        "_may_be_in_pass", "_ordered", "_pass_is_ordered", "_raw_calls_unordered", "_shader_writes",
+        "_unordered", "_unready", "_unseen", "_upload_ends", "after_raw_call", "compute",
+        "compute_pipeline", "escaped", "graphics", "in_pass", "rebind",
     )  # fmt: skip
 
     def __init__(self, barrier: RecordBarrier, unseen: set[Tracked]) -> None:
-        # A whole resource that has only been read, in one layout, is in `reads` and has no summary.
-        self.reads: dict[Access, set[Tracked]] = defaultdict(set)
-        self.summaries: dict[Tracked, Any] = {}
+        Uses.__init__(self)
         self.after_raw_call = False  # whether a further raw call needs no step here
         self.escaped = False  # whether the program has the bare handle, for raw calls at any time
         self.in_pass = False  # whether a pass is known to be open
+        # What `commands.bind` has given the next dispatches and draws. None for a raw pipeline.
+        self.compute: ShaderUses | None = None
+        self.compute_pipeline: Any = None
+        self.graphics: ShaderUses | None = None
+        self.rebind = False  # whether a draw has to look at `graphics` again
         self._barrier = barrier
         self._unseen = unseen  # see `Planner.unseen`
-        self._fixed: tuple[FixedUses, ...] = ()
-        self._used = self._declared = self._bound = 0  # all the uses so far, and two kinds of them
+        self._declared = self._bound = 0  # two kinds of the uses so far
         self._announced: set[Tracked] = set()  # whose summaries have an announced write
         self._unordered: set[Tracked] = set()  # with a performed use since the last raw call
         self._ordered: set[Tracked] = set()  # whose last use is ordered before everything
         self._unready: set[Tracked] = set()  # bound, and in need of a barrier before the next pass
         self._raw_calls_unordered = False  # whether there is no full barrier after the last one
+        self._may_be_in_pass = False
         self._pass_is_ordered = False  # whether a full barrier stands in front of the open pass
         self._upload_ends: dict[Tracked, int] = {}
         # For loops of raw dispatches: the declared writes, and those that a command has come after.
@@ -66,15 +65,14 @@ class Tracker:
         self._interrupted: set[Tracked] = set()
         self._dispatched = False  # whether there is no barrier after the last raw dispatch
 
-    def uses(self, resource: Tracked) -> bool:
-        return resource in self.summaries or any(
-            resource in resources for resources in self.reads.copy().values()
+    def has(self, resource: Tracked) -> bool:
+        """What is bound for dispatches counts, even before the first of them."""
+        bound = self.compute or NO_USES
+        return (
+            any(use[0] is resource for use in bound.each)
+            or any(resource in table.resources for table in bound.tables)
+            or super().has(resource)
         )
-
-    def resources(self) -> Iterator[Tracked]:
-        yield from self.summaries
-        for resources in self.reads.values():
-            yield from resources
 
     # Commands outside a pass
 
@@ -93,8 +91,9 @@ class Tracker:
     def _perform(self, uses: Sequence[ResourceUse]) -> None:
         if self.escaped:
             self.note_raw_call()
-        self.after_raw_call = False
-        source, target, transitions = self._add(uses)
+        self.after_raw_call = self._may_be_in_pass = False
+        self.rebind = True
+        source, target, transitions = self.add(uses)
         for resource, _, _ in uses:
             self._unordered.add(resource)
         if self._raw_calls_unordered and self._unseen:
@@ -105,49 +104,26 @@ class Tracker:
         if source or transitions:
             self._record(source, target, transitions)
 
-    def _add(self, uses: Iterable[ResourceUse]) -> tuple[int, int, list[ImageBarrier]]:
-        """Enter the uses, and return the barrier that they need."""
-        summaries = self.summaries
-        source = target = 0
-        transitions: list[ImageBarrier] = []
-        for resource, access, part in uses:
-            self._used |= access.use
-            summary = summaries.get(resource)
-            if summary is None:
-                if access.only_reads and (not access.layout or self._stays(resource, access, part)):
-                    self.reads[access].add(resource)
-                    continue
-                summary = self._take_from_reads(resource)
-            if access.layout:
-                summaries[resource], earlier, moves = resource.step(summary, access, part)
-                transitions += moves
-            else:
-                summaries[resource], earlier = advance(summary, access)
-            if earlier:
-                source |= earlier
-                target |= access.use
-        return source, target, transitions
-
-    def _stays(self, image: Tracked, access: Access, part: Range | None) -> bool:
-        """Whether a read is of the whole image, in the layout of all its reads so far."""
-        return part is None and not any(
-            image in images for other, images in self.reads.items() if other.layout != access.layout
-        )
-
-    def _summary_of_reads(self, resource: Tracked) -> Any:
-        summary = None
-        for access, resources in self.reads.items():
-            if resource in resources:
-                summary, _, _ = resource.step(summary, access, None)
-        return summary
-
-    def _take_from_reads(self, resource: Tracked) -> Any:
-        summary = self._summary_of_reads(resource)
-        if summary is not None:
-            self.summaries[resource] = summary  # first, so that `uses` never misses the resource
-            for resources in self.reads.values():
-                resources.discard(resource)
-        return summary
+    def perform_all(
+        self,
+        uses: Sequence[ResourceUse],
+        reads: Iterable[tuple[Access, set[Any]]],
+        tables: Iterable[FixedReads],
+    ) -> None:
+        """With many reads as sets. A resource that is among the `uses` has all its uses there."""
+        reads, listed = list(reads), {use[0] for use in uses}
+        steps = [(resource, performed_access(access), part) for resource, access, part in uses]
+        for access, resources in (*reads, *((each.access, each.resources) for each in tables)):
+            found = self.in_need_of_a_step(resources, access)
+            if self._raw_calls_unordered:
+                found |= self._unseen & resources
+            steps += [(resource, performed_access(access), None) for resource in found - listed]
+        self.perform(steps)
+        for access, resources in reads:
+            self.add_reads(resources.difference(self.summaries), access)
+        for table in tables:
+            self.add_table(table)
+        self._unordered.add(_SOME_BUFFER)
 
     def _record(self, source: int, target: int, transitions: Sequence[ImageBarrier] = ()) -> None:
         if source & _SHADER_WRITE and target & _SHADER_WRITE:
@@ -160,13 +136,13 @@ class Tracker:
         """Record the barrier now. Each resource must be among the uses only once."""
         if self.in_pass:
             for resource, access, part in uses:
-                summary = self.summaries.get(resource) or self._summary_of_reads(resource)
-                _, source, transitions = resource.step(summary, access, part)
+                _, source, transitions = resource.step(self.summary_of(resource), access, part)
                 if source or transitions:
                     raise _needs_a_barrier(resource, access)
         self.after_raw_call = False
+        self.rebind = True
         self._upload_ends = {}
-        source, target, transitions = self._add(uses)
+        source, target, transitions = self.add(uses)
         for use in uses:
             resource, access, _ = use
             self._declared |= access.use
@@ -196,14 +172,9 @@ class Tracker:
 
     def declare_reads(self, resources: set[Any], access: Access) -> list[ResourceUse]:
         """Enter at once the reads that need no barrier. Returns the rest, for `declare`."""
-        rest = self.summaries.keys() & resources
-        if access.layout:
-            for other, images in self.reads.items():
-                if other.layout != access.layout:
-                    rest |= images & resources
-        self._used |= access.use
+        rest = self.in_need_of_a_step(resources, access)
         self._declared |= access.use
-        self.reads[access] |= resources - rest if rest else resources
+        self.add_reads(resources - rest if rest else resources, access)
         return [(resource, access, None) for resource in rest]
 
     # Binds and draws
@@ -214,14 +185,65 @@ class Tracker:
         if summary is None:
             self.reads[access].add(resource)
             return
-        summary, source = advance(summary, access)
-        if source and resource not in self._ordered:
-            if not self.in_pass:
-                self._unready.add(resource)
-            elif not self._pass_is_ordered:
+        self._bind((resource, access, None))
+
+    def _bind(self, use: ResourceUse) -> None:
+        resource, access, part = use
+        summary, source, transitions = resource.step(self.summary_of(resource), access, part)
+        if access.use & GRAPHICS_SHADERS:  # within a pass, the shaders order their own accesses
+            source &= ~GRAPHICS_SHADERS if self._may_be_in_pass else -1
+        ordered = resource in self._ordered or (self.in_pass and self._pass_is_ordered)
+        if transitions or (source and not ordered):
+            if resource.is_image and not self._may_be_in_pass:
+                self.perform([(resource, performed_access(access), part)])
+                return
+            if resource.is_image or self.in_pass:
                 raise _needs_a_barrier(resource, access)
+            self._unready.add(resource)
+        self.take_summary(resource)
         self.summaries[resource] = summary
         self._bound |= access.use
+
+    def bind_graphics(self, uses: ShaderUses) -> None:
+        """For a pass that the program begins itself."""
+        reads, others = uses.split()
+        for use in others:
+            self._bind(use)
+        for access, resources in (*reads, *((each.access, each.resources) for each in uses.tables)):
+            for resource in self.in_need_of_a_step(resources, access):
+                self._bind((resource, access, None))
+            self._bound |= access.use
+        for access, resources in reads:
+            self.add_reads(resources.difference(self.summaries), access)
+        for table in uses.tables:
+            self.add_table(table)
+        self.graphics = uses
+        self.rebind = self.after_raw_call = False
+
+    def bind_again(self) -> None:
+        """A draw is about to be recorded, and other commands have come since the bind."""
+        if self.graphics is _ENDED:
+            raise UsageError("a pass has ended the binding of this draw: call bind() again")
+        if self.graphics is not None:
+            self.bind_graphics(self.graphics)
+        self.rebind = False
+
+    def bind_compute(self, uses: ShaderUses, pipeline: object) -> None:
+        self.compute = uses
+        self.compute_pipeline = pipeline
+        self.after_raw_call = False
+
+    def note_raw_pipeline(self, computes: bool) -> None:
+        if computes:
+            self.compute = self.compute_pipeline = None
+        else:
+            self.graphics = None
+
+    def end_bindings(self) -> None:
+        """A secondary command buffer has left the bound state undefined."""
+        self.compute = self.compute and _ENDED
+        self.graphics = self.graphics and _ENDED
+        self.compute_pipeline = None
 
     def before_pass(self, resumes: bool) -> None:
         """The draws of earlier passes are ordered too, unless their uses were declared."""
@@ -240,20 +262,28 @@ class Tracker:
     def end_pass(self) -> None:
         self.in_pass = False
         self.note_raw_call()
+        self._may_be_in_pass = self.escaped
+        if self.graphics is not None:
+            self.graphics, self.rebind = _ENDED, True
+            self._unordered.add(_SOME_BUFFER)
 
     # Raw calls
 
     def escape(self) -> None:
         self.before_raw_call()
         self.escaped = True
-        self.in_pass = False  # the pass may end unseen
+        self.lose_sight_of_pass()
+
+    def lose_sight_of_pass(self) -> None:
+        """The pass may end unseen."""
+        self.in_pass = False
 
     def order_performed(self, always: bool = False) -> bool:
         """Order the performed uses before everything. Says whether that took a barrier."""
         unordered = self._unordered
         needed = always or any(map(self._may_be_used_undeclared, unordered))
         if needed:
-            self._record(self._used | self._bound, ANY)
+            self._record(self.used | self._bound, ANY)
             self._ordered |= unordered
             self._unready.clear()
         elif unordered:
@@ -271,57 +301,61 @@ class Tracker:
 
     def note_raw_call(self) -> None:
         """A command that may make any declared use is about to be recorded."""
+        self.note_shaders(True)
+        if self._upload_ends:
+            self._upload_ends = {}
+        self._may_be_in_pass = True
+        watchful = self.in_pass or self._unordered or self.compute or self.graphics
+        self.after_raw_call = not watchful
+
+    def note_shaders(self, unseen: bool) -> None:
+        """Shaders have run. They may have made the declared uses, as through an address."""
         if self._announced:
             for resource in self._announced:
                 self.summaries[resource] = resource.performed(self.summaries[resource])
             self._announced.clear()
-        if self._upload_ends:
-            self._upload_ends = {}
-        self._raw_calls_unordered = True
-        self.after_raw_call = not (self.in_pass or self._unordered)
+        if unseen:
+            self._raw_calls_unordered = True
 
     def before_raw_call(self) -> None:
         if self._unordered:
             self.order_performed()
         self.note_raw_call()
 
-    def before_raw_dispatch(self, arguments: Sequence[ResourceUse] = ()) -> None:
-        """A declared write of a shader holds for every later dispatch with a raw pipeline."""
+    def before_dispatch(self, arguments: Sequence[ResourceUse] = ()) -> None:
+        """`arguments` are the uses of an indirect dispatch itself."""
+        bound = self.compute
+        if bound is _ENDED:
+            raise UsageError("a pass has ended the binding of this dispatch: call bind() again")
+        unseen = bound is None or self.escaped or self.compute_pipeline.uses_addresses
+        if unseen:
+            self._repeat_declared_writes()
+            self.order_performed()
+        uses = arguments if bound is None else bound.each
+        if bound is not None and arguments:
+            uses = combined([*uses, *arguments])
+        if bound is not None and bound.tables:
+            self.perform_all(uses, (), bound.tables)
+        elif uses:
+            self.perform(uses)
+        if unseen:
+            self._order_unseen_dispatch(bound is not None)
+        elif self._announced:
+            self.note_shaders(False)
+
+    def _repeat_declared_writes(self) -> None:
+        """A declared write of a shader holds for every later dispatch that could make it unseen."""
         if self._shader_writes:
             self._interrupted |= self._shader_writes.keys() & self._unordered
             if self._interrupted:
                 self.declare([self._shader_writes[each] for each in self._interrupted])
-        if self._unordered:
-            self.order_performed()
-        if arguments:
-            self.perform(arguments)
-        if self._dispatched and self._declared & _SHADER_WRITE:
+
+    def _order_unseen_dispatch(self, always: bool) -> None:
+        if self._dispatched and (always or self._declared & _SHADER_WRITE):
             self._record(COMPUTE_WRITE, COMPUTE_WRITE | INDIRECT_READ)
         self._dispatched = True
         self.note_raw_call()
-
-    # Submits
-
-    def enter(self, plan: Plan, planner: Planner) -> None:
-        if self._fixed:
-            for uses in self._fixed:
-                uses.enter(plan)
-            return
-        for resource, summary in self.summaries.items():
-            plan.enter(resource, summary)
-        for access, resources in self.reads.items():
-            planner.recent_reads(plan.queue, access, plan.waits_given).enter(plan, resources)
-
-    def fix(self) -> None:
-        """The command buffer has ended, and will be submitted again."""
-        if not self._fixed:
-            reads = [FixedReads(*each) for each in self.reads.items()]
-            self._fixed = FixedWrites(self.summaries), *reads
-
-    def close(self) -> None:
-        """The command buffer will not be submitted again. Under the resources' lock."""
-        for uses in self._fixed:
-            uses.close()
+        self._may_be_in_pass = self.escaped
 
 
 def _needs_a_barrier(resource: Tracked, access: Access) -> UsageError:

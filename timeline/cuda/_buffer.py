@@ -84,7 +84,7 @@ class _SharedState(BufferState):
 
     def __init__(self, logical: LogicalDevice, bridge: Bridge, size: int, usage: int) -> None:
         handle, allocation = logical.add_on(Handles).make_buffer(size, usage, ON_THE_GPU, OPAQUE_FD)
-        super().__init__(logical, size, usage_bits.BUFFER_USES, handle, allocation, zeroed=True)
+        super().__init__(logical, size, usage, handle, allocation, zeroed=True)
         self._bridge = bridge
         self._with_cuda = False
         block, _ = allocation

@@ -1,0 +1,118 @@
+"""Parts of buffers and images, as in `buffer[start:stop]` and `image[level, layer]`."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from .._basics.arguments import integer
+from .._basics.errors import UsageValueError, wrong_type
+from .._lifetime import inner_of
+from .._tracking.barrier import Range
+from .resource import Place, Resource
+
+A_RESOURCE = "a Buffer or an Image"
+
+
+@dataclass(frozen=True)
+class BufferPart:
+    """`size` bytes of a `buffer`, from `offset` on. The buffer is still tracked as a whole."""
+
+    buffer: Any
+    offset: int
+    size: int
+
+    def __getitem__(self, span: slice) -> BufferPart:
+        start, size = span_of(span, self.size, f"the bytes of {self.buffer}", slices_only=True)
+        return BufferPart(self.buffer, self.offset + start, size)
+
+
+@dataclass(frozen=True)
+class ImagePart:
+    """Some levels and layers of an `image`, viewed in a `VkFormat`."""
+
+    image: Any
+    subresources: Range
+    format: int
+
+    def __getitem__(self, key: Any) -> ImagePart:
+        level, layer = key if isinstance(key, tuple) and len(key) == 2 else (key, slice(None))
+        aspects, first_level, levels, first_layer, layers = self.subresources
+        level, levels = span_of(level, levels, f"the levels of {self.image}")
+        layer, layers = span_of(layer, layers, f"the layers of {self.image}")
+        part = aspects, first_level + level, levels, first_layer + layer, layers
+        return ImagePart(self.image, part, self.format)
+
+
+def span_of(key: Any, length: int, what: str, slices_only: bool = False) -> tuple[int, int]:
+    """The start and the length. Unlike a list's slice, one that reaches outside raises."""
+    try:
+        if isinstance(key, slice):
+            ends = (key.start, 0), (key.stop, length)
+            start, stop = (
+                default if end is None else _from_start(end, length) for end, default in ends
+            )
+        elif slices_only:
+            raise TypeError
+        else:
+            start = _from_start(key, length)
+            stop = start + 1
+    except TypeError:
+        raise wrong_type(
+            f"an index of {what}",
+            "a slice of integers" if slices_only else "an integer or a slice",
+            key,
+        ) from None
+    if getattr(key, "step", None) not in (None, 1):
+        raise UsageValueError(f"a slice of {what} takes no step")
+    if not 0 <= start < stop <= length:
+        raise UsageValueError(f"{start} to {stop} is empty or outside {what}, which are {length}")
+    return start, stop - start
+
+
+def _from_start(index: Any, length: int) -> int:
+    number = operator.index(index)
+    return number + length if number < 0 else number
+
+
+def resource_of(given: object, what: str) -> Resource:
+    resource = inner_of(given, Resource, what, A_RESOURCE)
+    if resource.kind not in ("BUFFER", "IMAGE"):
+        raise wrong_type(what, A_RESOURCE, given)
+    return resource
+
+
+def buffer_part(given: Any, what: str) -> tuple[Any, int, int]:
+    """The library's half of a buffer or of its part, with the offset and the size."""
+    if isinstance(given, BufferPart):
+        return resource_of(given.buffer, what), given.offset, given.size
+    return resource_of(given, what), 0, given.size
+
+
+def image_part(given: Any, what: str) -> tuple[Any, Range, Any]:
+    """The library's half of an image or of its part, with the range and the `Format`."""
+    is_part = isinstance(given, ImagePart)
+    image: Any = inner_of(given.image if is_part else given, Resource, what, "an Image")
+    if not image.is_image:
+        raise wrong_type(what, "an Image", given)
+    if is_part:
+        return image, given.subresources, image.viewed_format(given.format)
+    return image, image.shape.whole, image.shape.format
+
+
+def transferred(given: Any, what: str, where: Place) -> tuple[Resource, Place, int | None]:
+    """The resource of a transfer, the place in all of it, and the bytes of a part from there on."""
+    if type(given) is BufferPart:
+        offset = integer("offset", where[0], 0, given.size)
+        place = given.offset + offset, *where[1:]
+        return resource_of(given.buffer, what), place, given.size - offset
+    if type(given) is not ImagePart:
+        return resource_of(given, what), where, None
+    offset, extent, level, layer, aspect = where
+    _, first_level, levels, first_layer, layers = given.subresources
+    level = first_level + integer("level", level, 0, levels - 1)
+    span = range(first_layer, first_layer + layers)
+    if layer is not None:
+        span = span[integer("layer", layer, 0, layers - 1) :][:1]
+    return resource_of(given.image, what), (offset, extent, level, span, aspect), None

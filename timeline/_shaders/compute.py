@@ -1,0 +1,106 @@
+"""Compute pipelines."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._basics.arguments import integer
+from .._basics.errors import UsageValueError, wrong_type
+from .._commands.recording import Recording
+from .._device.device import Device
+from .._device.logical import LogicalDevice, logical_device_of
+from .._driver.binding import NULL, vk
+from .._lifetime import Object
+from .._tracking.combine import ShaderUses
+from .._tracking.use import COMPUTE_WRITE
+from . import reflection, stages
+from .pipeline import PipelineState
+from .reflection import Shader
+
+Code = bytes | bytearray | memoryview | str | os.PathLike[str]
+
+
+class ComputeState(PipelineState):
+    point = 1  # VK_PIPELINE_BIND_POINT_COMPUTE
+
+    def __init__(self, logical: LogicalDevice, shader: Shader) -> None:
+        limits = logical.limits
+        sizes, most = shader.local_size, limits.maxComputeWorkGroupSize
+        fits = all(0 < size <= limit for size, limit in zip(sizes, most, strict=True))
+        if not fits or math.prod(sizes) > limits.maxComputeWorkGroupInvocations:
+            raise UsageValueError(
+                f"the shader's local size is {sizes}, and this GPU takes at most {most}, with "
+                f"{limits.maxComputeWorkGroupInvocations} invocations in all"
+            )
+        super().__init__(logical, [shader])
+        self._most_groups = limits.maxComputeWorkGroupCount
+        kind = vk.VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO
+        self.create(
+            "vkCreateComputePipelines",
+            "VkComputePipelineCreateInfo",
+            lambda shaders, layout: (kind, NULL, 0, shaders[0], layout),
+        )
+
+    def check_recording(self, recording: Recording) -> None:
+        recording.check_outside_pass("a compute pipeline")
+        recording.check_queue_serves(COMPUTE_WRITE)
+
+    def track(self, recording: Recording, uses: ShaderUses) -> None:
+        recording.tracker.bind_compute(uses, self)
+
+    def check_groups(self, groups: Any) -> tuple[int, int, int]:
+        if type(groups) is int and 0 <= groups <= self._most_groups[0]:
+            return groups, 1, 1
+        counts = [groups] if not hasattr(groups, "__len__") else list(groups)
+        if not 1 <= len(counts) <= 3:
+            raise wrong_type("groups", "one to three counts", groups)
+        x, y, z = (*(integer("each count of groups", count) for count in counts), 1, 1)[:3]
+        if any(map(int.__gt__, (x, y, z), self._most_groups)):
+            raise UsageValueError(
+                f"{(x, y, z)} groups are too many for {self}: this GPU takes at most "
+                f"{self._most_groups} (maxComputeWorkGroupCount)"
+            )
+        return x, y, z
+
+    def dispatch(self, recording: Recording, groups: Any, given: Sequence[Any], push: Any) -> None:
+        x, y, z = self.check_groups(groups)
+        tracker = recording.tracker
+        if tracker.in_pass:
+            recording.check_outside_pass("a dispatch")
+        self.bind(recording, given, push)
+        tracker.before_dispatch()
+        self._table.vkCmdDispatch(recording.handle, x, y, z)
+        if tracker.escaped:
+            tracker.order_performed()
+
+
+class ComputePipeline(Object[ComputeState]):
+    """A compute shader, for `commands.dispatch`. Thread-safe.
+
+    `shader` is SPIR-V, as bytes or a path. Its layout, and what it reads and writes, come from the
+    SPIR-V. `entry` picks one of several entry points. `constants` are specialisation constants, by
+    name or by id. `local_size` is the size of a group.
+
+    Raises `UsageValueError` for bytes that are no SPIR-V, and `SetupError` if the shader needs a
+    feature that the device lacks.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        shader: Code,
+        *,
+        entry: str | None = None,
+        constants: Mapping[Any, Any] | None = None,
+        name: str | None = None,
+    ) -> None:
+        logical, constants = logical_device_of(device), stages.checked_constants(constants)
+        stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
+        reflected = reflection.reflect(reflection.load(shader), entry, stage, constants)
+        stages.check_shaders(logical, [reflected], constants)
+        self.device = device
+        self.local_size = reflected.local_size
+        self._create(logical, name or stages.default_name(shader), ComputeState, logical, reflected)

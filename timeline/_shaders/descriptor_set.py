@@ -1,0 +1,217 @@
+"""Descriptor sets that know their resources."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from .._basics.arguments import integer
+from .._basics.errors import UsageError, UsageValueError, wrong_type
+from .._basics.interrupts import locked, uninterrupted
+from .._commands.pipeline import Pipeline
+from .._device.logical import LogicalDevice
+from .._lifetime import Object, inner_of
+from .._resources.resource import ResourceState
+from .copies import Copy
+from .variables import Descriptor, Variable, Variables
+
+_SPARE_COPIES = 2
+
+
+class SetState(ResourceState):
+    """The library's half of a `DescriptorSet`. Thread-safe."""
+
+    serves = 0
+
+    def __init__(self, logical: LogicalDevice, variables: Variables, given: Sequence[Any]) -> None:
+        super().__init__(logical)
+        self.handle = None
+        self.variables = variables
+        self.layout = variables.layout
+        self.current: Copy | None = None  # None from a change until the next bind
+        # Why it cannot be bound: resources that are destroyed, and elements that must not be empty.
+        self.obstacles: dict[Any, None] = {}
+        self._lock = threading.RLock()
+        self._copies: list[Copy] = []
+        self._counts: dict[Any, int] = {}  # of the elements that hold each resource
+        variables.check_count(given)
+        # The program's own objects, which keep the resources from being dropped.
+        self._given = [self._listed(*each) for each in enumerate(given)]
+        self._contents = [
+            [None if item is None else variable.describe(item) for item in items]
+            for variable, items in zip(variables.each, self._given, strict=True)
+        ]
+        for index, descriptors in enumerate(self._contents):
+            for element, descriptor in enumerate(descriptors):
+                self._enter(index, element, descriptor)
+
+    def _listed(self, index: int, given: Any) -> list[Any]:
+        variable, most = self.variables.each[index], self.layout.bindings[index].count
+        if not variable.binding.is_array:
+            return [given]
+        if given is not None and not isinstance(given, list):
+            raise wrong_type(f"{variable}, an array,", "a list", given)
+        items = [None] * variable.binding.count if given is None else list(given)
+        if variable.binding.count not in (0, len(items)) or len(items) > most:
+            limit = "" if variable.binding.count else "at most "
+            raise UsageValueError(f"{variable} has {limit}{most} elements, not {len(items)}")
+        return items
+
+    # Changes
+
+    @uninterrupted
+    def put(self, index: int, element: int | None, given: Any) -> None:
+        """With no `element`, all of the binding is replaced."""
+        self.logical.health.keep_open(self._put, index, element, given)
+
+    @locked
+    def _put(self, index: int, element: int | None, given: Any) -> None:
+        self.check()
+        variable, length = self.variables.each[index], len(self._given[index])
+        if element is None:
+            items = self._listed(index, given)
+            changes = dict(enumerate(items + [None] * (length - len(items))))
+        else:
+            most = self.layout.bindings[index].count - 1
+            changes = {integer(f"the index in {variable}", element, 0, most): given}
+        described = [None if item is None else variable.describe(item) for item in changes.values()]
+        self.current = None
+        for more in range(length, max(changes, default=0) + bool(changes)):
+            self._given[index].append(None)
+            self._contents[index].append(None)
+            self._enter(index, more, None)
+        for (at, item), descriptor in zip(changes.items(), described, strict=True):
+            self._replace(index, at, descriptor)
+            self._given[index][at] = item
+
+    def _replace(self, index: int, element: int, descriptor: Descriptor | None) -> None:
+        old, self._contents[index][element] = self._contents[index][element], descriptor
+        self.obstacles.pop((index, element), None)
+        self._enter(index, element, descriptor)
+        if old and (resource := old[1]):
+            self._counts[resource] -= 1
+            if not self._counts[resource]:
+                del self._counts[resource], resource.keepers[self]
+                self.obstacles.pop(resource, None)
+        for copy in self._copies:
+            copy.missed[index, element] = None
+
+    def _enter(self, index: int, element: int, descriptor: Descriptor | None) -> None:
+        if descriptor is None:
+            if not self.layout.bindings[index].may_be_empty:
+                self.obstacles[index, element] = None
+        elif resource := descriptor[1]:
+            self._counts[resource] = self._counts.get(resource, 0) + 1
+            resource.keepers[self] = None
+            if resource.destroyed:  # looked at last: a later destroy calls `note_destroyed`
+                self.obstacles[resource] = None
+
+    def note_destroyed(self, resource: object) -> None:
+        self.obstacles[resource] = None
+
+    def hold(self, dropped: object) -> bool:
+        """One of its resources can be dropped only together with the set."""
+        return False
+
+    # Binding
+
+    @uninterrupted
+    @locked
+    def take_copy(self, held: set[Any], variables: Sequence[Variable]) -> Copy:
+        """A copy that is up to date. It is put in `held` before a change can pass it on."""
+        self.check()
+        for obstacle in list(self.obstacles):
+            self._refuse(obstacle, variables)
+        self.current = copy = self.current or self._up_to_date_copy()
+        held.add(copy)
+        return copy
+
+    def _refuse(self, obstacle: Any, variables: Sequence[Variable]) -> None:
+        if isinstance(obstacle, tuple):
+            variable = variables[obstacle[0]]
+            where = f"element {obstacle[1]} of " * variable.binding.is_array
+            raise UsageValueError(f"cannot bind {self}: {where}{variable} is empty")
+        for variable, descriptors in zip(variables, self._contents, strict=True):
+            if any(each and each[1] is obstacle for each in descriptors):
+                variable.check_alive(obstacle)
+        self.obstacles.pop(obstacle, None)  # it was replaced just as it was destroyed
+
+    def _up_to_date_copy(self) -> Copy:
+        index = self.layout.variable
+        needed = 0 if index is None else len(self._contents[index])
+        if self._copies and (copy := self.logical.planner.holding_lock(self._reuse_copy, needed)):
+            return copy
+        capacity = max((each.capacity for each in self._copies), default=needed)
+        if index is not None and capacity < needed:
+            capacity = min(max(needed, 2 * capacity), self.layout.bindings[index].count)
+        self._copies.append(copy := Copy(self.logical, self.variables, capacity))
+        copy.fill(self._contents)
+        return copy
+
+    def _reuse_copy(self, capacity: int) -> Copy | None:
+        idle = sorted(filter(Copy.is_idle, self._copies), key=lambda copy: len(copy.missed))
+        usable = [copy for copy in idle if copy.capacity >= capacity][: 1 + _SPARE_COPIES]
+        for copy in idle:
+            if copy not in usable:
+                self._copies.remove(copy)
+                copy.free()
+        if usable:
+            usable[0].catch_up_with(self._contents)
+        return usable[0] if usable else None
+
+    # Its end
+
+    def expose(self) -> NoReturn:
+        raise UsageError(
+            f"{self} has no handle, since each change goes to another VkDescriptorSet: "
+            "give it to commands.bind()"
+        )
+
+    def release(self) -> None:
+        self._let_go()
+        super().release()
+
+    @locked
+    def _let_go(self) -> None:
+        self.current = None
+        self._given = []
+        while self._counts:
+            self._counts.popitem()[0].keepers.pop(self, None)
+
+    def free(self) -> None:
+        while self._copies:
+            self.logical.planner.holding_lock(self._copies.pop().free)
+
+
+class DescriptorSet(Object[SetState]):
+    """The `resources` for the bindings of the `set` of a pipeline, in the order of the bindings.
+
+    Each is a `Buffer`, an `Image`, a part of either, a sampler, `(image, sampler)`, or a list of
+    them for an array. The set keeps them alive, and serves any pipeline with the same bindings.
+
+    `descriptors[binding] = resource` and `descriptors[binding, index] = resource` change it at any
+    time, and None empties an entry. An array without a size grows as needed. Commands that are
+    already recorded keep what they had. Thread-safe.
+    """
+
+    __iter__ = None
+
+    def __init__(
+        self, pipeline: Object[Any], *resources: Any, set: int = 0, name: str | None = None
+    ) -> None:
+        state = inner_of(pipeline, Pipeline, "pipeline", "a ComputePipeline or a GraphicsPipeline")
+        state.check()
+        variables = state.variables_of(integer("set", set))
+        self._create(state.parent, name, SetState, state.parent, variables, resources)
+
+    def __setitem__(self, key: int | tuple[int, int], resource: Any) -> None:
+        binding, element = key if isinstance(key, tuple) and len(key) == 2 else (key, None)
+        self._inner.put(self._inner.variables.index_of(binding), element, resource)
+
+
+def for_one_bind(logical: LogicalDevice, variables: Variables, given: Sequence[Any]) -> Any:
+    """A set that is dropped after the bind, and so goes with its command buffer."""
+    descriptors = DescriptorSet.__new__(DescriptorSet)
+    descriptors._create(logical, None, SetState, logical, variables, given)  # noqa: SLF001
+    return descriptors

@@ -1,0 +1,148 @@
+"""The fields of a `VkGraphicsPipelineCreateInfo`: the program's own, over plain defaults."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._basics.errors import UsageTypeError, UsageValueError, wrong_type
+from .._commands.passes.attachments import Formats
+from .._driver.binding import NULL, ffi, vk
+from .._resources.formats import DEPTH, STENCIL, format_of
+from .reflection import Shader
+
+_OURS = ("sType", "stageCount", "pStages", "layout", "renderPass", "subpass")
+_VERTEX, _TESSELLATION_CONTROL = 0x1, 0x2  # VK_SHADER_STAGE_*_BIT
+# VK_DYNAMIC_STATE_*
+_VIEWPORT, _SCISSOR, _VIEWPORT_WITH_COUNT, _SCISSOR_WITH_COUNT = 0, 1, 1000267003, 1000267004
+_VERTEX_INPUT = 1000352000
+# The stencil's write mask, and whether depth is tested or written and stencil is tested, and how.
+_DECIDE_ON_WRITES = {7, 1000267006, 1000267007, 1000267010, 1000267011}
+
+
+class Fields:
+    """It keeps all that the fields point to."""
+
+    def __init__(self, shaders: Sequence[Shader], formats: Formats, state: dict[str, Any]) -> None:
+        self._given = state
+        self._fields = {name: _checked(name, value) for name, value in state.items()}
+        self._fields = {name: value for name, value in self._fields.items() if value}
+        self._kept: list[Any] = []
+        self._aspects = format_of(formats.depth).aspects if formats.depth else 0
+        self._dynamic = self._make_viewport_dynamic()
+        self._add_vertex_input(shaders)
+        self._add_defaults(shaders, formats)
+        self._add_formats(formats)
+
+    def _new(self, kind: str, **fields: Any) -> Any:
+        self._kept.append(struct := getattr(vk, f"VkPipeline{kind}CreateInfo")(**fields))
+        return ffi.addressof(struct)
+
+    def _default(self, kind: str, **fields: Any) -> Any:
+        if f"p{kind}" not in self._fields:
+            self._fields[f"p{kind}"] = self._new(kind, **fields)
+        return self._fields[f"p{kind}"]
+
+    def _make_viewport_dynamic(self) -> set[int]:
+        given: Any = self._fields.get("pDynamicState")
+        states = {given.pDynamicStates[i] for i in range(given.dynamicStateCount if given else 0)}
+        fixed_counts = _VIEWPORT_WITH_COUNT not in states, _SCISSOR_WITH_COUNT not in states
+        states |= {
+            s for s, needed in zip((_VIEWPORT, _SCISSOR), fixed_counts, strict=True) if needed
+        }
+        self._fields["pDynamicState"] = self._new("DynamicState", pDynamicStates=sorted(states))
+        self._default("ViewportState", viewportCount=fixed_counts[0], scissorCount=fixed_counts[1])
+        return states
+
+    def _add_vertex_input(self, shaders: Sequence[Shader]) -> None:
+        inputs = [each for shader in shaders if shader.stage == _VERTEX for each in shader.inputs]
+        attributes, stride = [], 0
+        for location, format, size, _ in inputs:
+            attributes.append((location, 0, format, stride))
+            stride += size
+        state = self._default(
+            "VertexInputState",
+            pVertexBindingDescriptions=[(0, stride, 0)] if inputs else None,
+            pVertexAttributeDescriptions=attributes or None,
+        )
+        count = state.vertexAttributeDescriptionCount
+        given = {state.pVertexAttributeDescriptions[index].location for index in range(count)}
+        for location, _, _, name in inputs:
+            if location not in given and _VERTEX_INPUT not in self._dynamic:
+                raise UsageValueError(
+                    f"pVertexInputState has no attribute for {name!r} (location {location})"
+                )
+
+    def _add_defaults(self, shaders: Sequence[Shader], formats: Formats) -> None:
+        topology = vk.VK_PRIMITIVE_TOPOLOGY_TRIANGLE_LIST
+        if any(each.stage == _TESSELLATION_CONTROL for each in shaders):
+            topology = vk.VK_PRIMITIVE_TOPOLOGY_PATCH_LIST
+            self._default("TessellationState", patchControlPoints=3)
+        self._default("InputAssemblyState", topology=topology)
+        self._default("RasterizationState", lineWidth=1.0)
+        tests = bool(self._aspects & DEPTH)
+        self._default(
+            "DepthStencilState",
+            depthTestEnable=tests,
+            depthWriteEnable=tests,
+            depthCompareOp=vk.VK_COMPARE_OP_LESS_OR_EQUAL,
+        )
+        samples = self._default("MultisampleState", rasterizationSamples=formats.samples)
+        if samples.rasterizationSamples != formats.samples:
+            raise UsageValueError(
+                f"pMultisampleState has {samples.rasterizationSamples} samples, "
+                f"but samples is {formats.samples}"
+            )
+        opaque = [{"colorWriteMask": 0xF}] * len(formats.color)
+        blend = self._default("ColorBlendState", pAttachments=opaque or None)
+        if formats.color and blend.attachmentCount != len(formats.color):
+            raise UsageValueError(
+                f"pColorBlendState has {blend.attachmentCount} attachments, "
+                f"but color has {len(formats.color)} formats"
+            )
+
+    def _add_formats(self, formats: Formats) -> None:
+        rendering = self._new(
+            "Rendering",
+            pColorAttachmentFormats=list(formats.color) or None,
+            depthAttachmentFormat=formats.depth if self._aspects & DEPTH else 0,
+            stencilAttachmentFormat=formats.depth if self._aspects & STENCIL else 0,
+        )
+        rendering.pNext = self._fields.get("pNext", NULL)
+        self._fields["pNext"] = rendering
+
+    @property
+    def writes_depth(self) -> bool | None:
+        """Whether it writes depth or stencil. None if that is for dynamic state to say."""
+        if self._dynamic & _DECIDE_ON_WRITES:
+            return None
+        state = self._fields["pDepthStencilState"]
+        stencil = any(
+            side.writeMask and (side.failOp or side.passOp or side.depthFailOp)
+            for side in (state.front, state.back)
+        )
+        return bool(
+            (self._aspects & DEPTH and state.depthTestEnable and state.depthWriteEnable)
+            or (self._aspects & STENCIL and state.stencilTestEnable and stencil)
+        )
+
+    def with_stages(self, stages: Any, layout: Any) -> dict[str, Any]:
+        kind = vk.VK_STRUCTURE_TYPE_GRAPHICS_PIPELINE_CREATE_INFO
+        ours = {"sType": kind, "stageCount": len(stages), "pStages": stages, "layout": layout}
+        return {**self._fields, **ours}
+
+
+def _checked(name: str, value: Any) -> Any:
+    """The value as cffi takes it for that field."""
+    fields = dict(ffi.typeof("VkGraphicsPipelineCreateInfo").fields)
+    if name not in fields or name in _OURS:
+        allowed = ", ".join(each for each in fields if each not in _OURS)
+        raise UsageTypeError(f"GraphicsPipeline takes no {name!r}. Its state is: {allowed}")
+    if isinstance(value, ffi.CData) and ffi.typeof(value).kind == "struct":
+        value = ffi.addressof(value)
+    try:
+        ffi.new("VkGraphicsPipelineCreateInfo*", {name: value} if value is not None else {})
+    except (TypeError, OverflowError):
+        expected = fields[name].type.cname.removeprefix("struct ").removesuffix(" *")
+        raise wrong_type(name, f"a {expected}", value) from None
+    return value

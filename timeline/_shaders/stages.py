@@ -1,0 +1,92 @@
+"""The shaders of one pipeline: their bindings taken together, and their modules."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from .._basics.errors import SetupError, UsageValueError, wrong_type
+from .._device.logical import LogicalDevice
+from .._driver.binding import NULL, ffi, vk
+from .reflection import Binding, Shader
+
+
+def checked_constants(constants: Any) -> Mapping[Any, Any]:
+    if constants is not None and not isinstance(constants, Mapping):
+        raise wrong_type("constants", "a dict from names or ids to values", constants)
+    return constants or {}
+
+
+def check_shaders(logical: LogicalDevice, shaders: Sequence[Shader], constants: Any) -> None:
+    known = {number: name for each in shaders for number, (name, _) in each.constants.items()}
+    for key in constants:
+        if key not in known and key not in known.values():
+            found = ", ".join(f"{number} {name!r}" for number, name in sorted(known.items()))
+            raise UsageValueError(f"the shader has no constant {key!r}; it has {found or 'none'}")
+    for what, alternatives in (need for each in shaders for need in each.needs):
+        if (logical.features | logical.extensions).isdisjoint(alternatives):
+            raise SetupError(f"the shader needs {what}, {_how_to_get(logical, alternatives)}")
+
+
+def _how_to_get(logical: LogicalDevice, alternatives: Sequence[str]) -> str:
+    offered = logical.gpu.features() | logical.gpu.extensions()
+    for name in alternatives:
+        if name in offered:
+            argument = "extensions" if name.startswith("VK_") else "features"
+            return f"which is off: make the device with Device({argument}=[{name!r}])"
+    return f"and {logical.gpu.name} lacks {' and '.join(alternatives)}"
+
+
+def merged_bindings(shaders: Sequence[Shader]) -> list[Binding]:
+    """Each binding once, in order, with all that any stage does with it."""
+    merged: dict[tuple[int, int], Binding] = {}
+    for new in (binding for shader in shaders for binding in shader.bindings):
+        old = merged.setdefault(new[:2], new)
+        if (old.type, old.count, old.multisampled) != (new.type, new.count, new.multisampled):
+            raise UsageValueError(
+                f"{old.name!r} and {new.name!r} are both binding {new.binding} of set {new.set}, "
+                "but differ in their types"
+            )
+        merged[new[:2]] = old._replace(
+            written=old.written or new.written,
+            size=max(old.size, new.size),
+            compares=old.compares or new.compares,
+            view_type=old.view_type if old.view_type == new.view_type else -1,
+        )
+    return [merged[key] for key in sorted(merged)]
+
+
+def stage_fields(
+    logical: LogicalDevice, shader: Shader, numbers: dict[tuple[int, int], int], stack: ExitStack
+) -> tuple[Any, ...]:
+    """A `VkPipelineShaderStageCreateInfo` that holds until `stack` is closed.
+
+    `numbers` are those that the set layouts have given the bindings.
+    """
+    words, table = array("I", shader.code), logical.table
+    for binding in shader.bindings:
+        for position in binding.positions:
+            words[position] = numbers[binding[:2]]
+    code = ffi.from_buffer("uint32_t[]", words)
+    module = table.make("ShaderModule", NULL, 0, len(shader.code), code)
+    stack.callback(table.vkDestroyShaderModule, table.handle, module, NULL)
+    entries, data = [], b""
+    for number, value in shader.values.items():
+        entries.append((number, len(data), len(value)))
+        data += value
+    kept = ffi.new("VkSpecializationMapEntry[]", entries), ffi.new("char[]", data)
+    values = ffi.new("VkSpecializationInfo*", (len(entries), kept[0], len(data), kept[1]))
+    name = ffi.new("char[]", shader.entry.encode())
+    stack.callback([kept, values, name].clear)
+    kind = vk.VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO
+    return kind, NULL, 0, shader.stage, module, name, values if entries else NULL
+
+
+def default_name(given: Any) -> str | None:
+    """A shader from a file gives its name to the pipeline."""
+    if isinstance(given, (str, os.PathLike)):
+        return os.path.basename(given).removesuffix(".spv")
+    return None

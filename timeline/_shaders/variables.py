@@ -1,0 +1,317 @@
+"""The variables of a shader: what each accepts, its descriptor, and how the shader uses it."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from .._basics.arguments import integer
+from .._basics.errors import DestroyedObjectError, UsageError, UsageValueError, wrong_type
+from .._commands.parts import BufferPart, ImagePart, buffer_part, image_part
+from .._device.logical import LogicalDevice
+from .._device.samplers import Sampler, Samplers
+from .._driver.binding import address, raw_handle
+from .._resources.buffer import Buffer
+from .._resources.formats import COLOR, DEPTH, format_of
+from .._resources.image import Image
+from .._tracking.access import BOUND, PROTECTED, Access, access_of
+from .._tracking.barrier import Range
+from .._tracking.use import Use
+from . import kinds, reflection
+from .layouts import SetLayout
+from .reflection import Binding
+
+# The bytes that the driver takes, the resource if there is one, and the part if it is an image's.
+Descriptor = tuple[bytes, Any, Range | None]
+_pack = struct.Struct("QQQ").pack
+_GENERAL, _DEPTH_READ_ONLY, _SHADER_READ_ONLY = 1, 4, 5  # VK_IMAGE_LAYOUT_*
+_VIEW_TYPES = ("1D", "2D", "3D", "cube", "1D array", "2D array", "cube array")  # by their values
+_FILTERS_LINEARLY = 0x1000  # VK_FORMAT_FEATURE_SAMPLED_IMAGE_FILTER_LINEAR_BIT
+_TEXEL_FEATURES = {reflection.UNIFORM_TEXEL_BUFFER: 0x8, reflection.STORAGE_TEXEL_BUFFER: 0x10}
+_STORAGE_FEATURE = 0x2
+
+
+class Variable:
+    """One binding of a pipeline. Immutable."""
+
+    def __init__(self, logical: LogicalDevice, binding: Binding, computes: bool) -> None:
+        self.binding = binding
+        self._logical = logical
+        self._kind = kinds.KINDS[binding.type]
+        self._bit = self._kind.bit
+        origin = PROTECTED if computes else PROTECTED | BOUND
+        use, layout = self._use(computes)
+        self.access = access_of(use.value, layout, origin)
+        self.reads_plainly = self.access.only_reads and layout != _GENERAL
+        sampled = layout == _SHADER_READ_ONLY
+        self._depth_access = access_of(use.value, _DEPTH_READ_ONLY if sampled else layout, origin)
+
+    def _use(self, computes: bool) -> tuple[Use, int]:
+        if self.binding.written:
+            return Use.COMPUTE_WRITE if computes else Use.GRAPHICS_WRITE, 0
+        return Use.COMPUTE_READ if computes else Use.GRAPHICS_READ, 0
+
+    def access_to(self, resource: Any) -> Access:
+        is_depth = resource.is_image and resource.shape.format.aspects != COLOR
+        return self._depth_access if is_depth else self.access
+
+    def describe(self, given: Any) -> Descriptor:
+        """Raises, and names the variable, unless it accepts what is given."""
+        raise NotImplementedError
+
+    def empty(self) -> bytes:
+        """A null descriptor."""
+        return _pack(0, 0, 0)
+
+    def _wrong_kind(self, given: Any) -> Exception:
+        return wrong_type(f"{self}, {self._kind.words},", self._kind.takes, given)
+
+    def _refusal(self, reason: str) -> Exception:
+        return UsageValueError(f"cannot bind {self}: {reason}")
+
+    def check_alive(self, resource: Any) -> None:
+        if resource.parent is not self._logical:
+            raise UsageError(f"cannot bind {self}: {resource} belongs to another device")
+        if resource.destroyed:
+            raise DestroyedObjectError(f"cannot bind {self}: {resource} has been destroyed")
+
+    def _check(self, resource: Any) -> None:
+        self.check_alive(resource)
+        if not resource.usage & self._bit:
+            raise self._refusal(f"{resource} lacks {self._kind.usage} in its usage")
+
+    def __str__(self) -> str:
+        binding = self.binding
+        place = f"binding {binding.binding} of set {binding.set}"
+        return place if binding.name == place else f"{binding.name!r} ({place})"
+
+
+class _BufferVariable(Variable):
+    def __init__(self, logical: LogicalDevice, binding: Binding, computes: bool) -> None:
+        super().__init__(logical, binding, computes)
+        word = "Uniform" if binding.type == reflection.UNIFORM_BUFFER else "Storage"
+        self._limit_names = f"min{word}BufferOffsetAlignment", f"max{word}BufferRange"
+        self._alignment, self._most = (getattr(logical.limits, n) for n in self._limit_names)
+        self._least = max(1, binding.size)
+
+    def describe(self, given: Any) -> Descriptor:
+        if isinstance(given, Buffer):
+            buffer, offset, size = given._inner, 0, given.size  # noqa: SLF001  # a hot path
+        elif isinstance(given, BufferPart):
+            buffer, offset, size = buffer_part(given, "")
+        else:
+            raise self._wrong_kind(given)
+        if buffer.parent is not self._logical or buffer.destroyed or not buffer.usage & self._bit:
+            self._check(buffer)
+        if offset % self._alignment or not self._least <= size <= self._most:
+            raise self._refusal(self._why_not(buffer, offset, size))
+        return _pack(buffer.address_of_handle, offset, size), buffer, None
+
+    def _why_not(self, buffer: Any, offset: int, size: int) -> str:
+        alignment, most = self._limit_names
+        if offset % self._alignment:
+            return (
+                f"the part of {buffer} starts at byte {offset}, "
+                f"which is no multiple of {self._alignment} ({alignment})"
+            )
+        if size > self._most:
+            return (
+                f"{size} bytes of {buffer} are more than {self._most} ({most}): "
+                "bind a part, as in buffer[:size]"
+            )
+        return f"{size} bytes of {buffer} are fewer than the {self._least} that the shader reads"
+
+    def empty(self) -> bytes:
+        return _pack(0, 0, 2**64 - 1)
+
+
+class _TexelVariable(Variable):
+    def describe(self, given: Any) -> Descriptor:
+        declared, limits = self.binding.format, self._logical.limits
+        given, value = given if type(given) is tuple and len(given) == 2 else (given, declared)
+        if not isinstance(given, (Buffer, BufferPart)):
+            raise self._wrong_kind(given)
+        buffer, offset, size = buffer_part(given, "")
+        self._check(buffer)
+        if not value:
+            raise self._refusal("the shader names no format, so give (buffer, format)")
+        format = format_of(value)
+        _check_format(self, format)
+        if not self._logical.gpu.buffer_features(value) & _TEXEL_FEATURES[self.binding.type]:
+            raise self._refusal(f"this GPU has no such buffer of {format.name}")
+        texel = format.texels[COLOR].size
+        if offset % limits.minTexelBufferOffsetAlignment:
+            raise self._refusal(
+                f"the part of {buffer} starts at byte {offset}, which is no multiple of "
+                f"{limits.minTexelBufferOffsetAlignment} (minTexelBufferOffsetAlignment)"
+            )
+        if not 0 < size // texel <= limits.maxTexelBufferElements:
+            raise self._refusal(
+                f"{size // texel} texels of {buffer} are not between 1 and "
+                f"{limits.maxTexelBufferElements} (maxTexelBufferElements)"
+            )
+        view = buffer.own_view(value, offset, size - size % texel)
+        return _pack(address(view), 0, 0), buffer, None
+
+
+def _check_format(variable: Variable, format: Any) -> None:
+    binding, reason = variable.binding, None
+    if binding.format and binding.format != format.value:
+        reason = f"the shader declares {format_of(binding.format).name}, not {format.name}"
+    elif binding.number and binding.number != format.number:
+        reason = f"the shader reads {binding.number}s, and {format.name} has {format.number}s"
+    if reason:
+        raise UsageValueError(f"cannot bind {variable}: {reason}")
+
+
+class _SamplerVariable(Variable):
+    def describe(self, given: Any) -> Descriptor:
+        return _pack(self._sampler(given), 0, 0), None, None
+
+    def _sampler(self, given: Any) -> int:
+        if isinstance(given, Sampler):
+            if not self._logical.add_on(Samplers).owns(given):
+                raise UsageError(f"cannot bind {self}: its sampler belongs to another device")
+            return int(given)
+        if raw_handle(given, "VkSampler"):
+            return address(given)
+        raise self._wrong_kind(given)
+
+    def empty(self) -> bytes:
+        """Vulkan has no null sampler."""
+        needed = self.binding.type in (reflection.SAMPLER, reflection.COMBINED_IMAGE_SAMPLER)
+        return _pack(int(self._logical.add_on(Samplers).get()) if needed else 0, 0, 0)
+
+
+class _ImageVariable(_SamplerVariable):
+    def _use(self, computes: bool) -> tuple[Use, int]:
+        if self.binding.type != reflection.STORAGE_IMAGE:
+            return Use.COMPUTE_SAMPLED_READ if computes else Use.GRAPHICS_READ, _SHADER_READ_ONLY
+        if computes or self.binding.written:
+            return super()._use(computes)[0], _GENERAL
+        return Use.GRAPHICS_STORAGE_READ, _GENERAL
+
+    def describe(self, given: Any) -> Descriptor:
+        sampler, combined = None, self.binding.type == reflection.COMBINED_IMAGE_SAMPLER
+        if combined and type(given) is tuple and len(given) == 2:
+            given, sampler = given
+        if not isinstance(given, (Image, ImagePart)):
+            raise self._wrong_kind(given)
+        image, (aspects, level, levels, *layers), format = image_part(given, "")
+        self._check(image)
+        _check_format(self, format)
+        if self.binding.type == reflection.STORAGE_IMAGE:
+            levels = 1
+            if not self._logical.gpu.format_features(format.value) & _STORAGE_FEATURE:
+                raise self._refusal(f"this GPU has no storage image of {format.name}")
+        part: Any = aspects, level, levels, *layers
+        viewed = DEPTH if aspects & DEPTH else aspects, *part[1:]  # a descriptor has one aspect
+        view = image.own_view(viewed, self._view_type(image, layers[1]), format)
+        handle = self._sampler_for(format, sampler) if combined else 0
+        data = _pack(handle, address(view), self.access_to(image).layout)
+        return data, image, None if part == image.shape.whole else part
+
+    def _view_type(self, image: Any, layers: int) -> int:
+        shape, wanted = image.shape, self.binding.view_type
+        if (shape.samples > 1) != self.binding.multisampled:
+            samples = "several samples" if self.binding.multisampled else "one sample"
+            raise self._refusal(f"the shader wants {samples}, and {image} has {shape.samples}")
+        if wanted < 0:
+            return int(shape.view_type(layers))
+        flat = len(shape.extent) == 2
+        fits = {
+            "2D": flat and layers == 1,
+            "2D array": flat,
+            "3D": not flat,
+            "cube": shape.cube and layers == 6,
+            "cube array": shape.cube and not layers % 6,
+        }
+        if not fits.get(_VIEW_TYPES[wanted]):
+            found = f"{'a cube' if shape.cube else f'{len(shape.extent)}D'} with {layers} layers"
+            raise self._refusal(
+                f"the shader wants a {_VIEW_TYPES[wanted]} image, and {image} is {found} here. "
+                "image[level, layer] is a part of an image"
+            )
+        return wanted
+
+    def _sampler_for(self, format: Any, given: Any) -> int:
+        """The default is linear, where the format can be filtered."""
+        filters = self._logical.gpu.format_features(format.value) & _FILTERS_LINEARLY
+        if given is None:
+            given = self._logical.add_on(Samplers).default(bool(filters))
+        if isinstance(given, Sampler):
+            if self.binding.compares and not given.compares:
+                raise self._refusal(
+                    "the shader compares depths, so give (image, sampler) with "
+                    "device.sampler(compareEnable=True, compareOp=...)"
+                )
+            if given.is_linear and not (filters or given.compares):
+                raise self._refusal(f"this GPU cannot filter {format.name}: use VK_FILTER_NEAREST")
+        return self._sampler(given)
+
+
+class _StructureVariable(Variable):
+    def describe(self, given: Any) -> Descriptor:
+        if not raw_handle(given, "VkAccelerationStructureKHR"):
+            raise self._wrong_kind(given)
+        return _pack(address(given), 0, 0), None, None
+
+
+_CLASSES: dict[int, type[Variable]] = {
+    reflection.SAMPLER: _SamplerVariable,
+    **dict.fromkeys(
+        (reflection.COMBINED_IMAGE_SAMPLER, reflection.SAMPLED_IMAGE, reflection.STORAGE_IMAGE),
+        _ImageVariable,
+    ),
+    **dict.fromkeys(
+        (reflection.UNIFORM_TEXEL_BUFFER, reflection.STORAGE_TEXEL_BUFFER), _TexelVariable
+    ),
+    **dict.fromkeys((reflection.UNIFORM_BUFFER, reflection.STORAGE_BUFFER), _BufferVariable),
+    reflection.ACCELERATION_STRUCTURE: _StructureVariable,
+}
+
+
+def variable_for(logical: LogicalDevice, binding: Binding, computes: bool) -> Variable:
+    if binding.type not in _CLASSES:
+        raise UsageValueError(
+            f"{binding.name!r} is an input attachment, which needs a raw render pass: "
+            "sample the image in a later pass instead"
+        )
+    return _CLASSES[binding.type](logical, binding, computes)
+
+
+@functools.cache
+def _key_of(accesses: tuple[Access, ...]) -> object:
+    return object()
+
+
+class Variables:
+    """The bindings of one set of a pipeline. Immutable."""
+
+    def __init__(self, layout: SetLayout, each: Sequence[Variable]) -> None:
+        self.layout = layout
+        self.each = tuple(each)
+        self.number = each[0].binding.set
+        self.key = _key_of(tuple(v.access for v in each))  # equal if the uses are
+        self._indices = {variable.binding.binding: index for index, variable in enumerate(each)}
+
+    def index_of(self, binding: Any) -> int:
+        index = self._indices.get(integer("binding", binding))
+        if index is None:
+            raise UsageValueError(f"set {self.number} has no binding {binding}, but {self}")
+        return index
+
+    def check_count(self, given: Sequence[Any]) -> None:
+        if len(given) < len(self.each):
+            raise UsageValueError(
+                f"no resource is given for {self.each[len(given)]}: set {self.number} takes {self}"
+            )
+        if len(given) > len(self.each):
+            raise UsageValueError(
+                f"{len(given)} resources are too many: set {self.number} takes only {self}"
+            )
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.each))
