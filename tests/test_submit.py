@@ -85,7 +85,8 @@ def test_abandoned_recordings_are_recycled(device, queue):
         queue.begin()
         with queue.begin():
             pass
-    assert calls["vkCreateCommandPool"] == 1 and queue.submit(queue.begin()).wait(10)
+    assert calls["vkCreateCommandPool"] - calls["vkDestroyCommandPool"] == 1
+    assert queue.submit(queue.begin()).wait(10)
 
 
 def test_a_command_buffer_serves_one_submit(device, queue):

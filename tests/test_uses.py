@@ -404,9 +404,9 @@ def test_an_empty_recording_that_is_dropped_outlives_its_submit(device, queue, g
     calls = count_calls(device)
     queue.submit(queue.record(), wait=gate.at(1))
     queue.submit(queue.begin())
-    resets = calls["vkResetCommandPool"]
+    freed = calls["vkDestroyCommandPool"]
     gate.signal(1)
-    assert device.wait_idle(10) and not resets
+    assert device.wait_idle(10) and not freed
 
 
 def test_what_recordings_keep_goes_with_the_last_of_them(device, queue):

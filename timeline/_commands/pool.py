@@ -31,10 +31,11 @@ class SlotHandles:
     What one recording needs besides is kept here for the next, and so has no lifetime to track.
     """
 
-    __slots__ = ("descriptor_sets", "pool", "primary", "secondaries")
+    __slots__ = ("descriptor_sets", "pointer", "pool", "primary", "secondaries")
 
-    def __init__(self, pool: Any, primary: Any) -> None:
-        self.pool = pool
+    def __init__(self, pointer: Any, primary: Any) -> None:
+        self.pointer = pointer  # to the pool
+        self.pool = pointer[0]
         self.primary = primary
         self.secondaries: list[Any] = []  # one for each pass
         self.descriptor_sets: dict[object, list[Any]] = {}  # by layout; one for each bind
@@ -56,8 +57,9 @@ class Slot:
 class CommandPool:
     """Thread-safe. A slot is free, in flight, or held by one recording.
 
-    A slot that is let go in any other way, by a discard, a drop or Ctrl-C, leaves its handles to be
-    reset and used again.
+    A slot that is let go in any other way, by a discard, a drop or Ctrl-C, may still be recording.
+    Its `VkCommandPool` is replaced and not reset, because NVIDIA's driver keeps commands of an
+    unended transfer command buffer over a reset, and runs those commands with a later recording.
     """
 
     def __init__(self, timeline: QueueTimeline, backlog: Backlog, family: int) -> None:
@@ -76,7 +78,7 @@ class CommandPool:
         self._in_flight: list[Slot] = []  # in the order of their submits
         self._handles: dict[weakref.ref[Slot], SlotHandles] = {}
         self._let_go: list[weakref.ref[Slot]] = []
-        self._pools: list[Any] = []
+        self._pools: dict[Any, None] = {}  # a pointer to each
 
     def take(self, may_wait: bool = True) -> Slot:
         while True:
@@ -118,14 +120,15 @@ class CommandPool:
 
     def _add_slots(self) -> None:
         self._health.check()
-        table = self._table
         try:
-            handles = self._handles.pop(self._let_go.pop())
+            old = self._handles.pop(self._let_go.pop())
         except IndexError:
             for _ in range(BATCH if self._falling_behind() else 1):
                 self._add_slot(self._make())
         else:
-            table.call("vkResetCommandPool", table.handle, handles.pool, 0)  # it may be recording
+            self._destroy(old.pointer)
+            handles = self._make()
+            handles.descriptor_sets = old.descriptor_sets
             self._add_slot(handles)
 
     def _add_slot(self, handles: SlotHandles) -> None:
@@ -139,15 +142,19 @@ class CommandPool:
         kind = vk.VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO
         flags = vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT
         info = ffi.new("VkCommandPoolCreateInfo*", (kind, NULL, flags, self._family))
-        self._pools.append(out)  # first, so that no signal's handler can lose the handle
+        self._pools[out] = None  # first, so that no signal's handler can lose the handle
         table.call("vkCreateCommandPool", table.handle, info, NULL, out)
-        return SlotHandles(out[0], allocate(table, out[0]))
+        return SlotHandles(out, allocate(table, out[0]))
 
     def free(self) -> None:
         self._free.clear()
         self._in_flight.clear()
-        while self._pools:
-            self._table.vkDestroyCommandPool(self._table.handle, self._pools.pop()[0], NULL)
+        for pointer in list(self._pools):
+            self._destroy(pointer)
+
+    def _destroy(self, pointer: Any) -> None:
+        del self._pools[pointer]
+        self._table.vkDestroyCommandPool(self._table.handle, pointer[0], NULL)
 
 
 def allocate(table: Any, pool: Any, level: int = 0) -> Any:

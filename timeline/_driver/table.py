@@ -50,7 +50,7 @@ DEVICE_CALLS = """
     vkGetImageMemoryRequirements vkGetMemoryFdKHR vkGetQueryPoolResults vkGetSemaphoreCounterValue
     vkGetSemaphoreFdKHR vkGetSwapchainImagesKHR vkImportSemaphoreFdKHR
     vkInvalidateMappedMemoryRanges vkMapMemory vkQueuePresentKHR vkQueueSubmit2 vkQueueWaitIdle
-    vkResetCommandBuffer vkResetCommandPool vkResetFences vkResetQueryPool vkSignalSemaphore
+    vkResetCommandBuffer vkResetFences vkResetQueryPool vkSignalSemaphore
     vkUpdateDescriptorSetWithTemplate vkUpdateDescriptorSets vkWaitForFences vkWaitSemaphores
 """
 
