@@ -32,6 +32,10 @@ def test_an_example(request, tmp_path, code):
     for word, fixture in (("glfw", "display"), ("export", "exporting_device"), ("torch", "torch")):
         if word in code:
             request.getfixturevalue(fixture)
+    if "nonuniform" in code:
+        features = request.getfixturevalue("device").features
+        if "runtimeDescriptorArray" not in features:
+            pytest.skip("needs descriptor indexing")
     assert not run_program(VALIDATED + code, cwd=tmp_path, timeout=90).stderr
 
 
