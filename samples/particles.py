@@ -3,123 +3,130 @@
 In each frame the compute queue moves the particles. The graphics queue draws them, with a depth
 buffer, into an image of floats, and a second pass adds a glow and maps that light to the window.
 
-The program declares what each command does with each buffer and image. All barriers, layouts and
-waits between the queues follow from that, and so does the moment at which memory can be freed.
+The program declares nothing: each pipeline knows from its SPIR-V what it reads and writes. All
+barriers, layouts and waits between the queues follow from that, and so does the moment at which
+memory can be freed.
 """
 
 import argparse
 import struct
 from contextlib import ExitStack
+from typing import Any
 
 import galaxy
 import program
 from animation import Animation, animation_file
-from boilerplate import (
-    STORAGE,
-    TEXTURE,
-    UNIFORM,
-    ComputePipeline,
-    DescriptorSet,
-    GraphicsPipeline,
-    blit_from_level_above,
-    rendering,
-)
-from program import vk
+from program import spirv, vk
 from window import Window, describe, flags
 
 import timeline
-from timeline import Buffer, CommandBuffer, Image, Use
+from timeline import Buffer, CommandBuffer, ComputePipeline, GraphicsPipeline, Image
 
 LIGHT, DEPTH = vk.VK_FORMAT_R16G16B16A16_SFLOAT, vk.VK_FORMAT_D16_UNORM
 FEATURES = ["largePoints"]
 RECORDED_FRAMES = 250  # by default, since they are all kept in memory
 
 
-def make_mipmaps(commands: CommandBuffer, image: Image) -> None:
-    """Each level has a layout of its own, so one can be read while the next is written."""
-    for level in range(1, image.levels):
-        commands.use(image, Use.TRANSFER_READ, subresources=image.part(level - 1))
-        commands.use(image, Use.TRANSFER_WRITE, subresources=image.part(level), discard=True)
-        blit_from_level_above(commands, image, level)
-
-
 class Scene:
-    """All that does not depend on the window's size. It lasts until `stack` is closed."""
+    """All that does not depend on the window's size. It is freed when it is dropped."""
 
-    def __init__(self, device: timeline.Device, count: int, format: int, stack: ExitStack) -> None:
+    def __init__(self, device: timeline.Device, count: int, format: int) -> None:
         self.device, self.count, self.seconds = device, count, 0.0
-        particles, sprite = galaxy.particles(count), galaxy.sprite()
+        particles = galaxy.particles(count)
         self.particles = Buffer(device, particles.nbytes, name="particles")
         self.camera = Buffer(device, galaxy.CAMERA_BYTES, name="camera")
         self.sprite = Image(device, (64, 64), vk.VK_FORMAT_R8G8_UNORM, levels=7, name="sprite")
-        for resource in (self.particles, self.camera, self.sprite):
-            stack.enter_context(resource)
-
         commands = device.graphics.begin()
         commands.upload(self.particles, particles)
-        commands.upload(self.sprite, sprite)
+        commands.upload(self.sprite[0], galaxy.sprite())
         make_mipmaps(commands, self.sprite)
         device.graphics.submit(commands, label="load")
 
-        self.orbits = ComputePipeline(device, "orbits.comp", [STORAGE])
-        shaders = "screen.vert", "planet.frag"
-        self.planet = GraphicsPipeline(device, shaders, [UNIFORM], LIGHT, DEPTH)
-        shaders, stride = ("stars.vert", "stars.frag"), particles.itemsize
-        self.stars = GraphicsPipeline(device, shaders, [UNIFORM, TEXTURE], LIGHT, DEPTH, stride)
-        self.glow = GraphicsPipeline(device, ("screen.vert", "glow.frag"), [TEXTURE], format)
-        for pipeline in (self.orbits, self.planet, self.stars, self.glow):
-            stack.callback(pipeline.destroy)
-        self.orbits_set = self.orbits.make_set(self.particles)
-        self.planet_set = self.planet.make_set(self.camera)
-        self.stars_set = self.stars.make_set(self.camera, self.sprite)
+        self.orbits = ComputePipeline(device, spirv("orbits.comp"))
+        shaders = [spirv("screen.vert"), spirv("planet.frag")]
+        self.planet = GraphicsPipeline(device, shaders, color=LIGHT, depth=DEPTH)
+        shaders = [spirv("stars.vert"), spirv("stars.frag")]
+        points = translucent_points(particles.itemsize)
+        self.stars = GraphicsPipeline(device, shaders, color=LIGHT, depth=DEPTH, **points)
+        shaders = [spirv("screen.vert"), spirv("glow.frag")]
+        self.glow = GraphicsPipeline(device, shaders, color=format)
 
     def move(self, seconds: float) -> None:
-        """Bring the particles to that time."""
-        step, self.seconds = seconds - self.seconds, seconds
+        """Bring the particles to that time, once the frame that draws them has finished."""
+        push = struct.pack("Iff", self.count, seconds, seconds - self.seconds)
+        self.seconds = seconds
+        groups = min(-(-self.count // self.orbits.local_size[0]), 65535)
         commands = self.device.compute.begin()
-        commands.use(self.particles, Use.COMPUTE_WRITE)  # so it waits for the frame that drew them
-        self.orbits.bind(commands, self.orbits_set, struct.pack("Iff", self.count, seconds, step))
-        commands.vkCmdDispatch(min(-(-self.count // 256), 65535), 1, 1)
+        commands.dispatch(self.orbits, groups, self.particles, push=push)
         self.device.compute.submit(commands, label="move")
 
-    def draw(self, commands: CommandBuffer, targets: "Targets", output: Image) -> None:
+    def draw(self, commands: CommandBuffer, light: Image, depth: Image, output: Image) -> None:
         # One buffer serves all frames in flight, since the copy is in order with their reads.
         commands.upload(self.camera, galaxy.camera(self.seconds, output.extent))
-        commands.use([self.camera, self.sprite], Use.GRAPHICS_READ)
-        commands.use(self.particles, Use.VERTEX_READ)  # so it waits for the compute queue
-        attachments = [(targets.light, Use.COLOR_ATTACHMENT), (targets.depth, Use.DEPTH_ATTACHMENT)]
-        commands.use(attachments, discard=True)
-        with rendering(commands, targets.light, targets.depth):
-            self.planet.bind(commands, self.planet_set)
-            commands.vkCmdDraw(3, 1, 0, 0)
+        with commands.render(light[0], depth, clear=(0, 0, 0, 0)) as draws:
+            draws.bind(self.planet, self.camera)
+            draws.vkCmdDraw(3, 1, 0, 0)
             first_of_rings = struct.pack("i", galaxy.in_galaxy(self.count))
-            self.stars.bind(commands, self.stars_set, first_of_rings)
-            commands.vkCmdBindVertexBuffers(0, 1, [self.particles], [0])
-            commands.vkCmdDraw(self.count, 1, 0, 0)
+            draws.bind(self.stars, self.camera, self.sprite, push=first_of_rings)
+            draws.vkCmdBindVertexBuffers(0, 1, [self.particles], [0])  # so the frame waits for move
+            draws.vkCmdDraw(self.count, 1, 0, 0)
 
-        make_mipmaps(commands, targets.light)  # the glow is made of its blurred levels
-        commands.use(targets.light, Use.GRAPHICS_READ)
-        commands.use(output, Use.COLOR_ATTACHMENT, discard=True)
-        with rendering(commands, output):
-            self.glow.bind(commands, targets.glow_set)
-            commands.vkCmdDraw(3, 1, 0, 0)
+        make_mipmaps(commands, light)  # the glow is made of its blurred levels
+        with commands.render(output, clear=(0, 0, 0, 1)) as draws:
+            draws.bind(self.glow, light)
+            draws.vkCmdDraw(3, 1, 0, 0)
 
 
-class Targets:
-    """What the first pass draws on. It has the window's size."""
+def make_targets(device: timeline.Device, extent: tuple[int, int]) -> tuple[Image, Image]:
+    """The light and the depth, which the first pass draws on."""
+    usage, levels = vk.VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT, max(1, min(extent).bit_length() - 3)
+    light = Image(device, extent, LIGHT, usage=usage, levels=levels, name="light")
+    usage = vk.VK_IMAGE_USAGE_DEPTH_STENCIL_ATTACHMENT_BIT
+    return light, Image(device, extent, DEPTH, usage=usage, name="depth")
 
-    def __init__(self, scene: Scene, extent: tuple[int, int]) -> None:
-        device, levels = scene.device, max(1, min(extent).bit_length() - 3)
-        usage = vk.VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT
-        self.light = Image(device, extent, LIGHT, usage=usage, levels=levels, name="light")
-        usage = vk.VK_IMAGE_USAGE_DEPTH_STENCIL_ATTACHMENT_BIT
-        self.depth = Image(device, extent, DEPTH, usage=usage, name="depth")
-        self.glow_set = DescriptorSet(scene.glow, self.light)
 
-    def destroy(self) -> None:
-        self.glow_set.destroy()
-        self.light.destroy()
-        self.depth.destroy()
+def make_mipmaps(commands: CommandBuffer, image: Image) -> None:
+    """Each level has a layout of its own, so one can be read while the next is written."""
+
+    def whole(level: int) -> tuple[Any, ...]:
+        width, height = (max(1, side >> level) for side in image.extent)
+        return (image.aspects, level, 0, 1), [(0, 0, 0), (width, height, 1)]
+
+    source = vk.VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL
+    target = vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL
+    for level in range(1, image.levels):
+        region = vk.ffi.new("VkImageBlit*", (*whole(level - 1), *whole(level)))
+        commands.vkCmdBlitImage(image, source, image, target, 1, region, vk.VK_FILTER_LINEAR)
+
+
+def translucent_points(stride: int) -> dict[str, Any]:
+    """Where the stars' pipeline differs from the default, in Vulkan's own fields.
+
+    A point has `stride` bytes and begins with three `vec4`s. It tests depth without writing it,
+    and blends with premultiplied alpha.
+    """
+    vec4 = vk.VK_FORMAT_R32G32B32A32_SFLOAT
+    blend = {
+        "blendEnable": True,
+        "srcColorBlendFactor": vk.VK_BLEND_FACTOR_ONE,
+        "dstColorBlendFactor": vk.VK_BLEND_FACTOR_ONE_MINUS_SRC_ALPHA,
+        "colorWriteMask": 0xF,
+    }
+    return {
+        "pVertexInputState": vk.VkPipelineVertexInputStateCreateInfo(
+            pVertexBindingDescriptions=[vk.VkVertexInputBindingDescription(0, stride)],
+            pVertexAttributeDescriptions=[
+                vk.VkVertexInputAttributeDescription(n, 0, vec4, 16 * n) for n in range(3)
+            ],
+        ),
+        "pInputAssemblyState": vk.VkPipelineInputAssemblyStateCreateInfo(
+            topology=vk.VK_PRIMITIVE_TOPOLOGY_POINT_LIST
+        ),
+        "pDepthStencilState": vk.VkPipelineDepthStencilStateCreateInfo(
+            depthTestEnable=True, depthCompareOp=vk.VK_COMPARE_OP_LESS
+        ),
+        "pColorBlendState": vk.VkPipelineColorBlendStateCreateInfo(pAttachments=[blend]),
+    }
 
 
 def record(frame: timeline.Frame, animation: Animation) -> None:
@@ -144,18 +151,17 @@ def run(options: argparse.Namespace, stack: ExitStack) -> None:
         present_mode=options.present_mode,
         usage=vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT if animation else 0,
     ) as swapchain:
-        scene = Scene(device, options.particles, swapchain.format, stack)
+        scene = Scene(device, options.particles, swapchain.format)
         program.start_trace(device, options.trace, stack)
         while not window.closing and window.frames != last:
             window.handle_events()
             with swapchain.frame() as frame:
                 if frame is None:  # minimised or hidden
                     continue
-                if frame.rebuilt:
-                    targets = Targets(scene, frame.extent)
-                    swapchain.defer(targets.destroy)
+                if frame.rebuilt:  # the old images are freed once the GPU has finished with them
+                    light, depth = make_targets(device, frame.extent)
                 scene.move(window.frames / Animation.RATE if animation else window.seconds)
-                scene.draw(frame.commands, targets, frame.image)
+                scene.draw(frame.commands, light, depth, frame.image)
                 if animation:
                     record(frame, animation)
             window.count_frame(swapchain)

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import NoReturn
 
 import timeline
@@ -52,6 +53,11 @@ def main(run: Callable[[argparse.Namespace, ExitStack], None], flags: Flags) -> 
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def spirv(name: str) -> Path:
+    """The compiled form of this file of `shaders/`."""
+    return Path(__file__).parent / "shaders" / f"{name}.spv"
 
 
 def start_trace(device: timeline.Device, path: str | None, stack: ExitStack) -> None:

@@ -1,8 +1,8 @@
 """Batches of NumPy data go up to the GPU, through a compute shader, and back.
 
-Each stage has its own queue where the GPU has several. The program only says what each stage does
-with a buffer. From that, a stage waits for the one before it on the same buffer and for nothing
-else, so one batch goes up while a second is computed and a third comes down.
+Each stage has its own queue where the GPU has several. The library sees what each stage does
+with a buffer. So a stage waits for the one before it on the same buffer and for nothing else, and
+one batch goes up while a second is computed and a third comes down.
 """
 
 import argparse
@@ -16,11 +16,9 @@ from itertools import cycle
 
 import numpy as np
 import program
-from boilerplate import STORAGE, ComputePipeline
 from numpy.typing import NDArray
 
 import timeline
-from timeline import Use
 
 MULTIPLIER, INCREMENT = 1664525, 1013904223  # as in the shader
 MIB = 1 << 20
@@ -28,28 +26,22 @@ Words = NDArray[np.uint32]
 
 
 class Kernel:
-    """The compute shader, for any of `buffers`."""
+    """The compute shader. Its SPIR-V says that it writes the buffer."""
 
-    def __init__(self, device: timeline.Device, buffers: list[timeline.Buffer]) -> None:
+    def __init__(self, device: timeline.Device) -> None:
         self.queue = device.compute
-        self.pipeline = ComputePipeline(device, "scramble.comp", [STORAGE])
-        self.sets = {buffer: self.pipeline.make_set(buffer) for buffer in buffers}
+        self.pipeline = timeline.ComputePipeline(device, program.spirv("scramble.comp"))
 
     def run(self, buffer: timeline.Buffer, steps: int) -> timeline.TimelinePoint:
         words = buffer.size // 4
+        groups = min(-(-words // self.pipeline.local_size[0]), 65535)
         commands = self.queue.begin()
-        commands.use(buffer, Use.COMPUTE_WRITE)
-        self.pipeline.bind(commands, self.sets[buffer], struct.pack("2I", words, steps))
-        commands.vkCmdDispatch(min(-(-words // 256), 65535), 1, 1)
+        commands.dispatch(self.pipeline, groups, buffer, push=struct.pack("2I", words, steps))
         return self.queue.submit(commands, label="compute")
-
-    def destroy(self) -> None:
-        self.pipeline.destroy()
 
 
 def upload(queue: timeline.Queue, buffer: timeline.Buffer, batch: Words) -> None:
     commands = queue.begin()
-    commands.use(buffer, Use.TRANSFER_WRITE)  # until it is declared, a copy waits for all work
     commands.upload(buffer, batch)
     queue.submit(commands, label="upload")
 
@@ -93,12 +85,8 @@ def expected(batch: Words, steps: int) -> Words:
 def run(options: argparse.Namespace, stack: ExitStack) -> None:
     device = stack.enter_context(timeline.Device(gpu=options.device, validation=options.validate))
     size, steps = options.mib * MIB, options.steps
-    buffers = [
-        stack.enter_context(timeline.Buffer(device, size, name=f"slot {slot}"))
-        for slot in range(options.in_flight)
-    ]
-    kernel = Kernel(device, buffers)
-    stack.callback(kernel.destroy)
+    buffers = [timeline.Buffer(device, size, name=f"slot {n}") for n in range(options.in_flight)]
+    kernel = Kernel(device)
     inputs = np.random.default_rng().integers(2**32, size=(options.batches, size // 4), dtype="u4")
     outputs = np.ones_like(inputs)
     stream(device, inputs[: len(buffers)], outputs, 0, buffers, kernel)  # makes staging memory

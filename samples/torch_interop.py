@@ -32,12 +32,11 @@ class Turns:
         self.tensor = torch.as_tensor(self.buffer.view(size // 4, torch.int32))
         self.stream = torch.cuda.current_stream(self.tensor.device)
         self.staging = stack.enter_context(timeline.Staging(self.queue, size))
-        self.kernel = Kernel(device, [self.buffer])
-        stack.callback(self.kernel.destroy)
+        self.kernel = Kernel(device)
         self.hand_offs: list[tuple[float, float]] = []  # the host's seconds, there and back
 
     def shared(self, rounds: int) -> None:
-        """The shader declares its use of the buffer, and the hand-offs follow from that."""
+        """The library sees that the shader writes the buffer, and the hand-offs follow."""
         buffer, queue, stream = self.buffer, self.queue, self.stream
         for number in range(rounds):
             self.kernel.run(buffer, 1)

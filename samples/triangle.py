@@ -9,11 +9,11 @@ The frame loop keeps two arrays apart:
 """
 
 import argparse
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import program
-from boilerplate import shader
 from program import vk
 from window import Window, describe, flags, picture
 
@@ -70,7 +70,10 @@ class Triangle:
         push = vk.VkPushConstantRange(vk.VK_SHADER_STAGE_VERTEX_BIT, 0, 12)
         layout = vk.VkPipelineLayoutCreateInfo(pPushConstantRanges=[push])
         self.layout = vk.vkCreatePipelineLayout(device, layout, None)
-        with shader(device, "triangle.vert") as vertex, shader(device, "triangle.frag") as fragment:
+        with (
+            shader(device, "triangle.vert", vk.VK_SHADER_STAGE_VERTEX_BIT) as vertex,
+            shader(device, "triangle.frag", vk.VK_SHADER_STAGE_FRAGMENT_BIT) as fragment,
+        ):
             self.pipeline = self.make_pipeline([vertex, fragment], image_format)
 
     def make_pipeline(self, stages: list[Any], image_format: int) -> Any:
@@ -127,6 +130,18 @@ class Triangle:
             vk.vkDestroyPipelineLayout(self.device, self.layout, None)
 
         self.device.defer(self.device.graphics.last_point, free)  # frames are still in flight
+
+
+@contextmanager
+def shader(device: timeline.Device, name: str, stage: int) -> Iterator[Any]:
+    """One stage of a pipeline. Its module is needed only while the pipeline is made."""
+    code = program.spirv(name).read_bytes()
+    info = vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code)
+    module = vk.vkCreateShaderModule(device, info, None)
+    try:
+        yield vk.VkPipelineShaderStageCreateInfo(stage=stage, module=module, pName="main")
+    finally:
+        vk.vkDestroyShaderModule(device, module, None)
 
 
 if __name__ == "__main__":

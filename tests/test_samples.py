@@ -5,7 +5,7 @@ import json
 import re
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -144,8 +144,8 @@ def test_the_stages_of_the_stream_overlap(device, two_queues, gate, sample, held
     inputs = np.random.default_rng(0).integers(2**32, size=(7, 1000), dtype=np.uint32)
     outputs = np.zeros_like(inputs)
     buffers = [timeline.Buffer(device, 4000) for _ in range(3)]
-    kernel = stream.Kernel(device, buffers)
-    stream.stream(device, inputs[:3], outputs.copy(), 0, buffers, kernel)  # declares the buffers
+    kernel = stream.Kernel(device)
+    stream.stream(device, inputs[:3], outputs.copy(), 0, buffers, kernel)  # makes staging memory
     stages = [device.transfer, device.compute, device.graphics]
     stuck = getattr(device, held)
     stuck.submit(wait=gate.at(1))
@@ -158,7 +158,6 @@ def test_the_stages_of_the_stream_overlap(device, two_queues, gate, sample, held
     finally:
         gate.signal(1)
         done.result(30)
-        kernel.destroy()
     for _ in range(5):
         inputs = inputs * np.uint32(stream.MULTIPLIER) + np.uint32(stream.INCREMENT)
     assert np.array_equal(outputs, inputs)
@@ -172,19 +171,16 @@ def render(new_device, sample):
 
     def render(count, size, times):
         shots = []
-        with ExitStack() as stack:
-            scene = particles.Scene(device, count, format, stack)
-            targets = particles.Targets(scene, size)
-            stack.callback(targets.destroy)
-            usage = vk.VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT
-            output = stack.enter_context(timeline.Image(device, size, format, usage=usage))
-            for seconds in times:
-                scene.move(seconds)
-                commands = device.graphics.begin()
-                scene.draw(commands, targets, output)
-                shots.append(commands.download(output, into=np.empty((*size[::-1], 4), np.uint8)))
-                device.graphics.submit(commands)
-            return [shot.result(60)[..., :3].astype(int) for shot in shots]
+        scene = particles.Scene(device, count, format)
+        light, depth = particles.make_targets(device, size)
+        output = timeline.Image(device, size, format, usage=vk.VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT)
+        for seconds in times:
+            scene.move(seconds)
+            commands = device.graphics.begin()
+            scene.draw(commands, light, depth, output)
+            shots.append(commands.download(output, into=np.empty((*size[::-1], 4), np.uint8)))
+            device.graphics.submit(commands)
+        return [shot.result(60)[..., :3].astype(int) for shot in shots]
 
     return render
 
@@ -256,6 +252,6 @@ def test_the_particles_refuse_bad_flags_in_one_line(flags, words):
 
 
 def test_the_lessons_synchronise_nothing_by_hand():
-    by_hand = r"[bB]arrier2?\(|hand_over|\bwait\w*[(=]|WaitIdle|vkWait|AllocateMemory"
-    for name in ("particles", "stream", "boilerplate", "animation", "window"):
+    by_hand = r"[bB]arrier2?\(|hand_over|\bwait\w*[(=]|WaitIdle|vkWait|AllocateMemory|\.use\("
+    for name in ("particles", "stream", "animation", "window"):
         assert not re.findall(by_hand, (ROOT / f"samples/{name}.py").read_text()), name

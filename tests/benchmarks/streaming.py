@@ -34,8 +34,7 @@ class Stream:
         self.outputs = np.ones_like(self.inputs)
         self.buffers = [stack.enter_context(Buffer(device, size)) for _ in range(IN_FLIGHT)]
         self.sample = load_sample("stream")
-        self.kernel = self.sample.Kernel(device, self.buffers)
-        stack.callback(self.kernel.destroy)
+        self.kernel = self.sample.Kernel(device)
         self.steps = 1
 
     def batches(self):
