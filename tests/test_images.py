@@ -305,8 +305,8 @@ def test_pillows_bytes(device, staging):
 @pytest.mark.parametrize(
     ("data", "where", "message"),
     [
-        (noise(3, 5, 3), {}, "45 bytes, but this part of the image has 60: 3 x 5 times 4"),
-        (noise(3, 5, 4).astype(float), {}, "480 bytes"),
+        (noise(3, 5, 3), {}, "45 bytes, but this part of Image .* has 60: 3 x 5 times 4"),
+        (noise(3, 5, 4).astype(float), {}, "holds float64"),
         (noise(5, 3, 4), {}, r"shape \(5, 3, 4\), but must begin with \(3, 5\)"),
         (noise(4, 3, 5), {}, "must begin with"),
         (np.zeros((5, 3), np.uint32), {}, "must begin with"),

@@ -31,7 +31,7 @@ def _check_aspects(recording: Recording, image: Resource, access: Access, given:
     if given is None or given.aspectMask == image.shape.format.aspects:
         layouts.pop(image, None)
         return
-    part = image.shape.checked_range(given)
+    part = image.shape.checked_range(given, image)
     earlier = layouts.get(image, {})
     for other, layout in earlier.items():
         if other[0] != part[0] and layout != access.layout and overlap(other, part):

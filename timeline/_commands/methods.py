@@ -21,6 +21,7 @@ from .._driver.binding import NULL, ffi, vk
 from .._lifetime import Object
 from . import seen
 from .barriers import WHOLE_SIZE
+from .bounds import Arguments
 from .recording import Recording
 from .resource import Resource
 
@@ -168,7 +169,7 @@ _AFTER_COMMAND = "if recording.tracker.escaped: recording.tracker.order_performe
 def _uses_of(name: str, command: seen.Command, types: Any) -> Callable[..., Any]:
     checks = [(i, ffi.typeof(f"{t.cname}*")) for i, t in enumerate(types) if t.cname != "void *"]
 
-    def uses_of(recording: Recording, converted: Any, arguments: seen.Arguments) -> Any:
+    def uses_of(recording: Recording, converted: Any, arguments: Arguments) -> Any:
         for index, pointer in checks:  # cffi would refuse an argument only after it is tracked
             ffi.new(pointer, converted[index])
         return seen.uses_of(recording, name, command, arguments)

@@ -59,7 +59,7 @@ class CommandPool:
 
     A slot that is let go in any other way, by a discard, a drop or Ctrl-C, may still be recording.
     Its `VkCommandPool` is replaced and not reset, because NVIDIA's driver keeps commands of an
-    unended transfer command buffer over a reset, and runs those commands with a later recording.
+    unended command buffer over a reset, and runs those commands with a later recording.
     """
 
     def __init__(self, timeline: QueueTimeline, backlog: Backlog, family: int) -> None:

@@ -16,10 +16,10 @@ from .._tracking.use import INDIRECT_READ, VERTEX_READ, layout_of
 from .._tracking.use import TRANSFER_READ as READ
 from .._tracking.use import TRANSFER_WRITE as WRITE
 from .barriers import range_of
+from .bounds import CHECKS, Arguments, items, ours, regions
 from .recording import Recording
 from .resource import Resource
 
-Arguments = dict[str, Any]  # by the names of the parameters
 _GENERAL = 1  # VK_IMAGE_LAYOUT_GENERAL
 # A range of an image, and the extent that the command writes from that range's corner, if any.
 _Region = tuple[Range, tuple[int, int, int] | None]
@@ -43,17 +43,6 @@ class Command(NamedTuple):
     needs: int = 0  # the queue needs one of these `VK_QUEUE_*` bits
 
 
-def _items(arguments: Arguments, count: str, array: str) -> list[Any]:
-    try:
-        return [arguments[array][index] for index in range(arguments[count])]
-    except (IndexError, RuntimeError):  # the latter for NULL
-        raise UsageValueError(f"{array} has fewer items than {count} says") from None
-
-
-def _regions(arguments: Arguments) -> list[Any]:
-    return _items(arguments, "regionCount", "pRegions")
-
-
 def _layers(given: Any) -> Range:
     return given.aspectMask, given.mipLevel, 1, given.baseArrayLayer, given.layerCount
 
@@ -63,35 +52,35 @@ def _from_corner(offset: Any, *extent: int) -> Any:
 
 
 def _sources(field: str) -> Callable[[Arguments], Iterable[_Region]]:
-    return lambda arguments: [(_layers(getattr(r, field)), None) for r in _regions(arguments)]
+    return lambda arguments: [(_layers(getattr(r, field)), None) for r in regions(arguments)]
 
 
 def _copied_from_image(arguments: Arguments) -> Iterable[_Region]:
     """The extent is in the source's texels, so it says nothing unless the blocks are alike."""
-    source, target = (_ours(arguments[end]) for end in ("srcImage", "dstImage"))
+    source, target = (ours(arguments[end]) for end in ("srcImage", "dstImage"))
     alike = source and target and source.shape.format.block == target.shape.format.block
-    for region in _regions(arguments):
+    for region in regions(arguments):
         size = region.extent
         extent = _from_corner(region.dstOffset, size.width, size.height, size.depth)
         yield _layers(region.dstSubresource), extent if alike else None
 
 
 def _copied_from_buffer(arguments: Arguments) -> Iterable[_Region]:
-    for region in _regions(arguments):
+    for region in regions(arguments):
         size = region.imageExtent
         extent = _from_corner(region.imageOffset, size.width, size.height, size.depth)
         yield _layers(region.imageSubresource), extent
 
 
 def _blitted(arguments: Arguments) -> Iterable[_Region]:
-    for region in _regions(arguments):
+    for region in regions(arguments):
         start, end = region.dstOffsets
         yield _layers(region.dstSubresource), _from_corner(start, end.x, end.y, end.z)
 
 
 def _cleared(arguments: Arguments) -> Iterable[_Region]:
     everything = (2**32, 2**32, 2**32)
-    return [(range_of(each), everything) for each in _items(arguments, "rangeCount", "pRanges")]
+    return [(range_of(each), everything) for each in items(arguments, "rangeCount", "pRanges")]
 
 
 def _filled(size: str) -> Callable[[Arguments], int]:
@@ -99,7 +88,7 @@ def _filled(size: str) -> Callable[[Arguments], int]:
 
 
 def _copied(arguments: Arguments) -> int:
-    return max((region.size for region in _regions(arguments) if not region.dstOffset), default=0)
+    return max((region.size for region in regions(arguments) if not region.dstOffset), default=0)
 
 
 _SOURCE_IMAGE = Image("srcImage", READ, "srcImageLayout", _sources("srcSubresource"))
@@ -145,11 +134,6 @@ def short_name(name: str) -> str:
     return re.sub(r"^vkCmd|(KHR|EXT|AMD|NV)$", "", name)
 
 
-def _ours(given: Any) -> Resource | None:
-    resource = given._inner if isinstance(given, Object) else None  # noqa: SLF001
-    return resource if isinstance(resource, Resource) else None
-
-
 def uses_of(
     recording: Recording, name: str, command: Command, arguments: Arguments
 ) -> tuple[list[ResourceUse], bool]:
@@ -161,7 +145,7 @@ def uses_of(
     uses: list[ResourceUse] = []
     raw = False
     for described in command.resources:
-        resource = _ours(arguments[described.parameter])
+        resource = ours(arguments[described.parameter])
         if resource is None or (resource.is_image and recording.is_left_to_program(resource)):
             raw = True
             continue
@@ -171,6 +155,8 @@ def uses_of(
             uses.append((resource, access_of(described.use, 0, 0, whole), None))
         else:
             uses += _image_uses(resource, described, arguments)
+    if check := CHECKS.get(name):
+        check(arguments)
     if len(uses) > 1 and uses[0][0] is uses[-1][0]:
         if uses[0][1].layout == uses[-1][1].layout:
             uses = _within_one_resource(uses)
@@ -188,7 +174,7 @@ def _image_uses(image: Resource, described: Image, arguments: Arguments) -> list
         )
     parts: dict[Range, bool] = {}  # and whether each is overwritten
     for given, extent in described.regions(arguments):
-        aspects, level, *rest = shape.filled_in(given)
+        aspects, level, *rest = shape.filled_in(given, image)
         part: Any = shape.format.aspects, level, *rest
         covered = extent and all(map(int.__ge__, extent, shape.sides(level)))
         parts[part] = parts.get(part) or bool(covered and aspects == shape.format.aspects)

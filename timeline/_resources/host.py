@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import sys
 from typing import Any
 
 from .._basics import workers
-from .._basics.errors import UsageTypeError, UsageValueError, wrong_type
+from .._basics.errors import UsageTypeError, UsageValueError
 from .._basics.interrupts import checkpoint, uninterrupted
 from .._driver.binding import address, ffi
 
@@ -16,6 +17,7 @@ SMALL = 256 << 10  # below this, a copy is over before another thread could use 
 _LEAST_FOR_A_THREAD = 2 << 20
 _ROUND = 256 << 20  # between two looks for Ctrl-C
 _THREADS = min(4, os.cpu_count() or 1)  # more do not add to the memory's bandwidth
+_KNOWN_MODULES = r"^(builtins|timeline)\b.*\."
 _FOREIGN_ORDER = (">", "!") if sys.byteorder == "little" else ("<",)
 # A new bytearray that is not filled with zeros first, which would take as long as the copy.
 _unfilled_bytearray = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
@@ -27,7 +29,11 @@ def checked_view(data: Any, what: str) -> memoryview:
     try:
         view = memoryview(data)
     except (TypeError, ValueError):
-        raise wrong_type(what, "bytes, an array or another buffer of plain data", data) from None
+        kind = f"{type(data).__module__}.{type(data).__name__}"  # Pillow has an `Image` too
+        raise UsageTypeError(
+            f"{what} must be bytes, an array or another buffer of plain data, "
+            f"not {re.sub(_KNOWN_MODULES, '', kind)}"
+        ) from None
     codes = view.format
     if len(codes) > 1 or codes == "O" or (codes == "B" and view.itemsize > 1):
         codes = "".join(codes.split(":")[::2])  # field names stand between colons

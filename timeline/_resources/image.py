@@ -107,7 +107,7 @@ class Image(ResourceObject[ImageState]):
 
         `format` is as for `viewed_as`.
         """
-        return self._inner.view(self._inner.shape.checked_range(subresources), format)
+        return self._inner.view(self._inner.shape.checked_range(subresources, self._inner), format)
 
     __iter__ = None
 

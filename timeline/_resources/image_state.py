@@ -73,7 +73,7 @@ class ImageState(ResourceState, TrackedImage):
         layout, part = layout_of(use), None
         assert layout is not None
         if subresources is not None:
-            part = self.shape.checked_range(subresources)
+            part = self.shape.checked_range(subresources, self)
             discard = discard and part[0] == self.shape.format.aspects  # they share one layout
         return access_of(tracked(use), layout, DECLARED, discard), part
 
@@ -121,7 +121,7 @@ class ImageState(ResourceState, TrackedImage):
     def upload(self, recording: Recording, data: Any, where: Place, room: int | None) -> None:
         view = host.checked_view(data, "data")
         region = self._checked_region(recording, where, TRANSFER_WRITE)
-        check_data(view, region, "data")
+        check_data(view, region, "data", self)
         transfers = recording.start_transfer(Transfers)
         source, offset = transfers.write(recording, view, math.lcm(region.block_size, 16))
         self._before_copy(recording, TRANSFER_WRITE, region)
@@ -139,7 +139,7 @@ class ImageState(ResourceState, TrackedImage):
                 f"this part of {self} has {region.size} bytes, but size is {size}"
             )
         if view is not None:
-            check_data(view, region, "into")
+            check_data(view, region, "into", self)
         alignment = math.lcm(region.block_size, 16)
         transfers = recording.start_transfer(Transfers)
         lease, offset = transfers.room_for_download(recording, region.size, alignment)
@@ -155,7 +155,7 @@ class ImageState(ResourceState, TrackedImage):
         self.check_for(recording.parent)
         if use & ~self.serves:
             self.refuse(use)
-        region = self.shape.region(where)
+        region = self.shape.region(where, self)
         if reason := self.why_not_copied_by(recording.family, region):
             raise UsageValueError(f"the {recording.timeline.label} queue cannot copy {reason}")
         return region

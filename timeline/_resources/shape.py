@@ -61,32 +61,34 @@ class Shape:
             kind = "CUBE_ARRAY" if layers > 6 else "CUBE"
         return int(getattr(vk, f"VK_IMAGE_VIEW_TYPE_{kind}"))
 
-    def checked_range(self, subresources: Any) -> Range:
-        """A `VkImageSubresourceRange`, with its counts filled in."""
-        return self.filled_in(range_of(subresources))
+    def checked_range(self, subresources: Any, image: object) -> Range:
+        """A `VkImageSubresourceRange`, with its counts filled in. `image` is for errors."""
+        return self.filled_in(range_of(subresources), image)
 
-    def filled_in(self, subresources: Range) -> Range:
+    def filled_in(self, subresources: Range, image: object) -> Range:
         aspects, level, levels, layer, layers = subresources
         levels = self.levels - level if levels == REMAINING else levels
         layers = self.layers - layer if layers == REMAINING else layers
         if not (level < level + levels <= self.levels and layer < layer + layers <= self.layers):
             raise UsageValueError(
-                f"{levels} levels from {level} and {layers} layers from {layer} are not part of an "
-                f"image with {self.levels} levels and {self.layers} layers"
+                f"{levels} levels from {level} and {layers} layers from {layer} are not part of "
+                f"{image}, which has {self.levels} levels and {self.layers} layers"
             )
         if not aspects or aspects & ~self.format.aspects:
-            raise UsageValueError(f"{self.format.name} does not have the aspects {aspects:#x}")
+            raise UsageValueError(
+                f"{image}, of {self.format.name}, does not have the aspects {aspects:#x}"
+            )
         return aspects, level, levels, layer, layers
 
-    def region(self, where: Place) -> Region:
+    def region(self, where: Place, image: object) -> Region:
         offset, extent, level, layer, aspect = where
         if self.samples > 1:
             raise UsageValueError(
-                "an image with several samples cannot be copied: resolve it first"
+                f"{image} has several samples, so it cannot be copied: resolve it first"
             )
-        level = integer("level", level, 0, self.levels - 1)
+        level = _index("level", level, self.levels, image)
         if not isinstance(layer, range):  # which a part of an image gives
-            first = 0 if layer is None else integer("layer", layer, 0, self.layers - 1)
+            first = 0 if layer is None else _index("layer", layer, self.layers, image)
             layer = range(first, self.layers if layer is None else first + 1)
         layers, layer = len(layer), layer.start
         aspect = min(self.format.texels) if aspect is None else integer("aspect", aspect)
@@ -103,7 +105,7 @@ class Shape:
         if not all(0 < wanted <= room for wanted, room in zip(size, rest, strict=True)):
             count = len(self.extent)
             raise UsageValueError(
-                f"{size[:count]} texels at {start[:count]} are outside level {level}, "
+                f"{size[:count]} texels at {start[:count]} are outside level {level} of {image}, "
                 f"which has {sides[:count]}"
             )
         width, height = self.format.block
@@ -120,6 +122,13 @@ class Shape:
             raise wrong_type(f"an image's {what}", f"{len(self.extent)} integers", given)
         x, y, z = (*(integer(f"each side of {what}", n, least, _MOST) for n in given), least)[:3]
         return x, y, z
+
+
+def _index(what: str, given: Any, count: int, image: object) -> int:
+    index = integer(what, given, -(2**64))
+    if not 0 <= index < count:
+        raise UsageValueError(f"{what} must be between 0 and {count - 1} for {image}, not {index}")
+    return index
 
 
 def is_aligned(start: Triple, size: Triple, sides: Triple, steps: Triple) -> bool:
@@ -153,12 +162,13 @@ def checked_shape(
     return Shape(sides, described, levels, layers, samples, bool(cube))
 
 
-def check_data(view: memoryview, region: Region, what: str) -> None:
+def check_data(view: memoryview, region: Region, what: str, image: object) -> None:
     """Flat bytes need the right size. An array also needs the format's type, and its rows first."""
+    check_elements(view, region.texel, what)  # first: a wrong type makes the size wrong too
     wanted = [count for count in region.counts if count > 1]
     if view.nbytes != region.size:
         raise UsageValueError(
-            f"{what} has {view.nbytes} bytes, but this part of the image has {region.size}: "
+            f"{what} has {view.nbytes} bytes, but this part of {image} has {region.size}: "
             f"{' x '.join(map(str, wanted or [1]))} times {region.block_size}"
         )
     found = [length for length in view.shape or () if length > 1]
@@ -168,4 +178,3 @@ def check_data(view: memoryview, region: Region, what: str) -> None:
             f"{what} has the shape {view.shape}, but must begin with {tuple(wanted)}: "
             "layers or depth, then height, then width"
         )
-    check_elements(view, region.texel, what)

@@ -156,7 +156,8 @@ class Staging(Object[Throttle]):
         whether the GPU has one."""
         if not isinstance(resource, ImageState):
             return self.queue
-        unable = resource.why_not_copied_by(self._submitter.family, resource.shape.region(where))
+        region = resource.shape.region(where, resource)
+        unable = resource.why_not_copied_by(self._submitter.family, region)
         return self.queue.device.graphics if unable else self.queue
 
     def _send(

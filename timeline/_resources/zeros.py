@@ -59,7 +59,7 @@ def _copy(
         for level in range(first_level, first_level + levels)
         for layer in range(first_layer, first_layer + layers)
     ]
-    size = shape.region((0, None, min(part[1] for part in parts), 0, None)).size
+    size = shape.region((0, None, min(part[1] for part in parts), 0, None), "an image").size
     handles, table = logical.add_on(Handles), recording.table
     usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
     buffer, allocation = handles.make_buffer(size, usage, ON_THE_GPU)
