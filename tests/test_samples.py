@@ -133,6 +133,7 @@ def test_the_stream(tmp_path):
     events = json.loads((tmp_path / "a.json").read_text())["traceEvents"]
     names = [event["name"] for event in events if event.get("cat") == "gpu"]
     assert sorted(names) == sorted(["upload", "compute", "download"] * 7)
+    assert [e["name"] for e in events if e.get("cat") == "dispatch"] == ["scramble.comp"] * 7
 
 
 @pytest.mark.parametrize("held", ["compute", "graphics"])

@@ -6,11 +6,13 @@ import sys
 import time
 from collections import defaultdict
 
+import numpy as np
 import pytest
 import vulkan as vk
 from helpers import (
     NO_HOST_MEMORY,
     count_calls,
+    destroy_with_children,
     eventually,
     failing,
     fill,
@@ -48,6 +50,23 @@ class File:
 
     def on_gpu(self):
         return [piece for piece in self.slices if piece["cat"] == "gpu"]
+
+    def nested(self):
+        """The dispatches and passes under each submit. They must lie inside it, and apart."""
+        found = {}
+        for work in self.on_gpu():
+            at, end = work["ts"], work["ts"] + work["dur"]
+            on_track = (s for s in self.slices if s["tid"] == work["tid"] and s["cat"] != "gpu")
+            found[work["name"]] = [s for s in on_track if at <= s["ts"] < end]
+            for piece in found[work["name"]]:
+                assert at < piece["ts"] < piece["ts"] + piece["dur"] < end
+                at = piece["ts"] + piece["dur"]
+        inner = [piece for piece in self.slices if piece["cat"] in ("dispatch", "pass")]
+        assert sum(map(len, found.values())) == len(inner)
+        return found
+
+    def nested_names(self):
+        return {name: [s["name"] for s in pieces] for name, pieces in self.nested().items()}
 
 
 @pytest.fixture
@@ -245,3 +264,123 @@ def test_bad_input(device, path):
     with timeline.trace(device, path), pytest.raises(timeline.UsageError, match="already"):
         timeline.trace(device, path)
     assert File(path).slices == []
+
+
+COUNT = """layout(binding = 0) buffer B { uint count; uint noise; };
+layout(push_constant) uniform P { uint steps; };
+void main() { count++; for (uint i = 0u; i < steps; i++) noise = noise * noise + i; }"""
+NO_STEPS = np.uint32(0).tobytes()
+
+
+@pytest.fixture
+def counter(device):
+    return timeline.ComputePipeline(device, timeline.glsl(COUNT, "comp"), name="count")
+
+
+@pytest.fixture(params=["copied", "read by the host"])
+def results(request, device, monkeypatch):
+    """Both ways that timestamps take to the host, on any driver."""
+    start = timeline._trace.readouts.Readouts.__init__
+
+    def starting(self, *arguments):
+        start(self, *arguments)
+        self._always_copies = request.param == "copied"
+
+    monkeypatch.setattr(timeline._trace.readouts.Readouts, "__init__", starting)
+
+
+def counting(commands, counter, buffer, times=1):
+    for _ in range(times):
+        commands.dispatch(counter, 1, buffer, push=NO_STEPS)
+    return commands
+
+
+def count_in(queue, buffer):
+    result = (commands := queue.begin()).download(buffer, into=np.empty(2, np.uint32))
+    queue.submit(commands)
+    return result.result(30)[0]
+
+
+def test_dispatches_and_passes_are_nested(device, counter, path, clock, results):
+    vertex = timeline.glsl("void main() { gl_Position = vec4(0); }", "vert")
+    format, usage = vk.VK_FORMAT_D16_UNORM, vk.VK_IMAGE_USAGE_DEPTH_STENCIL_ATTACHMENT_BIT
+    a, b = (timeline.GraphicsPipeline(device, [vertex], depth=format, name=name) for name in "ab")
+    depth, buffer = timeline.Image(device, (8, 8), format, usage=usage), timeline.Buffer(device, 8)
+    groups = timeline.Buffer(device, 12, usage=vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT)
+    with timeline.trace(device, path):
+        (commands := device.transfer.begin()).upload(groups, np.uint32([1, 1, 1]))
+        device.transfer.submit(commands, label="upload")
+        commands = counting(device.compute.begin(), counter, buffer, 300)  # in several pools
+        commands.vkCmdDispatch(1, 1, 1)
+        with pytest.raises(TypeError):
+            commands.vkCmdDispatchBase(0, 0, 0, "one", 1, 1)
+        commands.vkCmdDispatchIndirect(groups, 0)
+        device.compute.submit(commands, label="compute")
+        commands = device.graphics.begin()
+        with commands.render([], depth, clear=1.0) as draws:
+            for pipeline in (a, b, a):
+                draws.bind(pipeline)
+                draws.vkCmdDraw(3, 1, 0, 0)
+        with pytest.raises(KeyError), commands.render([], depth):
+            raise KeyError
+        with commands.render([], depth, clear=1.0):
+            pass
+        other = counting(device.graphics.begin(), counter, buffer)
+        device.graphics.submit(commands, other, label="frame").wait()
+    expected = {"upload": [], "compute": ["count"] * 302, "frame": ["a, b", "pass", "count"]}
+    assert File(path).nested_names() == expected and count_in(device.compute, buffer) == 303
+
+
+def test_each_pending_submit_of_a_recording_has_its_own_times(device, counter, gate, path):
+    queue, buffer = device.compute, timeline.Buffer(device, 8)
+    with timeline.trace(device, path):
+        recorded = counting(queue.record(), counter, buffer)
+        recorded.dispatch(counter, 1, buffer, push=np.uint32(50_000).tobytes())
+        calls = count_calls(device)
+        for number in range(5):
+            queue.submit(recorded, wait=gate.at(1), label=str(number))
+        last = queue.submit(recorded, recorded, label="twice")
+        recorded.destroy()
+        assert not any("Wait" in name or "GetQuery" in name for name in calls)
+        gate.signal(1)
+        last.wait()
+    nested = File(path).nested()
+    assert [len(pieces) for pieces in nested.values()] == [2] * 5 + [4]
+    # The times of another submit would have been squeezed into a few nanoseconds.
+    assert all(piece["dur"] > 1 for pieces in nested.values() for piece in pieces[1::2])
+    assert count_in(queue, buffer) == 14
+
+
+def test_recordings_that_predate_or_outlive_a_trace(device, counter, path, results):
+    queue, buffer = device.compute, timeline.Buffer(device, 8)
+    calls = count_calls(device)
+    early, half = (counting(begin(), counter, buffer) for begin in (queue.record, queue.begin))
+    assert not any("Query" in name or "Timestamp" in name for name in calls)
+    with timeline.trace(device, path):
+        queue.submit(early, label="early")
+        queue.submit(counting(half, counter, buffer), label="half").wait()
+        kept, late = (counting(begin(), counter, buffer) for begin in (queue.record, queue.begin))
+        counting(queue.begin(), counter, buffer).destroy()
+    assert File(path).nested_names() == {"early": [], "half": ["count"]}
+    queue.submit(kept, late)
+    with timeline.trace(device, path):
+        with failing(device, "vkQueueSubmit2", NO_HOST_MEMORY), pytest.raises(timeline.ResultError):
+            queue.submit(kept)
+        queue.submit(kept, label="kept").wait()
+    assert File(path).nested_names() == {"kept": ["count"]} and count_in(queue, buffer) == 6
+    kept.destroy()
+    device.wait_idle()
+    assert "QueryPool" not in live_handles(calls)
+
+
+def test_query_pools_are_reused_and_end_with_the_device(device, counter, path):
+    queue, buffer = device.compute, timeline.Buffer(device, 8)
+    calls = count_calls(device)
+    with timeline.trace(device, path):
+        for _ in range(50):
+            queue.submit(counting(queue.begin(), counter, buffer)).wait()
+        left = [counting(begin(), counter, buffer) for begin in (queue.record, queue.begin)]
+        queue.submit(left[0])
+    assert calls["vkCreateQueryPool"] < len(device.queues) + 5
+    destroy_with_children(device)
+    assert "QueryPool" not in live_handles(calls)

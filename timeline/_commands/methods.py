@@ -151,7 +151,8 @@ def _steps(name: str, short: str, is_seen: bool) -> tuple[str, str]:
         return "", "recording.note_pipeline(None)" if short == "BindShaders" else ""
     if short.startswith("Dispatch"):
         groups = "(groupCountX, groupCountY, groupCountZ)" if short == "Dispatch" else "None"
-        return f"dispatch(recording, {'uses[0]' if is_seen else '()'}, {groups})", _AFTER_COMMAND
+        before = f"dispatch(recording, {'uses[0]' if is_seen else '()'}, {groups})"
+        return f"{before}; {_BEGIN_SLICE}", f"{_END_SLICE}\n        {_AFTER_COMMAND}"
     if is_seen:
         return f"perform(recording, {name!r}, *uses)", _AFTER_COMMAND
     if _BEGINS_PASS.match(short):
@@ -163,6 +164,8 @@ def _steps(name: str, short: str, is_seen: bool) -> tuple[str, str]:
     return "if not recording.tracker.after_raw_call: recording.tracker.before_raw_call()", unbinds
 
 
+_BEGIN_SLICE = "marks = (observer := recording.parent.observer) and observer.begin_slice(recording)"
+_END_SLICE = "if marks: marks.end('dispatch', recording.tracker.compute_pipeline)"
 _AFTER_COMMAND = "if recording.tracker.escaped: recording.tracker.order_performed()"
 
 

@@ -77,7 +77,7 @@ class Recording(Child, Once):
     stopped = False
     __slots__ = (
         "_draws", "_held", "_passes", "_pins", "_pool", "_reference", "_slot", "_spare_sets",
-        "address", "aspect_layouts", "barrier", "busy", "family", "handle", "health",
+        "address", "aspect_layouts", "barrier", "busy", "family", "handle", "health", "marks",
         "name", "named_until", "parent", "pipeline", "raw_caller", "stamp", "state", "table",
         "timeline", "tracker", "transfers", "value",
     )  # fmt: skip
@@ -130,6 +130,7 @@ class Recording(Child, Once):
         self.transfers: Transfers | None = None
         self.aspect_layouts: dict[Resource, Any] | None = None  # see `declarations.py`
         self.pipeline: object = None  # the library's last bound pipeline, if nothing came since
+        self.marks: Any = None  # the timestamps that a trace has put in it
         self.stamp = -1
         self.named_until: float = 0  # see `pins.py`
         self.busy = 0  # the thread that is inside a command

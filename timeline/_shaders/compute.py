@@ -72,7 +72,10 @@ class ComputeState(PipelineState):
             recording.check_outside_pass("a dispatch")
         self.bind(recording, given, push)
         tracker.before_dispatch()
+        marks = (observer := recording.parent.observer) and observer.begin_slice(recording)
         self._table.vkCmdDispatch(recording.handle, x, y, z)
+        if marks:
+            marks.end("dispatch", self)
         if tracker.escaped:
             tracker.order_performed()
 

@@ -8,7 +8,7 @@ import numbers
 import time
 from collections.abc import Callable
 from time import perf_counter_ns
-from typing import Protocol
+from typing import Any, Protocol
 
 from .._basics.arguments import UINT64_MAX
 from .._basics.errors import DeadlockError, UsageValueError, wrong_type
@@ -32,6 +32,9 @@ class Observer(Protocol):
     def signalling(self, start: int, moment: Moment) -> None: ...
 
     def presented(self, start: int, call: str, moment: Moment | None) -> None: ...
+
+    def begin_slice(self, recording: Any) -> Any:
+        """A dispatch or a pass comes next. After it, call `end` of the result, if there is one."""
 
 
 class Waitable(Protocol):

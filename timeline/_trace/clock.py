@@ -51,6 +51,11 @@ class Clock:
         self.error = slack if self.error is None else min(self.error, slack)
         return start, start + length
 
+    def near(self, anchor: Anchor, tick: int) -> int:
+        """The host's time for a tick after the anchor, or shortly before it."""
+        margin = self._mask >> 4  # a tick just before the anchor has not gone all the way round
+        return anchor.host + self._elapsed(anchor.tick - margin, tick) - self._elapsed(0, margin)
+
     def _elapsed(self, earlier: int, later: int) -> int:
         return round(((later - earlier) & self._mask) * self._period)
 
@@ -86,9 +91,7 @@ class CalibratedClock(Clock):
         self, ticks: tuple[int, int], anchor: Anchor | None, earliest: int, latest: int
     ) -> tuple[int, int]:
         assert anchor is not None
-        margin = self._mask >> 4  # a tick just before the anchor has not gone all the way round
-        offset = self._elapsed(anchor.tick - margin, ticks[0]) - self._elapsed(0, margin)
-        start = anchor.host + offset
+        start = self.near(anchor, ticks[0])
         return start, start + self._elapsed(*ticks)
 
 

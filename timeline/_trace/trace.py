@@ -8,6 +8,7 @@ from time import perf_counter_ns
 
 from .._basics.errors import TimelineError, UsageError, wrong_type
 from .._basics.interrupts import locked
+from .._commands.recording import Recording
 from .._commands.submitter import Submitter
 from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
@@ -17,6 +18,8 @@ from .._sync.counter import Counter, Moment, name_of
 from .._sync.logical import MomentWait
 from .clock import clock_for
 from .events import Events, Slice
+from .marks import Marks, QueryPools
+from .readouts import Readouts
 from .signals import Signals
 from .stamps import Stamps, obstacle
 from .summary import QueueTotals, Totals
@@ -46,6 +49,7 @@ class Tracer(Child):
         self._lock = logical.lock
         self._totals = Totals()
         self._tracks: list[QueueTrack] = []
+        self._query_pools = QueryPools(logical)
         self._recording = False
         self._ended_at = 0
         if other := logical.observe(self):
@@ -79,8 +83,9 @@ class Tracer(Child):
         clock = None if reason else clock_for(logical, queue.family.index, device.extensions)
         totals = QueueTotals(queue.timeline.label, clock, reason)
         stamps = None if reason else Stamps(logical, queue.family)
+        readouts = Readouts(logical, queue.family.index)
         shared = self._events, self._signals, self._collect
-        self._tracks.append(QueueTrack(queue, totals, stamps, *shared))
+        self._tracks.append(QueueTrack(queue, totals, stamps, readouts, *shared))
         self._totals.queues.append(totals)
 
     @locked
@@ -117,6 +122,14 @@ class Tracer(Child):
             self._totals.blocked(call, end - start)
             self._totals.presented = True
 
+    def begin_slice(self, recording: Recording) -> Marks | None:
+        if not self._logical.gpu.families[recording.family.index].timestampValidBits:
+            return None
+        marks: Marks = recording.marks or Marks(recording, self._query_pools)
+        recording.marks = marks
+        marks.begin()
+        return marks
+
     def _draw(
         self, start: int, end: int, kind: str, name: str, moment: Moment | None, **more: object
     ) -> Slice:
@@ -143,6 +156,7 @@ class Tracer(Child):
         try:
             self._finish()
         finally:
+            self._query_pools.close()
             for track in self._tracks:  # a submit that has its timestamps has claimed its point
                 self._logical.retire(track.free)
 

@@ -16,9 +16,13 @@ from .._sync.explain import with_cause
 from .._sync.links import Links
 from .clock import Anchor, Clock
 from .events import GPU, Events, Slice
+from .readouts import Readout, Readouts, Timed
 from .signals import Signals
 from .stamps import Pair, Stamps
 from .summary import QueueTotals
+
+# Nanoseconds. The ends of a submit's arrows lie in its margins, so that they point at the submit.
+_MARGIN, _LEAST_NESTED = 3, 5
 
 
 @dataclass
@@ -29,6 +33,7 @@ class _Submit:
     anchor: Anchor | None
     call: Slice
     work: Slice
+    readouts: list[Readout] = field(default_factory=list)
     waits: list[Moment] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
 
@@ -41,6 +46,7 @@ class QueueTrack:
         queue: Submitter,
         totals: QueueTotals,
         stamps: Stamps | None,
+        readouts: Readouts,
         events: Events,
         signals: Signals,
         collect_all: Callable[[], None],
@@ -50,6 +56,7 @@ class QueueTrack:
         self._totals = totals
         self._clock: Clock | None = totals.clock
         self._stamps = stamps
+        self._readouts = readouts
         self._events = events
         self._signals = signals
         self._collect_all = collect_all
@@ -69,7 +76,11 @@ class QueueTrack:
         anchor = self._clock.anchor() if self._clock else None
         call = Slice(self._events.thread_track(), perf_counter_ns())
         self._current = _Submit(value, label, pair, anchor, call, Slice(self._track))
-        return [pair.opening, *batch, pair.closing] if pair else batch
+        if pair:
+            batch, self._current.readouts = self._readouts.around(
+                [pair.opening, *batch], pair.closing
+            )
+        return batch
 
     def _pair_left_over(self) -> Pair | None:
         """The pair of a submit that failed. After Ctrl-C the pair may be in use, so drop it."""
@@ -121,6 +132,7 @@ class QueueTrack:
         assert self._stamps and self._clock and submit.pair
         ticks = self._stamps.read(submit.pair)
         self._stamps.give_back(submit.pair)
+        nested = [timed for each in submit.readouts for timed in self._readouts.read(each)]
         if ticks is None:
             return
         events, work = self._events, submit.work
@@ -130,7 +142,9 @@ class QueueTrack:
             ticks, submit.anchor, max([submit.call.start, *released]), now
         )
         work.start = max(start, self._drawn_until)  # slices of one track must not overlap
+        work.end = max(work.end, work.start + 2 * _MARGIN + len(nested) * _LEAST_NESTED)
         events.draw(work, "gpu", str(submit.label or submit.details["point"]), **submit.details)
+        self._draw_nested(work, nested, Anchor(ticks[0], start))
         self._drawn_until = work.end
         self._totals.timed += 1
         self._totals.busy += work.end - work.start
@@ -138,9 +152,23 @@ class QueueTrack:
         for source in sources:
             events.arrow(source, "dependency", work)
 
+    def _draw_nested(self, work: Slice, nested: list[Timed], origin: Anchor) -> None:
+        """A viewer nests a slice only if it lies inside the submit and overlaps no neighbour."""
+        assert self._clock
+        earliest = work.start + _MARGIN
+        latest = work.end - _MARGIN - len(nested) * _LEAST_NESTED
+        for kind, name, *ticks in nested:
+            start, end = (self._clock.near(origin, tick) for tick in ticks)
+            start = max(earliest, min(start, latest))
+            latest += _LEAST_NESTED
+            piece = Slice(self._track, start, min(end, latest - 1))
+            self._events.draw(piece, kind, name)
+            earliest = piece.end + 1
+
     def stop(self) -> None:
         self._stopped = True
 
     def free(self) -> None:
+        self._readouts.free()
         if self._stamps:
             self._stamps.free()

@@ -14,12 +14,13 @@ from .draw_tracker import DrawTracker
 class Draws(Recording):
     """It shares the command pool of its primary, which records nothing meanwhile."""
 
-    __slots__ = ("_attachments", "_primary", "formats", "reusable")
+    __slots__ = ("_attachments", "_pipelines", "_primary", "formats", "reusable")
     tracker: Any
 
     def __init__(self, primary: Recording, attachments: Attachments) -> None:
         self._primary = primary
         self._attachments = attachments
+        self._pipelines: dict[Any, None] = {}  # they name the pass in a trace
         self.reusable = primary.reusable
         self.begin_inside(primary, DrawTracker(attachments))
         self.formats = attachments.formats
@@ -51,6 +52,7 @@ class Draws(Recording):
             raise UsageValueError(
                 f"{pipeline} was made for {pipeline.formats}, but the pass has {self.formats}"
             )
+        self._pipelines[pipeline] = None
         self.tracker.note_pipeline(pipeline.writes_depth, pipeline.uses_addresses)
 
     def execute(self) -> None:
@@ -59,9 +61,12 @@ class Draws(Recording):
         self.stamp = -1
         table.call("vkEndCommandBuffer", self.handle)
         self.tracker.apply(primary.tracker)
+        marks = (observer := self.parent.observer) and observer.begin_slice(primary)
         self._attachments.begin(primary, self.tracker.depth_use)
         table.vkCmdExecuteCommands(primary.handle, 1, [self.handle])
         table.vkCmdEndRendering(primary.handle)
+        if marks:
+            marks.end("pass", *self._pipelines)
         primary.note_pipeline(None)
         if primary.tracker.escaped:
             primary.tracker.order_performed()
