@@ -206,6 +206,19 @@ def test_the_particles_in_odd_sizes(render, size):
     assert picture.any()
 
 
+@pytest.mark.window
+def test_a_trace_of_the_particles(display, tmp_path):
+    flags = "--frames 12 --size 64x48 --validate --trace a.json"
+    assert not python(PARTICLES, *flags.split(), cwd=tmp_path).stderr
+    events = json.loads((tmp_path / "a.json").read_text())["traceEvents"]
+    passes = [event["name"] for event in events if event.get("cat") == "pass"]
+    assert passes == ["planet.frag, stars.frag", "glow.frag"] * 12
+    moves = [event["dur"] for event in events if event["name"] == "move"]
+    dispatches = [event["dur"] for event in events if event["name"] == "orbits.comp"]
+    assert len(dispatches) == len(moves) == 12
+    assert max(np.divide(dispatches, moves)[1:]) > 0.2  # the work is inside, after a pass too
+
+
 def frames_of(path):
     with Image.open(path) as animation:
         frames = ImageSequence.Iterator(animation)

@@ -12,7 +12,7 @@ from typing import Any
 from .._basics.interrupts import locked, uninterrupted
 from .._commands.recording import Recording
 from .._device.logical import LogicalDevice
-from .._driver.binding import NULL, vk
+from .._driver.binding import NULL, ffi, vk
 from .._sync.stages import ALL_COMMANDS
 
 PAIRS = 128  # of queries in each pool
@@ -51,12 +51,13 @@ class QueryPools:
 class Marks:
     """The queries of one recording, and the category and the name of each pair of them."""
 
-    def __init__(self, recording: Recording, source: QueryPools) -> None:
+    def __init__(self, recording: Recording, source: QueryPools, is_cpu: bool) -> None:
         self.labels: list[tuple[str, str]] = []
         self.pools: list[Any] = []
         self._table, self._handle = recording.table, recording.handle
         self._lock = recording.parent.lock
         self._source = source
+        self._flushes = is_cpu
         self._holders: set[object] = {None}  # None stands for the recording
         let_go = functools.partial(self.let_go, None)
         recording.parent.frees.add([(recording, 1)], let_go, recording.last_submit)
@@ -68,6 +69,11 @@ class Marks:
             self._add_pool()
         self._table.vkCmdResetQueryPool(self._handle, self.pools[number], 2 * pair, 2)
         self._table.vkCmdWriteTimestamp2(self._handle, ALL_COMMANDS, self.pools[number], 2 * pair)
+        # Once it has drawn, lavapipe 22 takes a timestamp only at its next flush, which would come
+        # after the dispatch. An empty barrier flushes, and orders nothing.
+        if self._flushes:
+            empty = ffi.new("VkDependencyInfo*", (vk.VK_STRUCTURE_TYPE_DEPENDENCY_INFO,))
+            self._table.vkCmdPipelineBarrier2(self._handle, empty)
 
     @uninterrupted
     def _add_pool(self) -> None:

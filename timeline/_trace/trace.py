@@ -123,9 +123,10 @@ class Tracer(Child):
             self._totals.presented = True
 
     def begin_slice(self, recording: Recording) -> Marks | None:
-        if not self._logical.gpu.families[recording.family.index].timestampValidBits:
+        gpu = self._logical.gpu
+        if not gpu.families[recording.family.index].timestampValidBits:
             return None
-        marks: Marks = recording.marks or Marks(recording, self._query_pools)
+        marks: Marks = recording.marks or Marks(recording, self._query_pools, gpu.is_cpu)
         recording.marks = marks
         marks.begin()
         return marks
