@@ -53,7 +53,7 @@ def trace(files):
     figure = Figure((12, 3.2), layout="constrained")
     axes, tails = figure.subplots(), {}
     for event in events:
-        if "ts" not in event:
+        if "ts" not in event or event["cat"] in ("dispatch", "pass"):
             continue
         at = ((event["ts"] - start) / 1000, rows[event["tid"]])
         if event["ph"] == "X":
