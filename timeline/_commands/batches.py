@@ -9,7 +9,7 @@ from typing import Any
 from .._driver.binding import NULL, ffi, vk
 from .._sync.links import Links
 from .._sync.stages import ALL_COMMANDS
-from .recording import Commands
+from .raw_commands import Commands
 
 _pack = struct.Struct("QQQ").pack_into  # semaphore, value and stageMask, faster than cffi sets one
 Arguments = tuple[Any, int, Any, Any]

@@ -10,7 +10,7 @@ from .._driver.binding import NULL, address, ffi, vk
 from .._driver.table import DeviceTable
 from . import barriers
 from .pool import allocate
-from .recording import RawCommands
+from .raw_commands import RawCommands
 
 
 class InternalCommands:

@@ -17,8 +17,10 @@ from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
+from .._basics.errors import UsageError
 from .._driver.binding import NULL, ffi, vk
 from .._lifetime import Object
+from .._tracking.tracker import INDICES, vertex_buffers
 from . import seen
 from .barriers import WHOLE_SIZE
 from .bounds import Arguments
@@ -47,7 +49,8 @@ _NUMBERS = "_{0} = {0} if type({0}) is list else convert({0}, types[{1}])"
 _POINTER = "_{0} = NULL if {0} is None else convert({0}, types[{1}])"
 _SEEN = "_{0} = handle_of({0}, types[{1}])"
 _BOUND = (
-    "_{0} = bind(recording, {0}, access) if isinstance({0}, Object) else convert({0}, types[{1}])"
+    "_{0} = bind(recording, {0}, access) if isinstance({0}, Object) "
+    "else bind_raw(recording, {0}, types[{1}])"
 )
 _BOUND_LIST = "_{0} = bind_all(recording, {0}, access, types[{1}])"
 _SIZE = f"if size == -1: size = {WHOLE_SIZE}"  # the binding's VK_WHOLE_SIZE, which cffi refuses
@@ -58,6 +61,11 @@ _STATE = re.compile(
 )
 _BEGINS_PASS = re.compile("BeginRender")
 ENDS_PASS = re.compile("(vkCmd)?EndRender")
+OUTSIDE_PASS = re.compile(
+    "(vkCmd)?(Copy|Blit|Resolve|Fill|Update|Clear(Color|DepthStencil)Image|Dispatch|Build|TraceRays"
+    "|ResetQueryPool|BeginRender)"
+)
+_BINDS_RAW = re.compile("Bind|PushDescriptor|DrawIndirectByteCount")
 _RESUMING = 4  # VK_RENDERING_RESUMING_BIT
 
 
@@ -117,6 +125,12 @@ def _compile(name: str) -> Callable[..., None]:
         conversions.append(
             f"uses = uses_of(recording, ({', '.join(arguments.values())},), {{{given}}})"
         )
+    if not command and OUTSIDE_PASS.match(short) and not short.startswith("Dispatch"):
+        conversions.append(f"recording.check_outside_pass({name!r})")
+    if not command and _BINDS_RAW.match(short):
+        conversions.append("recording.tracker.note_raw_binding()")
+    if short.startswith("Draw") and "Indexed" in short:
+        conversions.insert(0, f"if recording.tracker.unbound & {INDICES}: refuse_indexed_draw()")
     before, after = _steps(name, short, command is not None)
     source = _SOURCE.format(
         name=name,
@@ -147,8 +161,14 @@ def _steps(name: str, short: str, is_seen: bool) -> tuple[str, str]:
         return "if recording.tracker.rebind: recording.tracker.bind_again()", ""
     if short == "BindPipeline":
         return "", "recording.note_raw_pipeline(pipelineBindPoint)"
+    if short == "BindShaders":
+        return "", "recording.note_raw_pipeline(0)"
+    if short.startswith("BindVertexBuffers"):
+        return "", "recording.tracker.unbound &= ~vertex_buffers(firstBinding, bindingCount)"
+    if short.startswith("BindIndexBuffer"):
+        return "", f"recording.tracker.unbound &= {~INDICES}"
     if _STATE.match(short):
-        return "", "recording.note_pipeline(None)" if short == "BindShaders" else ""
+        return "", ""
     if short.startswith("Dispatch"):
         groups = "(groupCountX, groupCountY, groupCountZ)" if short == "Dispatch" else "None"
         before = f"dispatch(recording, {'uses[0]' if is_seen else '()'}, {groups})"
@@ -199,7 +219,6 @@ def _dispatch(recording: Recording, arguments: Any, groups: Any) -> None:
 
 
 def _begin_pass(recording: Recording, info: Any) -> None:
-    recording.check_outside_pass("the beginning of a pass")
     recording.tracker.before_pass(resumes=bool(info and getattr(info, "flags", 0) & _RESUMING))
 
 
@@ -211,13 +230,22 @@ def _handle_of(given: Any, pointer: Any) -> Any:
     return _convert(given, pointer)
 
 
+def _refuse_indexed_draw() -> None:
+    raise UsageError("this pass has no index buffer: call vkCmdBindIndexBuffer inside the block")
+
+
+def _bind_raw(recording: Recording, given: Any, pointer: Any) -> Any:
+    recording.tracker.note_raw_binding()
+    return _convert(given, pointer)
+
+
 def _bind_all(recording: Recording, given: Any, access: Any, pointer: Any) -> Any:
     if not isinstance(given, (list, tuple)):
-        return _convert(given, pointer)
+        return _bind_raw(recording, given, pointer)
     return [
         seen.bind(recording, each, access)
         if isinstance(each, Object)
-        else _convert(each, pointer.item)
+        else _bind_raw(recording, each, pointer.item)
         for each in given
     ]
 
@@ -237,4 +265,6 @@ _NAMES: dict[str, Any] = {
     "__name__": "timeline", "CData": vk and ffi.CData, "NULL": NULL, "Object": Object,
     "begin_pass": _begin_pass, "bind": seen.bind, "bind_all": _bind_all, "convert": _convert,
     "dispatch": _dispatch, "get_ident": get_ident, "handle_of": _handle_of, "perform": _perform,
+    "bind_raw": _bind_raw, "refuse_indexed_draw": _refuse_indexed_draw,
+    "vertex_buffers": vertex_buffers,
 }  # fmt: skip

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from .._tracking.plan import Plan
 from .._tracking.use import ANY, HOST_READ, TRANSFER_WRITE
 from .internal_commands import InternalCommands
-from .recording import Commands, Recording
+from .raw_commands import Commands
+from .recording import Recording
 
 
 class Prologues:

@@ -11,7 +11,8 @@ from __future__ import annotations
 import sys
 from types import FrameType
 
-from .methods import ENDS_PASS
+from .._tracking.tracker import INDICES
+from .methods import ENDS_PASS, OUTSIDE_PASS
 from .recording import Recording
 
 
@@ -27,17 +28,25 @@ def before_raw_call(recording: Recording) -> None:
         return
     call = _raw_call()
     name = call.f_code.co_name if call else ""
+    if OUTSIDE_PASS.match(name):
+        recording.check_outside_pass(name)
     if ENDS_PASS.match(name):
         tracker.end_pass()
         return
-    elif name.startswith("vkCmdDispatch") and tracker.compute:
+    if name.startswith("vkCmdDispatch") and tracker.compute:
         tracker.before_dispatch()
         tracker.note_raw_call()
         return
-    elif name.startswith("vkCmdDraw") and tracker.rebind:
+    if name.startswith("vkCmdDraw") and tracker.rebind:
         tracker.bind_again()
     elif call and name == "vkCmdBindPipeline":
         recording.note_raw_pipeline(call.f_locals["pipelineBindPoint"])
+    elif name.startswith("vkCmdBindShaders"):
+        recording.note_raw_pipeline(0)
+    elif name.startswith("vkCmdBindVertexBuffers"):
+        tracker.unbound &= INDICES
+    elif name.startswith("vkCmdBindIndexBuffer"):
+        tracker.unbound &= ~INDICES
     elif not call and tracker.in_pass:  # the handle goes to code that we know nothing of
         tracker.lose_sight_of_pass()
     tracker.before_raw_call()

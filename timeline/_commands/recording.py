@@ -407,28 +407,3 @@ class Recording(Child, Once):
 
     def details(self) -> str:
         return f"submitted as {self.timeline.label} {self.value}" if self.value else "recording"
-
-
-class RawCommands:
-    """A `VkCommandBuffer` in a submit, of which nothing is known but its address."""
-
-    __slots__ = ("_address",)
-    reusable = True
-
-    def __init__(self, address: int) -> None:
-        self._address = address
-
-    def check_submit(self, timeline: QueueTimeline, family: QueueFamily) -> object:
-        return False
-
-    def enter(self, plan: Plan, planner: Planner) -> None:
-        pass
-
-    def end(self) -> int:
-        return self._address
-
-    def submitted(self, value: int) -> None:
-        pass
-
-
-Commands = Recording | RawCommands

@@ -22,7 +22,8 @@ from .internal_commands import InternalCommands
 from .pins import Pins
 from .pool import CommandPool
 from .prologue import Prologues
-from .recording import Commands, Recording
+from .raw_commands import Commands
+from .recording import Recording
 from .reusable import ReusableRecording
 
 _Result = TypeVar("_Result")

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._basics.errors import wrong_type
 from .._commands.command_buffer import CommandBuffer
-from .._commands.recording import Commands, RawCommands
+from .._commands.raw_commands import Commands, RawCommands
 from .._commands.submitter import Submitter
 from .._driver.binding import address, raw_handle
 from .._lifetime import Object, inner_of

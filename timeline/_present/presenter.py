@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from .._basics.errors import ResultError, TimelineError
 from .._basics.interrupts import locked, uninterrupted
-from .._commands.recording import Commands
+from .._commands.raw_commands import Commands
 from .._commands.submitter import Submitter
 from .._device.device import Device
 from .._device.logical import logical_device_of

@@ -30,6 +30,7 @@ class Fields:
         self._kept: list[Any] = []
         self._aspects = format_of(formats.depth).aspects if formats.depth else 0
         self._dynamic = self._make_viewport_dynamic()
+        self.vertex_inputs: dict[str, int] = {}  # the binding that each input is read from
         self._add_vertex_input(shaders)
         self._add_defaults(shaders, formats)
         self._add_formats(formats)
@@ -65,13 +66,17 @@ class Fields:
             pVertexBindingDescriptions=[(0, stride, 0)] if inputs else None,
             pVertexAttributeDescriptions=attributes or None,
         )
+        if _VERTEX_INPUT in self._dynamic:
+            return
         count = state.vertexAttributeDescriptionCount
-        given = {state.pVertexAttributeDescriptions[index].location for index in range(count)}
+        given = [state.pVertexAttributeDescriptions[index] for index in range(count)]
+        bindings = {each.location: each.binding for each in given}
         for location, _, _, name in inputs:
-            if location not in given and _VERTEX_INPUT not in self._dynamic:
+            if location not in bindings:
                 raise UsageValueError(
                     f"pVertexInputState has no attribute for {name!r} (location {location})"
                 )
+            self.vertex_inputs[name or f"location {location}"] = bindings[location]
 
     def _add_defaults(self, shaders: Sequence[Shader], formats: Formats) -> None:
         topology = vk.VK_PRIMITIVE_TOPOLOGY_TRIANGLE_LIST

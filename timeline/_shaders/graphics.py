@@ -14,6 +14,7 @@ from .._device.logical import LogicalDevice, logical_device_of
 from .._lifetime import Object
 from .._resources.formats import COLOR, format_of
 from .._tracking.combine import ShaderUses
+from .._tracking.tracker import vertex_buffers
 from . import fixed_function, reflection, stages
 from .compute import Code
 from .pipeline import PipelineState
@@ -33,13 +34,15 @@ class GraphicsState(PipelineState):
         super().__init__(logical, shaders)
         self.formats = formats
         self.writes_depth = fields.writes_depth
+        self.vertex_inputs = fields.vertex_inputs
+        self.vertex_buffers = sum({vertex_buffers(each, 1) for each in self.vertex_inputs.values()})
         self.create("vkCreateGraphicsPipelines", "VkGraphicsPipelineCreateInfo", fields.with_stages)
 
     def check_recording(self, recording: Recording) -> None:
         recording.check_pass(self)
 
     def track(self, recording: Recording, uses: ShaderUses) -> None:
-        recording.tracker.bind_graphics(uses)
+        recording.tracker.bind_graphics(uses, self)
 
 
 class GraphicsPipeline(Object[GraphicsState]):

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from .._basics.interrupts import uninterrupted
 from .._commands import barriers
 from .._commands.pool import allocate
-from .._commands.recording import Commands, RawCommands, Recording
+from .._commands.raw_commands import Commands, RawCommands
+from .._commands.recording import Recording
 from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, address, ffi, vk
 from .._resources.handles import Handles

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._commands import barriers
 from .._commands.family import QueueFamily
 from .._commands.internal_commands import InternalCommands
-from .._commands.recording import RawCommands
+from .._commands.raw_commands import RawCommands
 from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, ffi, vk
 from .._resources.handles import Handles

@@ -9,7 +9,7 @@ from time import perf_counter_ns
 from typing import Any
 
 from .._basics.interrupts import locked
-from .._commands.recording import Commands
+from .._commands.raw_commands import Commands
 from .._commands.submitter import Submitter
 from .._sync.counter import Moment, name_of
 from .._sync.explain import with_cause

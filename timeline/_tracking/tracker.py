@@ -29,6 +29,12 @@ _SHADER_WRITE = COMPUTE_WRITE | ANY
 _DRAW_READS = VERTEX_READ | INDIRECT_READ
 _ENDED = ShaderUses([], (), NO_USES.names)  # in place of a binding that a pass has ended
 _SOME_BUFFER = Tracked()  # stands for the reads that were added as sets
+INDICES = 1  # the bit of the index buffer in `Tracker.unbound`
+
+
+def vertex_buffers(first: int, count: int) -> int:
+    """Their bits in `Tracker.unbound`."""
+    return (2 << int(count)) - 2 << int(first)
 
 
 class Tracker(Uses):
@@ -36,7 +42,7 @@ class Tracker(Uses):
         "_announced", "_barrier", "_bound", "_declared", "_dispatched", "_interrupted",
         "_may_be_in_pass", "_ordered", "_pass_is_ordered", "_raw_calls_unordered", "_shader_writes",
         "_unordered", "_unready", "_unseen", "_upload_ends", "after_raw_call", "compute",
-        "compute_pipeline", "escaped", "graphics", "in_pass", "rebind",
+        "compute_pipeline", "escaped", "graphics", "in_pass", "rebind", "unbound",
     )  # fmt: skip
 
     def __init__(self, barrier: RecordBarrier, unseen: set[Tracked]) -> None:
@@ -49,6 +55,7 @@ class Tracker(Uses):
         self.compute_pipeline: Any = None
         self.graphics: ShaderUses | None = None
         self.rebind = False  # whether a draw has to look at `graphics` again
+        self.unbound = 0  # the index and vertex buffers that are known to be missing, as bits
         self._barrier = barrier
         self._unseen = unseen  # see `Planner.unseen`
         self._declared = self._bound = 0  # two kinds of the uses so far
@@ -91,7 +98,8 @@ class Tracker(Uses):
     def _perform(self, uses: Sequence[ResourceUse]) -> None:
         if self.escaped:
             self.note_raw_call()
-        self.after_raw_call = self._may_be_in_pass = False
+        self.after_raw_call = False
+        self._may_be_in_pass = self.escaped
         self.rebind = True
         source, target, transitions = self.add(uses)
         for resource, _, _ in uses:
@@ -204,7 +212,7 @@ class Tracker(Uses):
         self.summaries[resource] = summary
         self._bound |= access.use
 
-    def bind_graphics(self, uses: ShaderUses) -> None:
+    def bind_graphics(self, uses: ShaderUses, pipeline: object = None) -> None:
         """For a pass that the program begins itself."""
         reads, others = uses.split()
         for use in others:
@@ -218,13 +226,16 @@ class Tracker(Uses):
         for table in uses.tables:
             self.add_table(table)
         self.graphics = uses
-        self.rebind = self.after_raw_call = False
+        self.after_raw_call = False
+        self.rebind = not self._may_be_in_pass
 
     def bind_again(self) -> None:
         """A draw is about to be recorded, and other commands have come since the bind."""
         if self.graphics is _ENDED:
             raise UsageError("a pass has ended the binding of this draw: call bind() again")
         if self.graphics is not None:
+            if not self._may_be_in_pass:
+                raise UsageError("a draw needs a pass: record it in `with commands.render(...)`")
             self.bind_graphics(self.graphics)
         self.rebind = False
 
@@ -232,6 +243,9 @@ class Tracker(Uses):
         self.compute = uses
         self.compute_pipeline = pipeline
         self.after_raw_call = False
+
+    def note_raw_binding(self) -> None:
+        """A method has bound a raw handle. Beginning its pass counts as a raw call anyway."""
 
     def note_raw_pipeline(self, computes: bool) -> None:
         if computes:

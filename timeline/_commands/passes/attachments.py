@@ -42,6 +42,8 @@ class Target:
             raise UsageValueError(f"{what} must be a 2D image, and {self.image} is 3D")
         recording.check_use(self.image, use)
         aspects, level, levels, layer, self.layers = part
+        if (aspects == COLOR) != (use == COLOR_ATTACHMENT):
+            raise UsageValueError(f"{self.image} has {self.format.name}, which cannot be {what}")
         if levels > 1 and part != shape.whole:
             raise UsageValueError(f"{what} must be one level of {self.image}, not {levels}")
         self.range: Range = aspects, level, 1, layer, self.layers
@@ -84,10 +86,11 @@ class Attachments:
         formats = tuple(each.format.value for each in self.colors)
         depth_format = self.depth.format.value if self.depth else 0
         self.formats = Formats(formats, depth_format, self.all[0].image.shape.samples)
-        given = [*colors, *filter(None, [depth])]
         if clear is not None and clear is not False:
-            for target, value in zip(self.all, self._clear_values(clear, given), strict=True):
-                target.clear = None if value is None else _clear_fields(target, value)
+            values = self._clear_values(clear, [*colors, *_listed(depth)])
+            for target, value in zip(self.all, values, strict=True):
+                if value is not None and value is not False:
+                    target.clear = _clear_fields(target, value)
         if resolve is not None:
             self._add_resolves(recording, resolve)
 
@@ -110,7 +113,7 @@ class Attachments:
             if any(key not in given for key in clear):
                 raise UsageValueError("each key of clear must be one of the pass's images")
             return [clear.get(each) for each in given]
-        if isinstance(clear, (list, tuple)) and not all(isinstance(x, Real) for x in clear):
+        if isinstance(clear, (list, tuple)) and not all(map(_is_number, clear)):
             if len(clear) not in (len(self.colors), len(self.all)):
                 raise UsageValueError(
                     f"clear has {len(clear)} values, but the pass has {len(self.all)} images"
@@ -178,17 +181,27 @@ def _described(target: Target) -> str:
     )
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
 def _clear_fields(target: Target, value: Any) -> Any:
-    is_color, number = target.format.aspects == COLOR, target.format.number
-    if isinstance(value, ffi.CData) and ffi.typeof(value) is ffi.typeof("VkClearValue"):
-        return {"color": {"uint32": list(value.color.uint32)}}
-    if value is True:
-        value = 0 if is_color else 1
+    """Those of a `VkClearValue`."""
+    aspects, number = target.format.aspects, target.format.number
+    is_color = aspects == COLOR
+    kind = ffi.typeof(value).cname.split()[-1] if isinstance(value, ffi.CData) else ""
+    if kind in ("VkClearValue", "VkClearColorValue" if is_color else "VkClearDepthStencilValue"):
+        raw = getattr(value, "color" if is_color else "depthStencil", value)
+        value = list(getattr(raw, f"{number}32")) if is_color else [raw.depth, raw.stencil]
+    elif value is True:
+        value = 1 if aspects & DEPTH else 0
     try:
         if isinstance(value, Real):
-            value = [value] * 4 if is_color else [value]
+            value = [value] * 4 if is_color else [value] if aspects & DEPTH else [1, value]
         values = list(value)
         if is_color:
+            if number != "float":  # so that one colour can clear images of any format
+                values = [int(each) if each == int(each) else None for each in values]
             opaque = [0, 0, 0, 1][len(values) :] if values else [None]
             fields: Any = {"color": {f"{number}32": values + opaque}}
         else:

@@ -9,9 +9,9 @@ from typing import Any
 from ..._basics.errors import UsageError, UsageValueError
 from ..._tracking.access import Access, ResourceUse
 from ..._tracking.barrier import overlap
-from ..._tracking.combine import ShaderUses, combined
+from ..._tracking.combine import GENERAL, ShaderUses, combined
 from ..._tracking.repeats import FixedReads
-from ..._tracking.tracker import Tracker
+from ..._tracking.tracker import Tracker, vertex_buffers
 from ..._tracking.use import DEPTH_ATTACHMENT, DEPTH_READ, GRAPHICS_SHADERS, WRITES, name_of
 from .attachments import Attachments
 
@@ -26,7 +26,10 @@ class DrawTracker:
 
     def __init__(self, attachments: Attachments) -> None:
         self.reads: dict[Access, set[Any]] = defaultdict(set)
-        self.rebind = True  # until there is a pipeline
+        self.rebind = True  # whether a draw has to check for a pipeline and its vertex buffers
+        self.unbound = -1  # as in `Tracker`
+        self._pipeline: Any = None  # the last of the library's
+        self._bound_by: dict[Any, ShaderUses] = {}  # to name the variables of `_others` in errors
         self._unseen = False  # whether the draws may use anything unseen
         self._tables: dict[FixedReads, None] = {}
         self._others: dict[Any, dict[ResourceUse, None]] = {}  # by resource
@@ -48,35 +51,69 @@ class DrawTracker:
 
     def bind(self, buffer: Any, access: Access) -> None:
         if buffer in self._others:
-            self._check((buffer, access, None))
+            self._check((buffer, access, None), self._uses_of(buffer))
         self.reads[access].add(buffer)
 
-    def bind_graphics(self, bound: ShaderUses) -> None:
+    def bind_graphics(self, bound: ShaderUses, pipeline: Any) -> None:
         """If it raises, nothing has been added."""
         reads, others = bound.split()
         tables = [table for table in bound.tables if table not in self._tables]
-        for access, resources in (*reads, *((each.access, each.resources) for each in tables)):
-            for resource in self._others.keys() & resources:
-                self._check((resource, access, None), bound)
-        if others:
-            self._add(others, bound)
+        uses = others + self._contested(reads, tables)
+        writes_depth = pipeline.writes_depth
+        if uses or (writes_depth and self.depth_use == DEPTH_READ):
+            self._add(uses, bound, bool(writes_depth))
         for table in tables:
             self._tables[table] = None
         for access, resources in reads:
             self.reads[access] |= resources
-        self.rebind = False
+        self._unseen |= pipeline.uses_addresses
+        self._depth_may_be_written |= writes_depth is None
+        self._pipeline = pipeline
+        self.rebind = bool(pipeline.vertex_buffers & self.unbound)
+
+    def _contested(
+        self, reads: list[tuple[Access, set[Any]]], tables: list[FixedReads]
+    ) -> list[ResourceUse]:
+        """The new plain reads of resources that the pass also uses in some other way."""
+        found: list[ResourceUse] = []
+        for access, resources in (*reads, *((each.access, each.resources) for each in tables)):
+            contested = self._others.keys() & resources
+            for table in self._tables:
+                if table.access.layout != access.layout:
+                    contested |= table.resources & resources
+            if access.layout == GENERAL:  # a table of storage images, which cannot be sampled
+                contested.update(*(each & resources for each in self.reads.values()))
+            found += [(resource, access, None) for resource in contested]
+        return found
 
     def declare(self, uses: Sequence[ResourceUse]) -> None:
-        self._add(uses, None)
+        on_depth = [use for use in uses if use[1].use == DEPTH_ATTACHMENT and self._is_depth(use)]
+        self._add([use for use in uses if use not in on_depth], None, bool(on_depth))
 
     def declare_reads(self, resources: set[Any], access: Access) -> list[ResourceUse]:
         return [(resource, access, None) for resource in resources]
 
-    def _add(self, uses: Sequence[ResourceUse], bound: ShaderUses | None) -> None:
+    def _is_depth(self, use: ResourceUse) -> bool:
+        depth = self._depth
+        return depth is not None and use[0] is depth.image and overlap(use[2], depth.range)
+
+    def _add(
+        self, uses: Sequence[ResourceUse], bound: ShaderUses | None, writes_depth: bool
+    ) -> None:
+        depth = self._depth if writes_depth and self.depth_use == DEPTH_READ else None
         for use in uses:
-            self._check(use, bound)
+            self._check(use, self._uses_of(use[0]), bound)
+        if depth:
+            reading, writing = (depth.use(each, False) for each in (DEPTH_READ, DEPTH_ATTACHMENT))
+            rest = [use for use in self._uses_of(depth.image) if use != reading]
+            self._check(writing, rest + [use for use in uses if use[0] is depth.image], bound)
+            self._others[depth.image][writing] = None
+            del self._others[depth.image][reading]
+            self.depth_use = DEPTH_ATTACHMENT
         for use in uses:
             self._others.setdefault(use[0], {})[use] = None
+            if bound:
+                self._bound_by[use[0]] = bound
 
     def _uses_of(self, resource: Any) -> Iterable[ResourceUse]:
         yield from self._others.get(resource, ())
@@ -87,58 +124,71 @@ class DrawTracker:
             if resource in table.resources:
                 yield resource, table.access, None
 
-    def _check(self, use: ResourceUse, bound: ShaderUses | None = None, but: Any = None) -> None:
+    def _check(
+        self, use: ResourceUse, others: Iterable[ResourceUse], bound: ShaderUses | None = None
+    ) -> None:
+        """Shaders may share what they write, as they do within one draw. Nothing else may."""
         resource, access, part = use
-        for other in self._uses_of(resource):
-            both = access.use | other[1].use
-            clash = access.layout != other[1].layout or (both & WRITES and both & ~GRAPHICS_SHADERS)
-            if clash and other != but and other[1].use != access.use and overlap(part, other[2]):
-                variable = "".join(f" as {name}" for name in bound.names(resource)) if bound else ""
+        for _, other, other_part in others:
+            both = access.use | other.use
+            clash = access.layout != other.layout or (both & WRITES and both & ~GRAPHICS_SHADERS)
+            if clash and other.use != access.use and overlap(part, other_part):
+                binds = filter(None, (bound, self._bound_by.get(resource)))
+                names = {str(name): None for each in binds for name in each.names(resource)}
+                variables = f", which is bound as {' and as '.join(names)}," if names else ""
                 raise UsageError(
-                    f"one pass cannot use {resource} for {name_of(access.use)}{variable} and for "
-                    f"{name_of(other[1].use)}: that needs a barrier between the two, so use two "
+                    f"one pass cannot use {resource}{variables} for {name_of(access.use)} and for "
+                    f"{name_of(other.use)}: that needs a barrier between the two, so use two "
                     "passes, or another buffer or image"
                 )
 
-    def note_pipeline(self, writes_depth: bool | None, uses_addresses: bool = False) -> None:
-        """None if the pipeline does not say. If it raises, nothing has changed."""
-        self._unseen |= uses_addresses
-        if writes_depth is None:
-            self._depth_may_be_written = True
-        elif writes_depth and self._depth and self.depth_use == DEPTH_READ:
-            reading, writing = (self._depth.use(u, False) for u in (DEPTH_READ, DEPTH_ATTACHMENT))
-            self._check(writing, but=reading)
-            self._others[self._depth.image][writing] = None
-            del self._others[self._depth.image][reading]
-            self.depth_use = DEPTH_ATTACHMENT
+    # Draws
+
+    def bind_again(self) -> None:
+        """A draw is about to be recorded, and its pipeline or its vertex buffers were missing."""
+        if self._pipeline is None:
+            raise UsageError("this pass has no pipeline to draw with: call bind() inside the block")
+        for name, binding in self._pipeline.vertex_inputs.items():
+            if self.unbound & vertex_buffers(binding, 1):
+                raise UsageError(
+                    f"{self._pipeline} reads {name!r} from vertex buffer {binding}, and this pass "
+                    "has none there: call vkCmdBindVertexBuffers inside the block"
+                )
+        self.rebind = False
+
+    # Raw calls
 
     def before_raw_call(self) -> None:
         self._unseen = self._depth_may_be_written = True
-        self.rebind = False
+
+    def note_raw_binding(self) -> None:
+        self._unseen = True
 
     def note_raw_pipeline(self, computes: bool) -> None:
-        self.before_raw_call()
+        if not computes:
+            self.before_raw_call()
+            self.rebind = False
 
     def escape(self) -> None:
-        self.before_raw_call()
+        self.lose_sight_of_pass()
         self.escaped = True
 
     def lose_sight_of_pass(self) -> None:
-        """Only its block ends this pass."""
+        """Anything may be bound unseen. Only its block ends this pass."""
+        self.note_raw_pipeline(computes=False)
+        self.unbound = 0
 
     def end_pass(self) -> None:
         raise UsageError("the end of the `with` block ends this pass, and no command does")
-
-    def bind_again(self) -> None:
-        raise UsageError("this pass has no pipeline to draw with: call bind() inside the block")
 
     # The end of the block
 
     def apply(self, tracker: Tracker) -> None:
         """Make all the uses ready in the primary command buffer, and decide on `depth_use`."""
         depth = self._depth
-        if depth and self._depth_may_be_written and len(list(self._uses_of(depth.image))) == 1:
-            self.note_pipeline(True)  # it is not sampled, so it loses nothing by being writable
+        if depth and self._depth_may_be_written:
+            is_sampled = sum(map(self._is_depth, self._uses_of(depth.image))) > 1
+            self._add((), None, writes_depth=not is_sampled)
         if depth and depth.clear:  # only now, so that there is one key for the use until here
             del self._others[depth.image][depth.use(DEPTH_ATTACHMENT, False)]
             self._others[depth.image][depth.use(DEPTH_ATTACHMENT, True)] = None

@@ -53,7 +53,6 @@ class Draws(Recording):
                 f"{pipeline} was made for {pipeline.formats}, but the pass has {self.formats}"
             )
         self._pipelines[pipeline] = None
-        self.tracker.note_pipeline(pipeline.writes_depth, pipeline.uses_addresses)
 
     def execute(self) -> None:
         """Record the pass in the primary command buffer."""
