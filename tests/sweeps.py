@@ -9,6 +9,7 @@ import inspect
 import os
 import sys
 
+import computing
 import helpers
 import vulkan as vk
 
@@ -16,6 +17,9 @@ import timeline
 from timeline import Use
 
 RGBA = vk.VK_FORMAT_R8G8B8A8_UNORM
+COPY = """layout(binding = 0) readonly buffer A { uint a[16]; };
+layout(binding = 1) buffer B { uint b[16]; }; void main() { b = a; }"""
+SAMPLING = "layout(binding = 0) uniform sampler2D images[2]; void main() {}"
 ENDS = 4  # of the first and the last positions in a sample, where Ctrl-C is not held back yet
 
 
@@ -66,6 +70,7 @@ class Operations:
         *("make_buffers", "make_images", "make_semaphores", "barriers", "raw_calls", "methods"),
         *("uses", "transfers", "image_transfers", "staging", "map", "record", "defer", "signals"),
         *("waits", "future", "trace", "zeros", "repeats", "becoming_raw"),
+        *("make_pipelines", "dispatch", "descriptor_sets"),
     )
 
     def __init__(self, device):
@@ -75,7 +80,10 @@ class Operations:
         self.image = timeline.Image(device, (4, 4), RGBA)
         self.stager = timeline.Staging(self.second, 1024)
         self.counter, self.never = (timeline.TimelineSemaphore(device) for _ in range(2))
+        self.copy = computing.pipeline(device, COPY)
+        self.descriptors = timeline.DescriptorSet(self.copy, self.mapped, self.buffer)
         self.made = []
+        computing.spirv(SAMPLING)  # now, so that no sweep interrupts the compiler
         self.turn = 0
 
     def new_data(self):
@@ -101,6 +109,26 @@ class Operations:
         for kind in (timeline.TimelineSemaphore, timeline.BinarySemaphore, timeline.Fence):
             kind(self.device, name="made").destroy()
         timeline.Staging(self.second).destroy()
+
+    def make_pipelines(self):
+        self.made.append(pipeline := computing.pipeline(self.device, SAMPLING))
+        timeline.DescriptorSet(pipeline, [self.image, (self.image, self.device.sampler())])
+        self.tidy()
+
+    def dispatch(self, *given):
+        data, commands = self.new_data(), self.first.begin()
+        commands.upload(self.mapped, data)
+        commands.dispatch(self.copy, 1, *(given or (self.mapped, self.buffer)))
+        download = commands.download(self.buffer)
+        self.first.submit(commands)
+        assert download.result() == data
+
+    def descriptor_sets(self):
+        self.descriptors[0] = self.buffer
+        with self.first.begin() as discarded:
+            discarded.bind(self.copy, self.descriptors)
+            self.descriptors[0] = self.mapped
+            self.dispatch(self.descriptors)
 
     def barriers(self):
         with self.first.begin() as commands:

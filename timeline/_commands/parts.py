@@ -22,6 +22,7 @@ class BufferPart:
     buffer: Any
     offset: int
     size: int
+    __iter__ = None
 
     def __getitem__(self, span: slice) -> BufferPart:
         start, size = span_of(span, self.size, f"the bytes of {self.buffer}", slices_only=True)
@@ -35,6 +36,7 @@ class ImagePart:
     image: Any
     subresources: Range
     format: int
+    __iter__ = None
 
     def __getitem__(self, key: Any) -> ImagePart:
         level, layer = key if isinstance(key, tuple) and len(key) == 2 else (key, slice(None))
@@ -107,6 +109,8 @@ def transferred(given: Any, what: str, where: Place) -> tuple[Resource, Place, i
         offset = integer("offset", where[0], 0, given.size)
         place = given.offset + offset, *where[1:]
         return resource_of(given.buffer, what), place, given.size - offset
+    if type(where[3]) is range:  # only a part may give several layers
+        raise wrong_type("layer", "an integer", where[3])
     if type(given) is not ImagePart:
         return resource_of(given, what), where, None
     offset, extent, level, layer, aspect = where

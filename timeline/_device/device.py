@@ -16,7 +16,8 @@ from .._sync.blocking import time_limit
 from .._sync.links import as_items
 from .._sync.semaphore import Point, moment_of
 from .closing import Closer
-from .gpu import SWAPCHAIN, Enabled, Gpu, choose_gpu, create_device, split_features, with_defaults
+from .features import split_features
+from .gpu import SWAPCHAIN, Enabled, Gpu, choose_gpu, create_device, with_defaults
 from .instance import Instance, borrowed, instance_of
 from .logical import LogicalDevice, logical_device_of
 from .queue import Queue

@@ -3,42 +3,20 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from .._basics.errors import ResultError, SetupError, UsageValueError, wrong_type
+from .._basics.errors import ResultError, SetupError, wrong_type
 from .._driver.binding import API_VERSION, NULL, ffi, text, vk
 from .._driver.table import Table
 from .._sync.sharing import OPAQUE_FD
 from .._sync.stages import COMPUTE, GRAPHICS, TRANSFER
+from .features import FeatureChain, by_default, required
 from .instance import NO_DRIVER
 
 log = logging.getLogger("timeline")
 
-_NEEDED = ("timelineSemaphore", "synchronization2")
-# Vulkan 1.3 guarantees these, so a compiler that targets it may use them without being asked.
-_FEATURES_FOR_SHADERS = (
-    "computeFullSubgroups", "maintenance4", "multiview", "shaderDemoteToHelperInvocation",
-    "shaderIntegerDotProduct", "shaderSubgroupExtendedTypes", "shaderTerminateInvocation",
-    "shaderZeroInitializeWorkgroupMemory", "subgroupBroadcastDynamicId", "subgroupSizeControl",
-    "uniformBufferStandardLayout",
-)  # fmt: skip
-# Both or neither: the first without the second forbids the scope of an ordinary atomic.
-_MEMORY_MODEL = ("vulkanMemoryModel", "vulkanMemoryModelDeviceScope")
-# What ordinary shaders and samplers use, and costs nothing while it is not used.
-_ORDINARY = re.compile(
-    "shader(Int|Float)(8|16|64)|storage(Buffer|PushConstant|InputOutput)(8|16).*|uniformAnd.*"
-    "|.*Indexing|descriptorBinding(PartiallyBound|VariableDescriptorCount)|runtimeDescriptorArray"
-    "|bufferDeviceAddress|.*StoresAndAtomics|.*Int64Atomics|scalarBlockLayout|variablePointers.*"
-    "|shaderStorageImage(Extended|Read|Write).*|shader(Clip|Cull)Distance|shaderDrawParameters"
-    "|shaderImageGatherExtended|(geometry|tessellation)Shader|shaderOutput.*|sampleRateShading"
-    "|samplerAnisotropy|independentBlend|multiDrawIndirect|drawIndirect.*|largePoints"
-)
-_FEATURES_WHEN_OFFERED = ("dynamicRendering", "hostQueryReset", *_FEATURES_FOR_SHADERS)
-# With these, a shader that overruns a buffer or an image reads zeros and writes nothing.
-_ROBUST = ("robustBufferAccess", "robustImageAccess")
 _ROBUSTNESS_2 = "VK_EXT_robustness2"  # for exact bounds, and for descriptors that are empty
 _ROBUSTNESS_2_FEATURES = ("robustBufferAccess2", "nullDescriptor")
 _PORTABILITY = "VK_KHR_portability_subset"
@@ -52,37 +30,12 @@ _EXTENSIONS_WHEN_OFFERED = (
 )
 SWAPCHAIN = "VK_KHR_swapchain"
 _TYPES = ("DISCRETE_GPU", "INTEGRATED_GPU", "VIRTUAL_GPU", "OTHER", "CPU")  # the best first
-# Where the struct of Vulkan 1.1 or 1.2 features is chained, these need their feature set in it.
-_PROMOTED = {
-    "VK_KHR_shader_draw_parameters": ("shaderDrawParameters",),
-    "VK_KHR_draw_indirect_count": ("drawIndirectCount",),
-    "VK_KHR_sampler_mirror_clamp_to_edge": ("samplerMirrorClampToEdge",),
-    "VK_EXT_descriptor_indexing": ("descriptorIndexing",),
-    "VK_EXT_sampler_filter_minmax": ("samplerFilterMinmax",),
-    "VK_EXT_shader_viewport_index_layer": ("shaderOutputViewportIndex", "shaderOutputLayer"),
-}
 _COPY_ENGINE_FLAGS = 0x1F  # graphics, compute, transfer, sparse binding and protected
 
 
 class Enabled(NamedTuple):
     extensions: frozenset[str]
     features: frozenset[str]
-
-
-class _Features:
-    """The chain of core feature structs, addressed by field name."""
-
-    def __init__(self) -> None:
-        v13 = vk.VkPhysicalDeviceVulkan13Features()
-        v12 = vk.VkPhysicalDeviceVulkan12Features(pNext=v13)
-        v11 = vk.VkPhysicalDeviceVulkan11Features(pNext=v12)
-        self.head = vk.VkPhysicalDeviceFeatures2(pNext=v11)
-        self.tail = v13
-        self.homes = {name: s for s in (self.head.features, v11, v12, v13) for name in _flags(s)}
-
-
-def _flags(struct: Any) -> list[str]:
-    return [name for name, _ in ffi.typeof(struct).fields if name not in ("sType", "pNext")]
 
 
 def _link(contents: bytes) -> Any:
@@ -137,7 +90,7 @@ class Gpu:
         return {text(extension.extensionName) for extension in found}
 
     def features(self) -> set[str]:
-        features = _Features()
+        features = FeatureChain()
         self.table.vkGetPhysicalDeviceFeatures2(self.handle, ffi.addressof(features.head))
         return {name for name, struct in features.homes.items() if getattr(struct, name)}
 
@@ -217,44 +170,13 @@ class Gpu:
     def lacks(self, extensions: Iterable[str], features: Iterable[str], surface: Any) -> list[str]:
         if self.properties.apiVersion < API_VERSION:
             return ["Vulkan 1.3"]
-        missing = sorted({*_NEEDED, *features, *_implied(extensions)} - self.features())
+        missing = sorted(required(extensions, features) - self.features())
         missing += sorted(set(extensions) - self.extensions())
         if self.choose_families(surface) is None:
             missing.append(
                 "a graphics queue that presents to the surface" if surface else "a queue"
             )
         return missing
-
-
-def _implied(extensions: Iterable[str]) -> list[str]:
-    return [feature for extension in extensions for feature in _PROMOTED.get(extension, ())]
-
-
-def split_features(wanted: Iterable[Any]) -> tuple[list[str], list[Any]]:
-    """Core features by name, and the feature structs of extensions.
-
-    A struct of core features becomes names, as Vulkan forbids chaining it beside ours.
-    """
-    if isinstance(wanted, str) or not isinstance(wanted, Iterable):
-        raise wrong_type("features", "a list of names and structs", wanted)
-    core = _Features().homes
-    names, structs = [], []
-    for item in wanted:
-        if isinstance(item, str):
-            if item not in core:
-                raise UsageValueError(f"{item!r} is no Vulkan 1.3 feature: pass its feature struct")
-            names.append(item)
-            continue
-        if not (isinstance(item, ffi.CData) and ffi.typeof(item).kind == "struct"):
-            raise wrong_type("each feature", "a name or a feature struct", item)
-        if getattr(item, "pNext", None):
-            raise UsageValueError("list each feature struct by itself, with no pNext chain")
-        flags = getattr(item, "features", item)
-        if all(name in core for name in _flags(flags)):
-            names += [name for name in _flags(flags) if getattr(flags, name)]
-        else:
-            structs.append(item)
-    return names, structs
 
 
 def choose_gpu(
@@ -299,10 +221,7 @@ def _matching(gpus: list[Gpu], wanted: str | int | None) -> list[Gpu]:
 def with_defaults(
     gpu: Gpu, extensions: list[str], features: list[str], structs: list[Any], robust: bool
 ) -> Enabled:
-    offered = gpu.features()
-    optional = {*_FEATURES_WHEN_OFFERED, *filter(_ORDINARY.fullmatch, offered)}
-    optional |= set(_ROBUST * robust + _MEMORY_MODEL * offered.issuperset(_MEMORY_MODEL))
-    chosen = {*features, *_NEEDED, *_implied(extensions)} | offered & optional
+    chosen = required(extensions, features) | by_default(gpu.features(), robust)
     wanted = {*extensions, *gpu.extensions().intersection(_EXTENSIONS_WHEN_OFFERED)}
     if not any("Robustness2" in ffi.typeof(struct).cname for struct in structs):
         second = gpu.robustness_features() - (set() if robust else {"robustBufferAccess2"})
@@ -312,7 +231,7 @@ def with_defaults(
 
 
 def create_device(gpu: Gpu, families: Iterable[int], enabled: Enabled, structs: list[Any]) -> Any:
-    features = _Features()
+    features = FeatureChain()
     for name in enabled.features.intersection(features.homes):
         setattr(features.homes[name], name, 1)
     if second := enabled.features.intersection(_ROBUSTNESS_2_FEATURES):

@@ -13,10 +13,15 @@ from .logical import LogicalDevice
 
 _NEAREST, _LINEAR = 0, 1  # VK_FILTER_* and VK_SAMPLER_MIPMAP_MODE_*
 _FILTERS = ("magFilter", "minFilter", "mipmapMode")
+_MODES = ("addressModeU", "addressModeV", "addressModeW")
+_MIRROR_CLAMP = 4  # VK_SAMPLER_ADDRESS_MODE_MIRROR_CLAMP_TO_EDGE
+# The fields that are enumerations, with the number of their values in core Vulkan.
+_ENUMS = dict.fromkeys(_FILTERS, 2) | dict.fromkeys(_MODES, 5) | {"compareOp": 8, "borderColor": 6}
+_FIRST_OF_EXTENSIONS = 1_000_000_000
 _ALL_LEVELS = 1000.0  # VK_LOD_CLAMP_NONE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sampler:
     """From `device.sampler()`. It also goes as it is into raw calls."""
 
@@ -34,7 +39,7 @@ class Samplers(AddOn):
     def __init__(self, logical: LogicalDevice) -> None:
         self._logical = logical
         self._lock = logical.lock
-        self._by_fields: dict[Any, Sampler] = {}
+        self._defaults: dict[bool, Sampler] = {}
         self._by_bytes: dict[bytes, Sampler] = {}
         self._all: set[Sampler] = set()
 
@@ -42,58 +47,51 @@ class Samplers(AddOn):
         return sampler in self._all
 
     def default(self, linear: bool) -> Sampler:
-        found = self._by_fields.get(linear)
-        if found is None:
-            found = self._by_fields[linear] = self.get(**dict.fromkeys(_FILTERS, int(linear)))
-        return found
+        if linear not in self._defaults:
+            self._defaults[linear] = self.get(**dict.fromkeys(_FILTERS, int(linear)))
+        return self._defaults[linear]
 
     @uninterrupted
     def get(self, **fields: Any) -> Sampler:
-        """Between levels it filters as it does within one, unless `mipmapMode` is given."""
-        filters = {name: fields.get(name, _LINEAR) for name in _FILTERS[:2]}
-        defaults = {
-            **filters,
-            "mipmapMode": int(filters["minFilter"] == _LINEAR),
-            "maxLod": _ALL_LEVELS,
-        }
-        if fields.get("unnormalizedCoordinates"):
-            edge = vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE
-            defaults |= {
-                "mipmapMode": _NEAREST,
-                "maxLod": 0,
-                "addressModeU": edge,
-                "addressModeV": edge,
-            }
         chain = fields.pop("pNext", None)
         try:
-            kind = vk.VK_STRUCTURE_TYPE_SAMPLER_CREATE_INFO
-            info = ffi.new("VkSamplerCreateInfo*", {"sType": kind, **defaults, **fields})
+            info = ffi.new("VkSamplerCreateInfo*", _with_defaults(fields))
             info.pNext = ffi.addressof(chain) if chain else NULL
         except (KeyError, TypeError, OverflowError) as error:
             raise UsageTypeError(
                 f"sampler() takes the fields of VkSamplerCreateInfo: {error}"
             ) from None
-        self._check(info)
         key = ffi.buffer(info)[ffi.offsetof("VkSamplerCreateInfo", "flags") :]
         key += ffi.buffer(info.pNext, ffi.sizeof(chain))[:] if chain else b""
-        return self._by_bytes.get(key) or self._logical.health.keep_open(self._make, key, info)
+        sampler: Sampler = self._logical.health.keep_open(self._find_or_make, key, info)
+        return sampler
 
     def _check(self, info: Any) -> None:
-        logical = self._logical
-        if info.anisotropyEnable:
-            if "samplerAnisotropy" not in logical.features:
-                raise SetupError("anisotropyEnable needs the feature samplerAnisotropy")
-            if not 1 <= info.maxAnisotropy <= (most := logical.limits.maxSamplerAnisotropy):
-                raise UsageValueError(f"maxAnisotropy must be between 1 and {most}")
+        logical, limits = self._logical, self._logical.limits
+        for name, count in _ENUMS.items():
+            if count <= (value := getattr(info, name)) < _FIRST_OF_EXTENSIONS:
+                raise UsageValueError(f"{name} cannot be {value}: give one of its VK_* constants")
+        needs = {"samplerAnisotropy": info.anisotropyEnable}
+        needs["samplerMirrorClampToEdge"] = any(getattr(info, n) == _MIRROR_CLAMP for n in _MODES)
+        for feature, needed in needs.items():
+            if needed and feature not in logical.features:
+                raise SetupError(f"this sampler needs Device(features=[{feature!r}])")
+        if info.anisotropyEnable and not 1 <= info.maxAnisotropy <= limits.maxSamplerAnisotropy:
+            raise UsageValueError(
+                f"maxAnisotropy must be between 1 and {limits.maxSamplerAnisotropy}"
+            )
+        if abs(info.mipLodBias) > limits.maxSamplerLodBias:
+            raise UsageValueError(f"mipLodBias must be within {limits.maxSamplerLodBias} of 0")
         if info.minLod > info.maxLod:
             raise UsageValueError(f"minLod, {info.minLod}, is above maxLod, {info.maxLod}")
-        if len(self._all) >= (most := logical.limits.maxSamplerAllocationCount):
+        if len(self._all) >= (most := limits.maxSamplerAllocationCount):
             raise UsageValueError(f"this GPU has at most {most} different samplers")
 
     @locked
-    def _make(self, key: bytes, info: Any) -> Sampler:
+    def _find_or_make(self, key: bytes, info: Any) -> Sampler:
         self._logical.health.check()
         if key not in self._by_bytes:
+            self._check(info)
             table = self._logical.table
             handle = table.get("vkCreateSampler", "VkSampler", table.handle, info, NULL)
             linear = any(getattr(info, name) == _LINEAR for name in _FILTERS)
@@ -105,3 +103,18 @@ class Samplers(AddOn):
         table = self._logical.table
         while self._all:
             table.vkDestroySampler(table.handle, self._all.pop().handle, NULL)
+
+
+def _with_defaults(fields: dict[str, Any]) -> dict[str, Any]:
+    """A sampler filters between levels as it does within one, unless `mipmapMode` is given."""
+    defaults = {
+        "sType": vk.VK_STRUCTURE_TYPE_SAMPLER_CREATE_INFO,
+        "magFilter": _LINEAR,
+        "minFilter": _LINEAR,
+        "mipmapMode": int(fields.get("minFilter", _LINEAR) == _LINEAR),
+        "maxLod": _ALL_LEVELS,
+    }
+    if fields.get("unnormalizedCoordinates"):
+        defaults |= dict.fromkeys(_MODES, vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE)
+        defaults |= {"mipmapMode": _NEAREST, "maxLod": 0}
+    return defaults | fields

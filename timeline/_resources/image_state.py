@@ -25,7 +25,7 @@ from .._tracking.history import latest
 from .._tracking.plan import Plan
 from .._tracking.runs import Runs
 from .._tracking.tracked import TRANSFER_DST_OPTIMAL, UNDEFINED, TrackedImage
-from .._tracking.use import PRESENT, TRANSFER_READ, TRANSFER_WRITE, layout_of, tracked
+from .._tracking.use import DEPTH_READ, PRESENT, TRANSFER_READ, TRANSFER_WRITE, layout_of, tracked
 from . import host, usage_bits, zeros
 from .formats import COLOR, Format, format_of
 from .handles import Handles
@@ -60,6 +60,8 @@ class ImageState(ResourceState, TrackedImage):
         self.handle = handle
         self.shape = shape
         self.usage = usage
+        # Only such an image may take the read-only depth layout.
+        self.is_depth_attachment = bool(shape.format.aspects != COLOR and self.serves & DEPTH_READ)
         self.allocated = allocation[0].slot_size if allocation else 0
         self._allocation = allocation
         self._lock = logical.lock

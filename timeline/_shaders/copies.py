@@ -14,7 +14,6 @@ from typing import Any
 
 from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, ffi, vk
-from .._resources.formats import COLOR
 from .._tracking.access import Access, ResourceUse
 from .._tracking.combine import ShaderUses
 from .._tracking.repeats import FixedReads
@@ -32,7 +31,7 @@ class _Members:
     def __init__(self) -> None:
         self.counts: dict[tuple[Any, Any], int] = {}  # by resource and part
         self.parts: set[tuple[Any, Any]] = set()  # those that are parts of images
-        # The whole resources. Depth images are apart, since they are sampled in another layout.
+        # Whole resources. Depth attachments are apart, since they are sampled in another layout.
         self._whole: tuple[set[Any], set[Any]] = set(), set()
         self._tables: tuple[dict[Access, FixedReads], ...] = {}, {}
 
@@ -43,9 +42,9 @@ class _Members:
         self.counts[key] = count = self.counts.get(key, 0) + step
         if not count:
             del self.counts[key]
-        if count != (step > 0):  # it is neither the first to come nor the last to go
+        if count != (step > 0):  # other elements held it before, or still hold it
             return
-        kind = resource.is_image and resource.shape.format.aspects != COLOR
+        kind = resource.is_image and resource.is_depth_attachment
         if part is not None:
             self.parts ^= {key}
         else:
@@ -62,7 +61,8 @@ class _Members:
             for resources, known in zip(self._whole, self._tables, strict=True):
                 if resources:
                     access = variable.access_to(next(iter(resources)))
-                    tables.append(known.setdefault(access, FixedReads(access, resources)))
+                    table = known.get(access) or FixedReads(access, resources)
+                    tables.append(known.setdefault(access, table))
         return [(each, variable.access_to(each), part) for each, part in single], tables
 
     def close(self) -> None:
@@ -72,19 +72,21 @@ class _Members:
 
 
 class Copy(Tracked):
-    """It is changed under its set's lock, and only while no command buffer uses it."""
+    """A copy is changed under its set's lock, and only while no command buffer uses it."""
 
     destroyed = raw = False
+    born = 0  # see `SetState`
 
     def __init__(self, logical: LogicalDevice, variables: Variables, capacity: int) -> None:
         super().__init__()
-        self.born = logical.health.revise()
         self.keepers: dict[Any, None] = {}
         self.capacity = capacity  # of the array whose size is the set's to choose
         self.missed: dict[tuple[int, int], None] = {}  # the bindings and elements that have changed
         self.uses: dict[object, ShaderUses] = {}  # by `Variables.key`
         self._logical = logical
-        self._variables = variables
+        # A null descriptor, where the device has them, is safe for a shader to read.
+        nulls = logical.has_null_descriptors
+        self._empties = [v.empty() if nulls and v.binding.is_array else b"" for v in variables.each]
         self._layout = layout = variables.layout
         self._members = [_Members() for _ in layout.bindings]
         self._contents: list[list[Descriptor | None]] = [
@@ -114,9 +116,7 @@ class Copy(Tracked):
             self._write(index, element, [new])
 
     def _write(self, index: int, element: int, descriptors: Sequence[Descriptor | None]) -> None:
-        """A null descriptor, where the device has them, is safe for a shader to read."""
-        nulls = self._logical.has_null_descriptors and not all(descriptors)
-        empty = self._variables.each[index].empty() if nulls else b""
+        empty = self._empties[index]
         for written, run in groupby((each[0] if each else empty for each in descriptors), bool):
             data = list(run)
             if written:
@@ -155,7 +155,8 @@ class Copy(Tracked):
 
     def is_idle(self) -> bool:
         """Under the resources' lock."""
-        if self.keepers or self._logical.pins.is_recorded(self):
+        # The keepers last: a reusable command buffer joins them before it leaves the pins.
+        if self._logical.pins.is_recorded(self) or self.keepers:
             return False
         return all(value <= queue.poll(value) for queue, value in self.known_uses())
 

@@ -26,11 +26,12 @@ class SetState(ResourceState):
 
     def __init__(self, logical: LogicalDevice, variables: Variables, given: Sequence[Any]) -> None:
         super().__init__(logical)
+        self.born = 0  # a bind may make the set, so its age does not rule out any command buffer
         self.handle = None
         self.variables = variables
         self.layout = variables.layout
         self.current: Copy | None = None  # None from a change until the next bind
-        # Why it cannot be bound: resources that are destroyed, and elements that must not be empty.
+        # What prevents a bind: resources that are destroyed, and elements that must not be empty.
         self.obstacles: dict[Any, None] = {}
         self._lock = threading.RLock()
         self._copies: list[Copy] = []
@@ -126,6 +127,18 @@ class SetState(ResourceState):
         self.current = copy = self.current or self._up_to_date_copy()
         held.add(copy)
         return copy
+
+    @locked
+    def check_serves(self, variables: Variables) -> None:
+        """Raise unless the resources also suit the variables of another pipeline."""
+        self.check()
+        for index, (own, other) in enumerate(zip(self.variables.each, variables.each, strict=True)):
+            if other.asks_more_than(own):
+                for item, descriptor in zip(self._given[index], self._contents[index], strict=True):
+                    if item is not None and other.describe(item) != descriptor:
+                        raise UsageValueError(
+                            f"cannot bind {other}: {self} views its buffer in the format of {own}"
+                        )
 
     def _refuse(self, obstacle: Any, variables: Sequence[Variable]) -> None:
         if isinstance(obstacle, tuple):

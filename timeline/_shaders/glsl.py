@@ -18,7 +18,7 @@ _VERSION = re.compile(r"^\s*#\s*version\b", re.MULTILINE)
 
 
 def glsl(source: str, stage: str) -> bytes:
-    """Compiles GLSL to SPIR-V for Vulkan 1.3, with Khronos's `glslangValidator`.
+    """Compiles GLSL to SPIR-V 1.5, with Khronos's `glslangValidator`.
 
     `stage` is "comp", "vert", "frag" or another of that program's names for a stage. Source
     without a `#version` is GLSL 4.60. An error in the source raises `UsageValueError` with its
@@ -46,7 +46,8 @@ def _compile(source: str, stage: str) -> bytes:
         source = "#version 460\n#line 1\n" + source
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "shader.spv")
-        command = [program, "--target-env", "vulkan1.3", "--stdin", "-S", stage, "-o", str(output)]
+        # Code for Vulkan 1.3 needs features, such as maintenance4, that an adopted device may lack.
+        command = [program, "--target-env", "vulkan1.2", "--stdin", "-S", stage, "-o", str(output)]
         text = source.encode(errors="replace")
         try:
             done = subprocess.run(command, input=text, capture_output=True)

@@ -159,8 +159,12 @@ class PipelineState(ResourceState, Pipeline):
         # Looked at again once it is held: until then another thread could be changing the copy.
         if copy is None or copy is not state.current or state.obstacles or state.destroyed:
             copy = state.take_copy(held, variables.each)
+        uses = copy.uses.get(variables.key)
+        if uses is None:
+            state.check_serves(variables)
+            uses = copy.uses_by(variables)
         held.add(state)
-        return copy.handles, copy.uses.get(variables.key) or copy.uses_by(variables)
+        return copy.handles, uses
 
     def _from_resources(
         self, recording: Recording, variables: Variables, given: Sequence[Any]

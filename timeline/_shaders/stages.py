@@ -36,7 +36,10 @@ def _how_to_get(logical: LogicalDevice, alternatives: Sequence[str]) -> str:
     for name in alternatives:
         if name in offered:
             argument = "extensions" if name.startswith("VK_") else "features"
-            return f"which is off: make the device with Device({argument}=[{name!r}])"
+            return (
+                f"which is off: make the device with Device({argument}=[{name!r}]), "
+                "or enable it and list it in Device.adopt"
+            )
     return f"and {logical.gpu.name} lacks {' and '.join(alternatives)}"
 
 

@@ -54,8 +54,18 @@ class Variable:
         return Use.COMPUTE_READ if computes else Use.GRAPHICS_READ, 0
 
     def access_to(self, resource: Any) -> Access:
-        is_depth = resource.is_image and resource.shape.format.aspects != COLOR
+        is_depth = resource.is_image and resource.is_depth_attachment
         return self._depth_access if is_depth else self.access
+
+    def asks_more_than(self, other: Variable) -> bool:
+        """Whether it could refuse a resource that `other`, of the same layout, has accepted."""
+        mine, theirs = self.binding, other.binding
+        return (
+            mine.size > theirs.size
+            or mine.compares > theirs.compares
+            or mine.format not in (0, theirs.format)
+            or mine.number not in ("", theirs.number)
+        )
 
     def describe(self, given: Any) -> Descriptor:
         """Raises, and names the variable, unless it accepts what is given."""
@@ -182,7 +192,7 @@ class _SamplerVariable(Variable):
     def empty(self) -> bytes:
         """Vulkan has no null sampler."""
         needed = self.binding.type in (reflection.SAMPLER, reflection.COMBINED_IMAGE_SAMPLER)
-        return _pack(int(self._logical.add_on(Samplers).get()) if needed else 0, 0, 0)
+        return _pack(int(self._logical.add_on(Samplers).default(False)) if needed else 0, 0, 0)
 
 
 class _ImageVariable(_SamplerVariable):
@@ -283,7 +293,8 @@ def variable_for(logical: LogicalDevice, binding: Binding, computes: bool) -> Va
 
 
 @functools.cache
-def _key_of(accesses: tuple[Access, ...]) -> object:
+def _key_of(variables: tuple[tuple[Access, Binding], ...]) -> object:
+    """One object for equal variables, since an object is quick to hash."""
     return object()
 
 
@@ -294,7 +305,7 @@ class Variables:
         self.layout = layout
         self.each = tuple(each)
         self.number = each[0].binding.set
-        self.key = _key_of(tuple(v.access for v in each))  # equal if the uses are
+        self.key = _key_of(tuple((v.access, v.binding._replace(positions=())) for v in each))
         self._indices = {variable.binding.binding: index for index, variable in enumerate(each)}
 
     def index_of(self, binding: Any) -> int:
