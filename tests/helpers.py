@@ -66,12 +66,14 @@ def count_calls(device):
 
 
 def live_handles(calls):
-    """Made minus freed, by kind."""
+    """Made minus freed, by kind. Command buffers and descriptor sets go with their pools."""
     live = Counter()
     for name, count in calls.items():
         for verb, sign in (("vkCreate", 1), ("vkDestroy", -1), ("vkAllocate", 1), ("vkFree", -1)):
-            if name.startswith(verb) and "CommandBuffers" not in name:
-                live[name.removeprefix(verb)] += sign * count
+            if name.startswith(verb) and not name.endswith(("CommandBuffers", "DescriptorSets")):
+                live["Pipeline" if name.endswith("Pipelines") else name.removeprefix(verb)] += (
+                    sign * count
+                )
     return {kind: count for kind, count in live.items() if count}
 
 

@@ -313,6 +313,20 @@ def test_what_is_bound_and_never_dispatched_may_go(device):
     assert read(out) == [1]
 
 
+def test_what_is_bound_and_never_dispatched_lasts_while_the_submit_does(device, gate):
+    fetch = giving(device, "layout(binding = 1) uniform sampler2D t;", "textureSize(t, 0).x")
+    given = Buffer(device, 4), Image(device, (1, 1), R32)
+    (commands := device.compute.begin()).bind(fetch, *given)
+    device.compute.submit(commands, wait=gate.at(1))
+    calls = count_calls(device)
+    for each in given:
+        each.destroy()
+    assert not calls["vkDestroyImage"] + calls["vkDestroyBuffer"]
+    gate.signal(1)
+    device.wait_idle()
+    assert calls["vkDestroyImage"] == 1
+
+
 def test_raw_calls_between_binds(device, queue):
     count, raw, commands = pipeline(device, COUNT), Buffer(device, 8), queue.begin()
     commands.use(raw, timeline.Use.TRANSFER_WRITE)
@@ -405,7 +419,4 @@ def test_closing_frees_every_handle(device):
     run(fetch, 1, kept)
     assert read(out) == [value_of(fetch, texture(device, 4))]
     device.destroy()
-    live = live_handles(calls)
-    assert live.pop("ComputePipelines") == -live.pop("Pipeline") == 1
-    live.pop("DescriptorSets")  # they go with their pools
-    assert not [kind for kind, count in live.items() if count > 0]
+    assert live_handles(calls) == {"Device": -1, "Semaphore": -len(device.queues)}

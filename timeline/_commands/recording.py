@@ -297,6 +297,8 @@ class Recording(Child, Once):
                 f"{self} is inside a render pass: end the pass before the submit "
                 "(VUID-vkEndCommandBuffer-commandBuffer-00060)"
             )
+        if tracker.undispatched:
+            tracker.use_undispatched()
         return tracker.summaries or tracker.reads
 
     def enter(self, plan: Plan, planner: Planner) -> None:

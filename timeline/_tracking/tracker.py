@@ -39,10 +39,30 @@ def vertex_buffers(first: int, count: int) -> int:
 
 class Tracker(Uses):
     __slots__ = (
-        "_announced", "_barrier", "_bound", "_declared", "_dispatched", "_interrupted",
-        "_may_be_in_pass", "_ordered", "_pass_is_ordered", "_raw_calls_unordered", "_shader_writes",
-        "_unordered", "_unready", "_unseen", "_upload_ends", "after_raw_call", "compute",
-        "compute_pipeline", "escaped", "graphics", "in_pass", "rebind", "unbound",
+        "_announced",
+        "_barrier",
+        "_bound",
+        "_declared",
+        "_dispatched",
+        "_interrupted",
+        "_may_be_in_pass",
+        "_ordered",
+        "_pass_is_ordered",
+        "_raw_calls_unordered",
+        "_shader_writes",
+        "_unordered",
+        "_unready",
+        "_unseen",
+        "_upload_ends",
+        "after_raw_call",
+        "compute",
+        "compute_pipeline",
+        "escaped",
+        "graphics",
+        "in_pass",
+        "rebind",
+        "unbound",
+        "undispatched",
     )  # fmt: skip
 
     def __init__(self, barrier: RecordBarrier, unseen: set[Tracked]) -> None:
@@ -53,6 +73,7 @@ class Tracker(Uses):
         # What `commands.bind` has given the next dispatches and draws. None for a raw pipeline.
         self.compute: ShaderUses | None = None
         self.compute_pipeline: Any = None
+        self.undispatched: set[ShaderUses] = set()  # the binds that no dispatch has followed
         self.graphics: ShaderUses | None = None
         self.rebind = False  # whether a draw has to look at `graphics` again
         self.unbound = 0  # the index and vertex buffers that are known to be missing, as bits
@@ -74,12 +95,12 @@ class Tracker(Uses):
 
     def has(self, resource: Tracked) -> bool:
         """What is bound for dispatches counts, even before the first of them."""
-        bound = self.compute or NO_USES
-        return (
-            any(use[0] is resource for use in bound.each)
-            or any(resource in table.resources for table in bound.tables)
-            or super().has(resource)
-        )
+        for bound in self.undispatched.copy():
+            if any(use[0] is resource for use in bound.each):
+                return True
+            if any(resource in table.resources for table in bound.tables):
+                return True
+        return super().has(resource)
 
     # Commands outside a pass
 
@@ -242,7 +263,14 @@ class Tracker(Uses):
     def bind_compute(self, uses: ShaderUses, pipeline: object) -> None:
         self.compute = uses
         self.compute_pipeline = pipeline
+        self.undispatched.add(uses)
         self.after_raw_call = False
+
+    def use_undispatched(self) -> None:
+        """Before a submit. A driver may read all that is bound, so those resources have to last."""
+        for bound in self.undispatched:
+            self.perform_all(bound.each, (), bound.tables)
+        self.undispatched.clear()
 
     def note_raw_binding(self) -> None:
         """A method has bound a raw handle. Beginning its pass counts as a raw call anyway."""
@@ -352,6 +380,7 @@ class Tracker(Uses):
             self.perform_all(uses, (), bound.tables)
         elif uses:
             self.perform(uses)
+        self.undispatched.discard(bound)
         if unseen:
             self._order_unseen_dispatch(bound is not None)
         elif self._announced:
