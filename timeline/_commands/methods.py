@@ -26,6 +26,7 @@ from .barriers import WHOLE_SIZE
 from .bounds import Arguments
 from .recording import Recording
 from .resource import Resource
+from .suspended import RESUMING, SUSPENDING, Halves
 
 _SOURCE = """
 def {name}(self, {parameters}):
@@ -66,7 +67,6 @@ OUTSIDE_PASS = re.compile(
     "|ResetQueryPool|BeginRender)"
 )
 _BINDS_RAW = re.compile("Bind|PushDescriptor|DrawIndirectByteCount")
-_RESUMING = 4  # VK_RENDERING_RESUMING_BIT
 
 
 def add_methods(cls: type) -> None:
@@ -179,7 +179,7 @@ def _steps(name: str, short: str, is_seen: bool) -> tuple[str, str]:
         flags = "_pRenderingInfo" if short == "BeginRendering" else "NULL"
         return f"begin_pass(recording, {flags})", "recording.tracker.enter_pass()"
     if ENDS_PASS.match(short):
-        return "recording.tracker.end_pass()", ""
+        return "recording.tracker.end_pass()", "if recording.halves: recording.halves.after_end()"
     unbinds = "recording.note_pipeline(None)" if short == "ExecuteCommands" else ""
     return "if not recording.tracker.after_raw_call: recording.tracker.before_raw_call()", unbinds
 
@@ -219,7 +219,11 @@ def _dispatch(recording: Recording, arguments: Any, groups: Any) -> None:
 
 
 def _begin_pass(recording: Recording, info: Any) -> None:
-    recording.tracker.before_pass(resumes=bool(info and getattr(info, "flags", 0) & _RESUMING))
+    flags = getattr(info, "flags", 0) if info else 0
+    recording.tracker.before_pass(resumes=bool(flags & RESUMING))
+    if flags & (SUSPENDING | RESUMING) or recording.halves:
+        recording.halves = recording.halves or Halves(recording.barrier)
+        recording.halves.before_begin(flags)
 
 
 def _handle_of(given: Any, pointer: Any) -> Any:

@@ -10,6 +10,7 @@ from .._tracking.use import ANY, HOST_READ, TRANSFER_WRITE
 from .internal_commands import InternalCommands
 from .raw_commands import Commands
 from .recording import Recording
+from .suspended import moved_out_of_passes
 
 
 class Prologues:
@@ -23,7 +24,8 @@ class Prologues:
 
     def around(self, batch: Sequence[Commands], plan: Plan) -> list[Commands]:
         extended: list[Commands] = [self._zeros(plan)] if plan.zeros else []
-        for commands, (source, target, transitions) in zip(batch, plan.fronts):  # noqa: B905
+        fronts = moved_out_of_passes(plan.fronts, batch) if len(batch) > 1 else plan.fronts
+        for commands, (source, target, transitions) in zip(batch, fronts):  # noqa: B905
             if transitions:
                 extended.append(front := self._begin())
                 front.barrier(source, target, transitions)

@@ -14,6 +14,7 @@ class RawCommands:
 
     __slots__ = ("_address",)
     reusable = True
+    halves = None
 
     def __init__(self, address: int) -> None:
         self._address = address

@@ -23,6 +23,7 @@ from .family import QueueFamily
 from .pins import Pins
 from .pool import CommandPool, Slot, allocate
 from .resource import Resource
+from .suspended import Halves
 
 _Result = TypeVar("_Result")
 _SECONDARY = 1  # VK_COMMAND_BUFFER_LEVEL_SECONDARY
@@ -77,9 +78,9 @@ class Recording(Child, Once):
     stopped = False
     __slots__ = (
         "_draws", "_held", "_passes", "_pins", "_pool", "_reference", "_slot", "_spare_sets",
-        "address", "aspect_layouts", "barrier", "busy", "family", "handle", "health", "marks",
-        "name", "named_until", "parent", "pipeline", "raw_caller", "stamp", "state", "table",
-        "timeline", "tracker", "transfers", "value",
+        "address", "aspect_layouts", "barrier", "busy", "family", "halves", "handle", "health",
+        "marks", "name", "named_until", "parent", "pipeline", "raw_caller", "stamp", "state",
+        "table", "timeline", "tracker", "transfers", "value",
     )  # fmt: skip
     parent: LogicalDeviceBase
 
@@ -131,6 +132,7 @@ class Recording(Child, Once):
         self.aspect_layouts: dict[Resource, Any] | None = None  # see `declarations.py`
         self.pipeline: object = None  # the library's last bound pipeline, if nothing came since
         self.marks: Any = None  # the timestamps that a trace has put in it
+        self.halves: Halves | None = None
         self.stamp = -1
         self.named_until: float = 0  # see `pins.py`
         self.busy = 0  # the thread that is inside a command
@@ -272,6 +274,8 @@ class Recording(Child, Once):
         """The first call makes the one `kind`."""
         if self.tracker.in_pass:
             self.check_outside_pass("a transfer")
+        if self.halves:
+            self.halves.before_transfer()
         transfers: Any = self.transfers
         if transfers is None:
             transfers = self.transfers = kind(self.parent)
@@ -308,7 +312,7 @@ class Recording(Child, Once):
     def end(self) -> int:
         """Returns its address."""
         if self.state is RECORDING:
-            if self.transfers is not None:
+            if self.transfers is not None and not (self.halves and self.halves.suspended):
                 self.transfers.finish(self)
             end = self.table.vkEndCommandBuffer
             self.stamp = -1
