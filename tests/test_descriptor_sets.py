@@ -19,9 +19,10 @@ from computing import (
     value_of,
 )
 from helpers import count_calls, in_thread, intercepted
+from raw_vulkan import barriers, between
 
 import timeline
-from timeline import Buffer, DescriptorSet
+from timeline import Buffer, DescriptorSet, Use
 
 FIRST_OF_TWO = "layout(binding = 1) readonly buffer A { float v; } a[2];"
 
@@ -234,3 +235,47 @@ def test_a_loader_streams_into_a_table_while_work_runs(device, lookup):
         before = now
     loader.result()
     assert now == list(range(82, 122))
+
+
+def test_a_recording_keeps_the_textures_that_its_table_had(device, lookup):
+    table = DescriptorSet(
+        lookup, [texture(device, n) for n in range(40)], out := Buffer(device, 160)
+    )
+    (commands := device.compute.record()).dispatch(lookup, 40, table)
+    calls = count_calls(device)
+    for step in range(4):
+        table[0, step] = texture(device, -1)
+        run(lookup, 40, table)
+        assert read(out)[: step + 2] == [-1] * (step + 1) + [step + 1]
+        device.wait_idle()
+        device.compute.submit(commands)
+        assert read(out) == list(range(40))
+    commands.destroy()
+    for _ in range(2):  # the first lets go of the textures, and the second frees them
+        device.wait_idle()
+    assert calls["vkDestroyImage"] == 4
+
+
+def test_a_recording_is_refused_once_a_texture_of_its_table_is_destroyed(device, lookup):
+    textures = [texture(device, n, name=str(n)) for n in range(40)]
+    (commands := device.compute.record()).dispatch(lookup, 40, textures, Buffer(device, 160))
+    for _ in range(3):
+        device.compute.submit(commands)
+    textures[7].destroy()
+    with pytest.raises(timeline.DestroyedObjectError, match="'7'"):
+        device.compute.submit(commands)
+
+
+def test_indirect_arguments_that_are_also_in_a_table(device, lookup):
+    source = f"""{NONUNIFORM}{OUT} layout(binding = 1) readonly buffer B {{ uint v; }} b[];
+    void main() {{ result.o[gl_WorkGroupID.x] = b[gl_WorkGroupID.x].v; }}"""
+    buffers, out = [Buffer(device, 12) for _ in range(40)], Buffer(device, 8)
+    commands = device.compute.begin()
+    commands.upload(buffers[0], np.uint32([2, 1, 1]))
+    with barriers(device) as recorded:
+        commands.bind(pipeline(device, source), out, buffers)
+        commands.vkCmdDispatchIndirect(buffers[0], 0)
+    device.compute.submit(commands)
+    assert read(out) == [2, 0]
+    target = Use.COMPUTE_READ | Use.INDIRECT_READ
+    assert [each.memory for each in recorded] == [between(Use.TRANSFER_WRITE, target)]

@@ -142,6 +142,15 @@ def test_a_group_that_is_too_large_and_an_unknown_constant(device):
         pipeline(device, source, constants={"N": 1})
 
 
+def test_too_much_shared_memory(device):
+    source = """layout(constant_id = 0) const int N = 1; shared vec2 a[N], b[N];
+    void main() { a[0] = b[0]; }"""
+    most = device.limits.maxComputeSharedMemorySize // 16
+    assert run(pipeline(device, source, constants={"N": most}), 1).wait(30)
+    with pytest.raises(timeline.UsageValueError, match=f"{16 * most + 16} bytes of shared memory"):
+        pipeline(device, source, constants={"N": most + 1})
+
+
 def test_a_transfer_queue_takes_no_dispatch(device, two_queues):
     with pytest.raises(timeline.UsageValueError, match="cannot serve"):
         device.transfer.begin().dispatch(giving(device, "", "1"), 1, Buffer(device, 4))

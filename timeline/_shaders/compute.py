@@ -35,6 +35,11 @@ class ComputeState(PipelineState):
                 f"the shader's local size is {sizes}, and this GPU takes at most {most}, with "
                 f"{limits.maxComputeWorkGroupInvocations} invocations in all"
             )
+        if shader.shared_size > limits.maxComputeSharedMemorySize:
+            raise UsageValueError(
+                f"the shader has {shader.shared_size} bytes of shared memory, and this GPU has "
+                f"{limits.maxComputeSharedMemorySize} (maxComputeSharedMemorySize)"
+            )
         super().__init__(logical, [shader])
         self._most_groups = limits.maxComputeWorkGroupCount
         kind = vk.VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO

@@ -19,11 +19,13 @@ SAMPLER, COMBINED_IMAGE_SAMPLER, SAMPLED_IMAGE, STORAGE_IMAGE = range(4)
 UNIFORM_TEXEL_BUFFER, STORAGE_TEXEL_BUFFER, UNIFORM_BUFFER, STORAGE_BUFFER = range(4, 8)
 INPUT_ATTACHMENT, ACCELERATION_STRUCTURE = 10, 1000150000
 
-_UNIFORM_CONSTANT, _UNIFORM, _PUSH_CONSTANT, _STORAGE = 0, 2, 9, 12  # storage classes
+# SPIR-V's storage classes
+_UNIFORM_CONSTANT, _UNIFORM, _WORKGROUP, _PUSH_CONSTANT, _STORAGE = 0, 2, 4, 9, 12
 _DIM_BUFFER, _DIM_SUBPASS = 5, 6
 _LOCAL_SIZE, _LOCAL_SIZE_ID = 17, 38  # execution modes
 _WORKGROUP_SIZE = 25  # a built-in
 _ADDRESSES = 5347  # the capability PhysicalStorageBufferAddresses
+_SHARED_BLOCKS = 4428  # the capability WorkgroupMemoryExplicitLayoutKHR, whose blocks overlap
 _VERTEX, _BEFORE_RASTERISATION, _FRAGMENT, _WITH_GROUPS = 0x1, 0xF, 0x10, 0xE0  # stages
 _MAX_SET, _MAX_COUNT = 255, 2**24
 # VkImageViewType, by SPIR-V's Dim and Arrayed.
@@ -63,6 +65,7 @@ class Shader(NamedTuple):
     constants: dict[int, tuple[str, str]]  # by constant_id: the name and the `struct` code
     values: dict[int, bytes]  # by constant_id: those that were given, packed for Vulkan
     local_size: tuple[int, int, int]  # (1, 1, 1) in a stage without groups
+    shared_size: int  # the bytes of shared memory, less any padding
     inputs: tuple[tuple[int, int, int, str], ...]  # location, VkFormat, bytes and name
     uses_addresses: bool
     needs: tuple[tuple[str, tuple[str, ...]], ...]  # a reason, and features or extensions: any
@@ -117,6 +120,7 @@ def reflect(
             constants=values.declared,
             values=values.packed,
             local_size=_local_size(module, values, point),
+            shared_size=_shared_size(module, layout, variables),
             inputs=layout.inputs(point.interface) if point.stage == _VERTEX else (),
             uses_addresses=_ADDRESSES in module.capabilities
             or any(each.type == ACCELERATION_STRUCTURE for each in bindings),
@@ -256,6 +260,12 @@ def _push_constants(module: spirv.Module, layout: Layout, variables: list[int]) 
             size = (layout.size(block) + 3) // 4 * 4
             blocks.append((size, _name(module, variable, block) or "push constants"))
     return max(blocks)
+
+
+def _shared_size(module: spirv.Module, layout: Layout, variables: list[int]) -> int:
+    declared = (module.variables[variable] for variable in variables)
+    sizes = [layout.packed_size(held) for storage, held in declared if storage == _WORKGROUP]
+    return max(sizes, default=0) if _SHARED_BLOCKS in module.capabilities else sum(sizes)
 
 
 def _local_size(

@@ -29,6 +29,7 @@ class Layout:
         self._module = module
         self._constants = constants
         self._sizes: dict[int, int] = {}  # of structs, which can be each other's parts many times
+        self._packed: dict[int, int] = {}
         for kind in module.types.values():
             if kind[0] == spirv.ARRAY and (
                 constants.known(kind[2]) or kind[2] not in module.constants
@@ -55,6 +56,22 @@ class Layout:
                 raise UsageValueError(f"the shader's struct {name!r} takes 4 GiB or more")
             self._sizes[block] = size
         return self._sizes[block]
+
+    def packed_size(self, held: int) -> int:
+        """The least that a type with no layout takes, as in shared memory."""
+        if held not in self._packed:
+            op, *operands = self._module.types[held]
+            size = 0
+            if op in (spirv.INT, spirv.FLOAT):
+                size = operands[0] // 8
+            elif op in (spirv.VECTOR, spirv.MATRIX):
+                size = operands[1] * self.packed_size(operands[0])
+            elif op == spirv.ARRAY and self._constants.known(operands[1]):
+                size = self._length(operands[1]) * self.packed_size(operands[0])
+            elif op == spirv.STRUCT:
+                size = sum(map(self.packed_size, operands))
+            self._packed[held] = min(size, _MAX_SIZE)
+        return self._packed[held]
 
     def inputs(self, interface: Iterable[int]) -> tuple[tuple[int, int, int, str], ...]:
         """The location, VkFormat, bytes and name of each vertex attribute."""

@@ -18,7 +18,7 @@ from typing import Any
 from .._basics.errors import UsageError
 from .access import BOUND, PROTECTED, Access, ResourceUse, performed_access
 from .barrier import ImageBarrier
-from .combine import NO_USES, ShaderUses, combined
+from .combine import NO_USES, ShaderUses
 from .repeats import FixedReads
 from .tracked import Tracked
 from .use import ANY, COMPUTE_WRITE, GRAPHICS_SHADERS, INDIRECT_READ, VERTEX_READ, name_of
@@ -375,7 +375,7 @@ class Tracker(Uses):
             self.order_performed()
         uses = arguments if bound is None else bound.each
         if bound is not None and arguments:
-            uses = combined([*uses, *arguments])
+            uses = ShaderUses([*uses, *arguments], bound.tables, bound.names).each
         if bound is not None and bound.tables:
             self.perform_all(uses, (), bound.tables)
         elif uses:
