@@ -17,19 +17,30 @@ COLOURS = {"upload": "#2a78d6", "compute": "#e08a1e", "download": "#2e9e6b", "wa
 
 def speed(runs):
     """A row for each job and a column for each run. Shorter bars are better."""
-    figure = Figure((9, 5.2), layout="constrained")
-    titles = {name: job["title"] for name, job in runs[0]["jobs"].items() if job["in_the_mean"]}
-    longest = max(1, *(run["jobs"][name]["ratio"] for run in runs for name in titles))
+    titles = {name: label(job) for name, job in runs[0]["jobs"].items()}
+    ratios = [[ratio(run["jobs"][name]) for name in titles] for run in runs]
+    longest = max(1, *map(max, ratios))
+    figure = Figure((11, 1.4 + 0.34 * len(titles)), layout="constrained")
     columns = figure.subplots(1, len(runs), sharey=True, squeeze=False)[0]
-    for axes, run in zip(columns, runs, strict=True):
-        draw_ratios(axes, [run["jobs"][name]["ratio"] for name in titles])
+    for axes, run, column in zip(columns, runs, ratios, strict=True):
+        draw_ratios(axes, column)
         axes.set_xlim(0, longest * 1.25)
         axes.set_title("lavapipe" if "llvmpipe" in run["gpu"] else run["gpu"], fontweight="bold")
     columns[0].set_yticks(range(len(titles) + 1), [*titles.values(), "geometric mean"])
     columns[0].get_yticklabels()[-1].set_fontweight("bold")
     columns[0].invert_yaxis()
-    figure.supxlabel("Our time over that of slangpy or wgpu-py, whichever is faster", fontsize=11)
+    figure.supxlabel(
+        "Our time over that of the fastest of slangpy, wgpu-py and bazalt", fontsize=11
+    )
     return figure
+
+
+def label(job):
+    return f"{job['title']} ({job['clock'].replace('cpu', 'CPU')})"
+
+
+def ratio(job):
+    return job[job["clock"]]["ratio"]
 
 
 def draw_ratios(axes, ratios):

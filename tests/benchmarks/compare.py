@@ -3,21 +3,22 @@
 import statistics
 import sys
 from contextlib import ExitStack
+from itertools import permutations
 
-from harness import in_turns, medians, spread
+from harness import CLOCKS, in_turns, spread
 from jobs import JOBS
 from report import duration, table_head, table_row
 from with_timeline import Timeline
 
 OURS = Timeline.name
-LIBRARIES = [OURS, "slangpy", "wgpu-py"]
+LIBRARIES = [OURS, "slangpy", "wgpu-py", "bazalt"]
 TRIAL_ROUNDS = 3
 
 
 def right_idioms(job, library):
     cases = {}
     for idiom, case, check in job.idioms(library):
-        if check is None or check(case):
+        if check(case):
             cases[idiom] = case
         elif library.name == OURS:
             sys.exit(f"error: {OURS} ({idiom}) gives a wrong result")
@@ -26,44 +27,61 @@ def right_idioms(job, library):
     return cases
 
 
+def trial(cases):
+    """By each clock, the idioms' microseconds, the quickest first."""
+    times = in_turns(cases, TRIAL_ROUNDS)
+    medians = {c: {idiom: statistics.median(times[idiom][c]) for idiom in cases} for c in CLOCKS}
+    return {c: dict(sorted(us.items(), key=lambda item: item[1])) for c, us in medians.items()}
+
+
 def contest(job, libraries, rounds):
-    """A trial picks each library's idiom. The rounds that count come after it, so that a library
-    does not gain by having more idioms to be lucky with."""
-    chosen, trials = {}, {}
+    """A trial picks each library's idiom for each clock. The rounds that count come after it, so
+    that a library does not gain by having more idioms to be lucky with."""
+    chosen, trials = {}, {clock: {} for clock in CLOCKS}
     for library in libraries:
         if cases := right_idioms(job, library):
-            trial = medians(cases, TRIAL_ROUNDS)
-            trials[library.name] = dict(sorted(trial.items(), key=lambda item: item[1]))
-            chosen[library.name] = cases[min(trial, key=trial.get)]
+            for clock, ranking in trial(cases).items():
+                trials[clock][library.name] = ranking
+                idiom = next(iter(ranking))
+                chosen[library.name, idiom] = cases[idiom]
     times = in_turns(chosen, rounds)
-    us = {name: statistics.median(samples) for name, samples in times.items()}
+    figures = {clock: standings(times, trials[clock], clock) for clock in CLOCKS}
+    return {"title": job.title, "clock": job.clock, **figures}
+
+
+def standings(times, trials, clock):
+    samples = {name: times[name, next(iter(ranking))][clock] for name, ranking in trials.items()}
+    us = {name: statistics.median(each) for name, each in samples.items()}
     peer = min(us.keys() - {OURS}, key=us.get)
-    ratios = [ours / theirs for ours, theirs in zip(times[OURS], times[peer], strict=True)]
+    ratios = [ours / theirs for ours, theirs in zip(samples[OURS], samples[peer], strict=True)]
     return {
-        "title": job.title,
-        "in_the_mean": job.in_the_mean,
         "ratio": statistics.median(ratios),
         "peer": peer,
         "us": us,
-        "spread": {name: spread(samples) for name, samples in times.items()},
+        "spread": {name: spread(each) for name, each in samples.items()},
         "trials": trials,
     }
 
 
 def show(result):
-    for name, us in result["us"].items():
-        (idiom, _), *slower = result["trials"][name].items()
-        others = "".join(f"; {other}: {duration(time)}" for other, time in slower)
-        print(f"  {name:9}{duration(us):>9} ± {result['spread'][name]:<4.0%} {idiom}{others}")
-    print(f"  {OURS} takes {result['ratio']:.2f} of {result['peer']}'s time")
+    for clock, label in CLOCKS.items():
+        figures = result[clock]
+        print(f"  {label}: {OURS} takes {figures['ratio']:.2f} of {figures['peer']}'s")
+        for name, us in figures["us"].items():
+            (idiom, _), *slower = figures["trials"][name].items()
+            others = "".join(f"; {other}: {duration(time)}" for other, time in slower)
+            print(
+                f"    {name:9}{duration(us):>9} ± {figures['spread'][name]:<4.0%} {idiom}{others}"
+            )
 
 
 def measure(device, names, rounds):
     # Imported late, so that the parts that time only this library do not load them.
+    from with_bazalt import Bazalt
     from with_slangpy import Slangpy
     from with_wgpu import Wgpu
 
-    peers = [Slangpy(device.gpu_name), Wgpu(device.gpu_name)]
+    peers = [peer(device.gpu_name) for peer in (Slangpy, Wgpu, Bazalt)]
     results = {}
     for name in names:
         print(f"\n{name}: {JOBS[name].title}")
@@ -75,18 +93,16 @@ def measure(device, names, rounds):
 
 
 def print_table(results):
-    print(table_head("job", *LIBRARIES, "ours over the better peer"))
-    counted = [result for result in results if result["in_the_mean"]]
-    for result in counted:
-        print_row(result["title"], result)
-    if len(counted) > 1:
-        mean = statistics.geometric_mean(result["ratio"] for result in counted)
-        print(table_row("**geometric mean**", "", "", "", f"**{mean:.2f}**"))
-    for result in results:
-        if not result["in_the_mean"]:
-            print_row(f"{result['title']}, outside the mean", result)
-
-
-def print_row(title, result):
-    times = [duration(result["us"][name]) if name in result["us"] else "" for name in LIBRARIES]
-    print(table_row(title, *times, f"{result['ratio']:.2f}"))
+    """A table for each clock, of the jobs that are judged by it."""
+    for clock, other in permutations(CLOCKS):
+        if rows := [result for result in results if result["clock"] == clock]:
+            ratios = "ours over the best peer", f"the same in {CLOCKS[other]}"
+            print(table_head(f"job, in {CLOCKS[clock]}", *LIBRARIES, *ratios))
+            for row in rows:
+                us = row[clock]["us"]
+                times = [duration(us[name]) if name in us else "" for name in LIBRARIES]
+                ratios = (f"{row[each]['ratio']:.2f}" for each in (clock, other))
+                print(table_row(row["title"], *times, *ratios))
+    if len(results) > 1:
+        mean = statistics.geometric_mean(result[result["clock"]]["ratio"] for result in results)
+        print(f"\nGeometric mean, each job by its table's clock: {mean:.2f}")

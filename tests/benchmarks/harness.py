@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+CLOCKS = {"cpu": "CPU time", "wall": "wall time"}  # CPU time is the calling thread's alone
+
 
 def nothing():
     pass
@@ -14,10 +16,11 @@ def nothing():
 @dataclass
 class Case:
     work: Callable[[], object]  # one piece of work
-    count: int = 1  # pieces in a turn
-    settle: Callable[[], object] = nothing  # ends a turn, outside the timing
-    finish: Callable[[], object] = nothing  # ends a turn, inside the timing
-    clock: Callable[[], float] = time.perf_counter
+    count: int = 1  # pieces in a burst
+    settle: Callable[[], object] = nothing  # ends a burst, and counts only in the wall time
+    finish: Callable[[], object] = nothing  # ends a burst, and counts in both times
+    clock: str = "wall"  # the time that `medians` gives
+    bursts: int = 1  # in a turn
 
 
 def move_to_core(number):
@@ -28,32 +31,36 @@ def move_to_core(number):
 
 
 def turn(case):
-    """The microseconds that one piece of work takes."""
-    work = case.work
-    start = case.clock()
-    for _ in range(case.count):
-        work()
-    case.finish()
-    elapsed = case.clock() - start
-    case.settle()
-    return elapsed / case.count * 1e6
+    """The microseconds that one piece of work takes, by each clock."""
+    work, cpu, start = case.work, 0, time.perf_counter()
+    for _ in range(case.bursts):
+        cpu -= time.thread_time()
+        for _ in range(case.count):
+            work()
+        case.finish()
+        cpu += time.thread_time()
+        case.settle()
+    wall, scale = time.perf_counter() - start, 1e6 / (case.count * case.bursts)
+    return {"cpu": cpu * scale, "wall": wall * scale}
 
 
 def in_turns(cases, rounds):
-    """Each case's microseconds in every round."""
+    """Each case's microseconds in every round, by each clock."""
     names = list(cases)
-    times = {name: [] for name in names}
+    times = {name: {clock: [] for clock in CLOCKS} for name in names}
     for number in range(rounds):
         move_to_core(number)
         first = number % len(names)
         for name in names[first:] + names[:first]:
             turn(cases[name])  # the other cases have left the caches cold
-            times[name].append(turn(cases[name]))
+            for clock, us in turn(cases[name]).items():
+                times[name][clock].append(us)
     return times
 
 
 def medians(cases, rounds):
-    return {name: statistics.median(times) for name, times in in_turns(cases, rounds).items()}
+    times = in_turns(cases, rounds)
+    return {name: statistics.median(times[name][case.clock]) for name, case in cases.items()}
 
 
 def spread(samples):

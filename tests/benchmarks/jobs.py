@@ -7,18 +7,23 @@ A job yields each idiom's name, its case, and a check. The check starts from new
 and says whether the result is right.
 """
 
-import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from harness import Case, turn
 
+SHADERS = Path(__file__).parent / "shaders"
+TINY = 1 << 10
 SMALL = 4 << 10
 LARGE = 32 << 20
 GROUPS = SMALL // 4 // 64  # the compute shaders take 64 words in a work group
-DRAWS = 100  # as in the vertex shaders: one for each pixel of a row
+LAYER_GROUPS = TINY // 4 // 64
+LAYERS = 100  # dispatches in a step
+DRAWS = 1000  # one for each pixel of a row
+CONSTANTS = [np.uint32(number).tobytes() for number in range(DRAWS)]  # of a draw or a layer
 
 random = np.random.default_rng(0)
 
@@ -27,7 +32,61 @@ def words(size):
     return random.integers(2**32, size=size // 4, dtype=np.uint32)
 
 
-def dispatch(library, method="dispatch"):
+def filled(library, data, kind="storage"):
+    buffer = library.buffer(data.nbytes, kind)
+    library.write(buffer, data)
+    return buffer
+
+
+def triangle(pixel):
+    """Covers the centre of one pixel of the row, whichever way y points."""
+    x = (pixel + np.array([0, 0.5, 1])) * 2 / DRAWS - 1
+    return np.column_stack([x, [-1, 1, -1]]).astype(np.float32).ravel()
+
+
+def frame(library, method):
+    """A burst is two frames in flight, so that no library has to wait within its CPU time."""
+    target = library.target()
+    tints = random.integers(256, size=(DRAWS, 4)).astype(np.float32)
+    meshes = [filled(library, triangle(pixel), "vertex") for pixel in range(DRAWS)]
+    uniforms = [filled(library, tint, "uniform") for tint in tints]
+
+    def check(case):
+        for number in range(0, DRAWS, 37):
+            tints[number] = (tints[number] + 1) % 256
+            library.write(uniforms[number], tints[number])
+        case.work()
+        case.settle()
+        expected = np.column_stack([tints[:, :3], np.arange(DRAWS) % 256])
+        return np.array_equal(library.read_pixels(target), expected.ravel())
+
+    for name, work in getattr(library, method)(target, meshes, uniforms).items():
+        yield name, Case(work, 2, library.settle, bursts=3), check
+
+
+def step(library, method):
+    """Each layer reads the result before it and its own weights, as in layer.comp."""
+    data, weights = words(TINY), [words(TINY) for _ in range(LAYERS)]
+
+    def check(case):
+        turn(case)
+        expected = data[:] = words(TINY)
+        for number, each in enumerate(weights):
+            expected = 3 * expected + each + np.uint32(number)
+        return np.array_equal(case.work(), expected)
+
+    buffers = [filled(library, each) for each in weights]
+    for name, work in getattr(library, method)(data, buffers).items():
+        yield name, Case(work, 8), check
+
+
+def kept_layers(library, weights):
+    """The step's input, its output, and the three buffers of each layer."""
+    values = [library.buffer(TINY) for _ in range(LAYERS + 1)]
+    return values[0], values[-1], list(zip(values[:-1], weights, values[1:], strict=True))
+
+
+def dispatch(library):
     buffer = library.buffer(SMALL)
 
     def check(case):
@@ -36,21 +95,8 @@ def dispatch(library, method="dispatch"):
         turn(case)
         return np.array_equal(library.read(buffer), data + case.count)
 
-    for name, work in getattr(library, method)(buffer).items():
-        yield name, Case(work, 200, library.settle, clock=time.thread_time), check
-
-
-def draws(library):
-    target = library.target()
-    shades = np.arange(1, DRAWS + 1).repeat(4)
-
-    def check(case):
-        library.write_pixels(target, np.zeros((1, DRAWS, 4), np.uint8))
-        turn(case)
-        return np.array_equal(library.read_pixels(target), shades)
-
-    for name, work in library.draws(target).items():
-        yield name, Case(work, 20, library.settle, clock=time.thread_time), check
+    for name, work in library.dispatch(buffer).items():
+        yield name, Case(work, 200, library.settle), check
 
 
 def round_trip(library):
@@ -111,23 +157,29 @@ def make_buffer(library):
         yield name, Case(work, 200, finish=library.wait), check
 
 
-def empty_submit(library):
-    for name, work in library.empty_submit().items():
-        yield name, Case(work, 200, library.settle), None
-
-
 class Job(NamedTuple):
     title: str
     idioms: Callable
-    in_the_mean: bool = True
+    clock: str = "wall"  # the time that it is judged by
 
 
 JOBS = {
-    "dispatch": Job("record and submit a dependent dispatch (CPU time)", dispatch),
-    "recorded": Job(
-        "the same dispatch, recorded once (CPU time)", partial(dispatch, method="dispatch_again")
+    "draws-once": Job(
+        "a frame of 1,000 draws, recorded once", partial(frame, method="frame_once"), "cpu"
     ),
-    "draws": Job("a pass of 100 draws with push constants (CPU time)", draws),
+    "draws": Job(
+        "a frame of 1,000 draws, recorded each time", partial(frame, method="frame"), "cpu"
+    ),
+    "step-once": Job(
+        "1 KiB up, 100 dispatches recorded once, 1 KiB down",
+        partial(step, method="step_once"),
+        "cpu",
+    ),
+    "step": Job("that step, recorded each time", partial(step, method="step"), "cpu"),
+    "step-new": Job(
+        "that step, with a new buffer for each result", partial(step, method="step_new"), "cpu"
+    ),
+    "dispatch": Job("record and submit one dependent dispatch", dispatch, "cpu"),
     "round-trip": Job("4 KiB up, a dispatch, and back into NumPy", round_trip),
     "upload-small": Job(
         "200 uploads of 4 KiB, and one wait", partial(upload, size=SMALL, number=200, count=4)
@@ -140,5 +192,4 @@ JOBS = {
     ),
     "download-new": Job("download 32 MiB into new memory", partial(download, size=LARGE, count=2)),
     "buffer": Job("make and destroy a 4 KiB buffer", make_buffer),
-    "submit": Job("`submit(begin())`", empty_submit, in_the_mean=False),
 }

@@ -1,4 +1,4 @@
-"""Times whole jobs against slangpy and wgpu-py, then this library's other features and the stream.
+"""Times whole jobs against slangpy, wgpu-py and bazalt, then our other features and the stream.
 
 The tables are Markdown.
 """
@@ -17,6 +17,7 @@ from jobs import JOBS
 
 import timeline
 
+PACKAGES = ["vulkan", "slangpy", "wgpu", "bazalt"]
 WIDE = [*wide.FEATURES, "stream"]
 
 
@@ -58,7 +59,7 @@ def main():
     options = parse_options()
     sys.stdout.reconfigure(line_buffering=True)
     with timeline.Device() as device:
-        versions = ", ".join(f"{name} {version(name)}" for name in ("vulkan", "slangpy", "wgpu"))
+        versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
         print(f"{device.gpu_name}, Python {platform.python_version()}, {versions}")
         results = {"gpu": device.gpu_name}
         for part, figures in measure(device, chosen_names(options), options.rounds):

@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -20,7 +19,6 @@ from typing import NamedTuple
 import numpy as np
 import vulkan as vk
 from harness import Case, medians
-from pipelines import create
 from report import duration, table_head, table_row
 from streaming import load_sample
 
@@ -84,7 +82,7 @@ def uses(device, stack, together):
 
     for number, count in ((1, 200), (100, 20), (10_000, 1)):
         declare = partial(work, buffers(device, stack, number))
-        yield f"{number:,}", Case(declare, count, queue.wait_idle, clock=time.thread_time), number
+        yield f"{number:,}", Case(declare, count, queue.wait_idle, clock="cpu"), number
 
 
 def maps(device, stack):
@@ -189,7 +187,9 @@ def raw_images(device, stack, number):
         samples=vk.VK_SAMPLE_COUNT_1_BIT,
         usage=vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT,
     )
-    images = [create(device, stack, "Image", info) for _ in range(number)]
+    images = [vk.vkCreateImage(device, info, None) for _ in range(number)]
+    for image in images:
+        stack.callback(vk.vkDestroyImage, device, image, None)
     needs = vk.vkGetImageMemoryRequirements(device, images[0])
     step = -(-needs.size // needs.alignment) * needs.alignment
     first_type = (needs.memoryTypeBits & -needs.memoryTypeBits).bit_length() - 1
@@ -233,7 +233,7 @@ def particle_frames(device, stack):
         stack.callback(targets.destroy)
         frame = partial(work, targets, stack.enter_context(Image(device, size, RGBA, usage=usage)))
         label = f"{size[0]} x {size[1]}"
-        yield f"{label}, CPU time", Case(frame, count, device.wait_idle, clock=time.thread_time), 1
+        yield f"{label}, CPU time", Case(frame, count, device.wait_idle, clock="cpu"), 1
         yield f"{label}, until drawn", Case(frame, count, finish=device.wait_idle), 1
 
 

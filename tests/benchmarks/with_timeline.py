@@ -1,11 +1,14 @@
 """The jobs through this library's public names, with default settings."""
 
+from functools import partial
+
 import numpy as np
 import vulkan as vk
-from jobs import DRAWS, GROUPS
-from pipelines import CellPipeline, CountPipeline
+from jobs import CONSTANTS, DRAWS, GROUPS, LAYER_GROUPS, SHADERS, TINY, kept_layers
 
-from timeline import Buffer, Image, Staging, Use
+from timeline import Buffer, ComputePipeline, DescriptorSet, GraphicsPipeline, Image, Staging
+
+FORMAT = vk.VK_FORMAT_R8G8B8A8_UNORM
 
 
 class Timeline:
@@ -24,7 +27,7 @@ class Timeline:
         """A plain wait, so that recycling stays inside the timed turns."""
         self.queue.last_point.wait()
 
-    def buffer(self, size):
+    def buffer(self, size, kind="storage"):
         return self.stack.enter_context(Buffer(self.device, size))
 
     def write(self, resource, data):
@@ -40,74 +43,151 @@ class Timeline:
 
     def target(self):
         usage = vk.VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT
-        image = Image(self.device, (DRAWS, 1), vk.VK_FORMAT_R8G8B8A8_UNORM, usage=usage)
+        image = Image(self.device, (DRAWS, 1), FORMAT, usage=usage)
         return self.stack.enter_context(image)
-
-    write_pixels = write
 
     def read_pixels(self, image):
         return self.read(image, np.uint8)
 
-    def dispatcher(self, buffer):
-        """A function that records the dispatch."""
-        pipeline = CountPipeline(self.device, self.stack, buffer)
-        compute = vk.VK_PIPELINE_BIND_POINT_COMPUTE
+    def compute_pipeline(self, name):
+        return self.stack.enter_context(ComputePipeline(self.device, SHADERS / f"{name}.comp.spv"))
 
-        def record(commands):
-            commands.use(buffer, Use.COMPUTE_WRITE)
-            commands.vkCmdBindPipeline(compute, pipeline.handle)
-            commands.vkCmdBindDescriptorSets(compute, pipeline.layout, 0, 1, pipeline.sets, 0, None)
-            commands.vkCmdDispatch(GROUPS, 1, 1)
+    def descriptors(self, pipeline, *buffers):
+        return self.stack.enter_context(DescriptorSet(pipeline, *buffers))
 
-        return record
-
-    def dispatch(self, buffer):
-        queue, record = self.queue, self.dispatcher(buffer)
+    def submitter(self, record):
+        """A function that records a new command buffer and submits it."""
+        queue = self.queue
 
         def work():
             commands = queue.begin()
             record(commands)
             queue.submit(commands)
 
-        return {"begin": work}
+        return work
 
-    def dispatch_again(self, buffer):
-        queue, record = self.queue, self.dispatcher(buffer)
-        commands = queue.record()
+    def recorded(self, record):
+        commands = self.queue.record()
         self.stack.callback(commands.destroy)
         record(commands)
-        return {"record": lambda: queue.submit(commands)}
+        return commands
 
-    def draws(self, image):
-        queue, pipeline = self.queue, CellPipeline(self.device, self.stack, image)
-        layout, stage = pipeline.layout, vk.VK_SHADER_STAGE_VERTEX_BIT
-        cells = [vk.ffi.new("uint32_t*", cell) for cell in range(DRAWS)]
-
-        def work():
-            commands = queue.begin()
-            commands.use(image, Use.COLOR_ATTACHMENT)
-            commands.vkCmdBeginRendering(pipeline.rendering)
-            commands.vkCmdBindPipeline(vk.VK_PIPELINE_BIND_POINT_GRAPHICS, pipeline.handle)
-            for cell in cells:
-                commands.vkCmdPushConstants(layout, stage, 0, 4, cell)
-                commands.vkCmdDraw(3, 1, 0, 0)
-            commands.vkCmdEndRendering()
-            queue.submit(commands)
-
-        return {"push constants": work}
-
-    def round_trip(self, buffer, data):
-        queue, record = self.queue, self.dispatcher(buffer)
+    def between_transfers(self, data, first, last, record):
+        """A function that submits an upload, the commands and a download, and reads the result."""
+        queue = self.queue
 
         def work():
             commands = queue.begin()
-            commands.upload(buffer, data)
+            commands.upload(first, data)
             record(commands)
-            download = commands.download(buffer)
+            download = commands.download(last)
             queue.submit(commands)
             return np.frombuffer(download.result(), np.uint32)
 
-        return {"commands": work}
+        return work
+
+    def frame_recorders(self, target, meshes, uniforms):
+        shaders = [SHADERS / "cell.vert.spv", SHADERS / "cell.frag.spv"]
+        pipeline = self.stack.enter_context(GraphicsPipeline(self.device, shaders, color=FORMAT))
+
+        def record(bound, commands):
+            with commands.render(target, clear=(0, 0, 0, 0)) as draws:
+                for mesh, given, constant in zip(meshes, bound, CONSTANTS, strict=True):
+                    draws.bind(pipeline, given, push=constant)
+                    draws.vkCmdBindVertexBuffers(0, 1, [mesh], [0])
+                    draws.vkCmdDraw(3, 1, 0, 0)
+
+        sets = [self.descriptors(pipeline, uniform) for uniform in uniforms]
+        return {"kept sets": partial(record, sets), "resources": partial(record, uniforms)}
+
+    def frame(self, *scene):
+        return {name: self.submitter(each) for name, each in self.frame_recorders(*scene).items()}
+
+    def frame_once(self, *scene):
+        return {
+            name: partial(self.queue.submit, self.recorded(record))
+            for name, record in self.frame_recorders(*scene).items()
+        }
+
+    def step_recorders(self, layers):
+        pipeline = self.compute_pipeline("layer")
+        sets = [self.descriptors(pipeline, *buffers) for buffers in layers]
+
+        def with_sets(commands):
+            for given, constant in zip(sets, CONSTANTS, strict=False):
+                commands.dispatch(pipeline, LAYER_GROUPS, given, push=constant)
+
+        def with_resources(commands):
+            for (source, weights, result), constant in zip(layers, CONSTANTS, strict=False):
+                commands.dispatch(pipeline, LAYER_GROUPS, source, weights, result, push=constant)
+
+        return {"kept sets": with_sets, "resources": with_resources}
+
+    def step(self, data, weights):
+        first, last, layers = kept_layers(self, weights)
+        return {
+            name: self.between_transfers(data, first, last, record)
+            for name, record in self.step_recorders(layers).items()
+        }
+
+    def step_once(self, data, weights):
+        first, last, layers = kept_layers(self, weights)
+        queue, recording = self.queue, self.recorded(self.step_recorders(layers)["kept sets"])
+        same_queue = self.stack.enter_context(Staging(queue))
+
+        def in_one_submit():
+            before, after = queue.begin(), queue.begin()
+            before.upload(first, data)
+            download = after.download(last)
+            queue.submit(before, recording, after)
+            return np.frombuffer(download.result(), np.uint32)
+
+        def staged(staging):
+            staging.upload(first, data)
+            queue.submit(recording)
+            return np.frombuffer(staging.download(last).result(), np.uint32)
+
+        return {
+            "one submit": in_one_submit,
+            "Staging": partial(staged, self.staging),
+            "Staging, same queue": partial(staged, same_queue),
+        }
+
+    def step_new(self, data, weights):
+        device, queue, pipeline = self.device, self.queue, self.compute_pipeline("layer")
+        first = self.buffer(TINY)
+
+        def work():
+            commands, source = queue.begin(), first
+            commands.upload(first, data)
+            for each, constant in zip(weights, CONSTANTS, strict=False):
+                result = Buffer(device, TINY)
+                commands.dispatch(pipeline, LAYER_GROUPS, source, each, result, push=constant)
+                source = result
+            download = commands.download(source)
+            queue.submit(commands)
+            return np.frombuffer(download.result(), np.uint32)
+
+        return {"resources": work}
+
+    def dispatch_recorders(self, buffer):
+        pipeline = self.compute_pipeline("count")
+        kept = self.descriptors(pipeline, buffer)
+        return {
+            "kept set": lambda commands: commands.dispatch(pipeline, GROUPS, kept),
+            "resource": lambda commands: commands.dispatch(pipeline, GROUPS, buffer),
+        }
+
+    def dispatch(self, buffer):
+        return {
+            name: self.submitter(each) for name, each in self.dispatch_recorders(buffer).items()
+        }
+
+    def round_trip(self, buffer, data):
+        return {
+            name: self.between_transfers(data, buffer, buffer, record)
+            for name, record in self.dispatch_recorders(buffer).items()
+        }
 
     def upload(self, pairs):
         def in_commands():
@@ -144,8 +224,7 @@ class Timeline:
 
     def make_buffer(self, size):
         device = self.device
-        return {"destroy": lambda: Buffer(device, size).destroy()}
-
-    def empty_submit(self):
-        queue = self.queue
-        return {"begin": lambda: queue.submit(queue.begin())}
+        return {
+            "destroy": lambda: Buffer(device, size).destroy(),
+            "drop": lambda: Buffer(device, size),
+        }

@@ -1,13 +1,17 @@
 #version 450
 
-// Covers one pixel of a row of 100, in a shade that tells which draw it was.
-layout(push_constant) uniform Push {
-    uint cell;
+// A pixel shows its draw's inputs: the place is the vertex buffer's, the colour is the uniform
+// buffer's, and the alpha is the constant's.
+layout(location = 0) in vec2 position;
+layout(binding = 0) uniform Material {
+    vec4 tint;
 };
-layout(location = 0) flat out float shade;
+layout(push_constant) uniform Push {
+    uint number;
+};
+layout(location = 0) flat out vec4 shade;
 
 void main() {
-    float x = float(cell) + 0.5 * float(gl_VertexIndex);
-    gl_Position = vec4(x / 50.0 - 1.0, gl_VertexIndex == 1 ? 1.0 : -1.0, 0.0, 1.0);
-    shade = float(cell + 1u) / 255.0;
+    gl_Position = vec4(position, 0.0, 1.0);
+    shade = vec4(tint.rgb, float(number % 256u)) / 255.0;
 }
