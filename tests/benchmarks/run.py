@@ -30,7 +30,7 @@ def parse_options():
     add("names", nargs="*", metavar="NAME", help="what to time; by default, everything")
     add("--jobs", action="store_true", help="all the jobs")
     add("--wide", action="store_true", help="all the other features, and the stream")
-    add("--rounds", type=int, default=21, help="of a job; the rest take 3 at most. Default: 21")
+    add("--rounds", type=int, default=21, help="of a job; the rest take fewer. Default: 21")
     add("--json", type=Path, metavar="FILE", help="save the figures, for charts.py")
     options = parser.parse_args()
     if options.rounds < 1:

@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pipelines
+import safety
 import vulkan as vk
 from harness import Case, medians
 from report import duration, table_head, table_row
@@ -219,18 +221,17 @@ def particle_frames(device, stack):
     particles = load_sample("particles")
     device = stack.enter_context(timeline.Device(gpu=device.gpu_name, features=particles.FEATURES))
     queue, usage = device.graphics, vk.VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT
-    scene = particles.Scene(device, 100_000, RGBA, stack)
+    scene = particles.Scene(device, 100_000, RGBA)
     count = 1 if "llvmpipe" in device.gpu_name else 20
 
     def work(targets, output):
         scene.move(scene.seconds + 1 / 60)
         commands = queue.begin()
-        scene.draw(commands, targets, output)
+        scene.draw(commands, *targets, output)
         queue.submit(commands)
 
     for size in ((800, 600), (1920, 1080)):
-        targets = particles.Targets(scene, size)
-        stack.callback(targets.destroy)
+        targets = particles.make_targets(device, size)
         frame = partial(work, targets, stack.enter_context(Image(device, size, RGBA, usage=usage)))
         label = f"{size[0]} x {size[1]}"
         yield f"{label}, CPU time", Case(frame, count, device.wait_idle, clock="cpu"), 1
@@ -282,6 +283,11 @@ FEATURES = {
     "many-buffers": Feature(
         "make small buffers, then destroy them", many_buffers, "buffer", most_rounds=1
     ),
+    "pipelines": Feature("make and destroy a pipeline", pipelines.pipelines),
+    "sets": Feature("make, bind and destroy sets of three buffers", pipelines.sets, "set"),
+    "table": Feature("change one texture of a table, and draw (CPU time)", pipelines.tables),
+    "robust": Feature("robust access", safety.robust_access, "dispatch", most_rounds=9),
+    "zeros": Feature("make a resource, use it and wait", safety.zeros, most_rounds=9),
 }
 
 
