@@ -16,7 +16,7 @@ from . import usage_bits
 from .buffer_state import BufferState
 from .handles import Handles
 from .mapped import MappedState, Mapping
-from .memory import ON_THE_GPU, ON_THE_HOST
+from .memory import ON_THE_GPU_IN_REACH, ON_THE_HOST
 from .ownership import first_owner
 from .resource import ResourceObject
 
@@ -105,7 +105,8 @@ class Buffer(ResourceObject[BufferState]):
 def _new_buffer(
     logical: LogicalDevice, size: int, usage: int, mapped: bool, zeroed: bool
 ) -> BufferState:
-    made = logical.add_on(Handles).make_buffer(size, usage, ON_THE_HOST if mapped else ON_THE_GPU)
+    choices = ON_THE_HOST if mapped else ON_THE_GPU_IN_REACH
+    made = logical.add_on(Handles).make_buffer(size, usage, choices)
     if mapped:
         return MappedState(logical, size, usage, *made, zeroed)
     return BufferState(logical, size, usage, *made, zeroed)

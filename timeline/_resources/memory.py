@@ -23,12 +23,13 @@ from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, address, constant, ffi, vk
 from .._lifetime import on_drop
 from .._sync.logical import AddOn
-from .heaps import heap_size, memory_types
+from .heaps import DEVICE_LOCAL, HOST_CACHED, HOST_COHERENT, HOST_VISIBLE, heap_size, memory_types
 from .leaks import Leaks
 
-DEVICE_LOCAL, HOST_VISIBLE, HOST_COHERENT, HOST_CACHED = 1, 2, 4, 8  # VK_MEMORY_PROPERTY_*_BIT
 # Property flags, the best first. Reading memory that is not cached is many times slower.
 ON_THE_GPU = (DEVICE_LOCAL, 0)
+_IN_REACH = DEVICE_LOCAL | HOST_VISIBLE | HOST_COHERENT
+ON_THE_GPU_IN_REACH = (_IN_REACH | HOST_CACHED, _IN_REACH, *ON_THE_GPU)  # of the host, if possible
 ON_THE_HOST = (HOST_VISIBLE | HOST_CACHED | HOST_COHERENT, HOST_VISIBLE | HOST_CACHED, HOST_VISIBLE)
 
 SMALLEST_SLOT = 256  # the largest nonCoherentAtomSize that Vulkan allows
@@ -51,12 +52,14 @@ class Kind(NamedTuple):
 class Block:
     """One `VkDeviceMemory`, cut into `count` slots of `slot_size` bytes."""
 
-    def __init__(self, kind: Kind, slot_size: int, count: int, handle: Any, coherent: bool) -> None:
+    def __init__(self, kind: Kind, slot_size: int, count: int, handle: Any, flags: int) -> None:
         self.kind = kind
         self.slot_size = slot_size
         self.size = slot_size * count
         self.handle = handle
-        self.coherent = coherent
+        self.coherent = bool(flags & HOST_COHERENT)
+        self.cached = bool(flags & HOST_CACHED)
+        self.in_reach = flags & _IN_REACH == _IN_REACH  # whether the host may copy straight to it
         self.address = 0  # if it is mapped
         self.shared = True  # whether other resources may have its slots
         self.taken = 0
@@ -235,15 +238,21 @@ class Allocator(AddOn):
         )
         handle = table.create("vkAllocateMemory", "VkDeviceMemory", info)
         flags = self._logical.gpu.memory.memoryTypes[memory_type].propertyFlags
-        block = Block(kind, slot_size, count, handle, bool(flags & HOST_COHERENT))
+        block = Block(kind, slot_size, count, handle, flags)
         try:
             if kind.mapped:
-                mapped = table.get("vkMapMemory", "void*", table.handle, handle, 0, size, 0)
-                block.address = address(mapped)
+                self.map(block)
         except BaseException:
             table.vkFreeMemory(table.handle, handle, NULL)
             raise
         return block
+
+    @locked
+    def map(self, block: Block) -> None:
+        """The whole block, for as long as it lives. Twice is harmless."""
+        if not block.address:
+            table, whole = self._table, (block.handle, 0, block.size, 0)
+            block.address = address(table.get("vkMapMemory", "void*", table.handle, *whole))
 
     @locked
     def _add(self, block: Block) -> Allocation:
