@@ -70,6 +70,8 @@ def members(cls):
         if base.__module__.startswith("timeline"):
             names |= vars(base).keys()
             for method in filter(inspect.isfunction, vars(base).values()):
+                if method.__name__.startswith("vkCmd"):  # it sets fields of the private half
+                    continue
                 steps = dis.get_instructions(inspect.unwrap(method))
                 names |= {step.argval for step in steps if step.opname == "STORE_ATTR"}
     return {name for name in names if re.match("(?!vkCmd)[a-z]", name)} - COMMON
@@ -93,6 +95,7 @@ def entries(name, value):
 
 def test_the_api_page_has_every_name_with_its_real_signature():
     page = (ROOT / "docs" / "api.md").read_text()
+    assert timeline.CommandBuffer.vkCmdDraw  # a method is compiled at its first use
     real = {entry for item in PUBLIC.items() for entry in entries(*item)}
     assert sorted(real - set(re.findall("`(.+?)`", page))) == []
     first_column = "".join(re.findall(r"^\|[^|]*", page, re.M))
