@@ -139,7 +139,7 @@ ARGUMENTS = {
     "no usage": (lambda s: {"color": Image(s.device, (4, 4), FLOAT)}, "COLOR_ATTACHMENT"),
     "destroyed": (lambda s: {"color": destroyed(attachment(s.device))}, "destroyed"),
     "twice": (lambda s: {"color": [s.color, s.color]}, "twice"),
-    "depth as color": (lambda s: {"color": attachment(s.device, D32)}, "COLOR_ATTACHMENT"),
+    "depth as color": (lambda s: {"color": attachment(s.device, D32)}, "cannot be color"),
     "extents": (lambda s: {"depth": attachment(s.device, D32, (2, 2))}, "must agree"),
     "levels": (lambda s: {"color": attachment(s.device, levels=3)[1:]}, "one level"),
     "one sample": (lambda s: {"resolve": attachment(s.device)}, "several samples"),

@@ -13,9 +13,12 @@ def integer(what: str, value: Any, low: int = 0, high: int = UINT64_MAX) -> int:
     """`value` as an int in low..high. NumPy's integers pass; floats and bools do not."""
     if type(value) is int and low <= value <= high:
         return value
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool):
         raise wrong_type(what, "an integer", value)
-    number = operator.index(value)
+    try:
+        number = operator.index(value)
+    except TypeError:  # an array has `__index__` too, which raises
+        raise wrong_type(what, "an integer", value) from None
     if not low <= number <= high:
         raise UsageValueError(f"{what} must be between {low} and {high}, not {number}")
     return number

@@ -92,6 +92,21 @@ def _buffer_copy(arguments: Arguments) -> None:
     for region in regions(arguments):
         _bytes(arguments, "srcBuffer", region.srcOffset, region.size, "srcOffset and size")
         _bytes(arguments, "dstBuffer", region.dstOffset, region.size, "dstOffset and size")
+    if (buffer := ours(arguments["srcBuffer"])) and buffer is ours(arguments["dstBuffer"]):
+        _apart(buffer, regions(arguments))
+
+
+def _apart(buffer: Resource, copies: list[Any]) -> None:
+    """In a copy within one buffer, no source may overlap any target."""
+    ranges = [(c.srcOffset, c.size, 0) for c in copies] + [(c.dstOffset, c.size, 1) for c in copies]
+    ends = [0, 0]  # of the sources so far, and of the targets
+    for start, size, side in sorted(ranges):
+        if start < ends[1 - side]:
+            raise UsageValueError(
+                f"this copy both reads and writes byte {start} of {buffer}: "
+                "copy through a second buffer"
+            )
+        ends[side] = max(ends[side], start + size)
 
 
 def _buffer_image_copy(buffer: str, parameter: str, arguments: Arguments) -> None:

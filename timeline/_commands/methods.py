@@ -17,7 +17,7 @@ from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
-from .._basics.errors import UsageError
+from .._basics.errors import UsageError, wrong_type
 from .._driver.binding import NULL, ffi, vk
 from .._lifetime import Object
 from .._tracking.tracker import INDICES, vertex_buffers
@@ -245,6 +245,8 @@ def _bind_raw(recording: Recording, given: Any, pointer: Any) -> Any:
 
 def _bind_all(recording: Recording, given: Any, access: Any, pointer: Any) -> Any:
     if not isinstance(given, (list, tuple)):
+        if isinstance(given, Object):
+            raise wrong_type("pBuffers", "a list of buffers", given)
         return _bind_raw(recording, given, pointer)
     return [
         seen.bind(recording, each, access)

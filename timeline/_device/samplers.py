@@ -114,6 +114,9 @@ def _with_defaults(fields: dict[str, Any]) -> dict[str, Any]:
         "mipmapMode": int(fields.get("minFilter", _LINEAR) == _LINEAR),
         "maxLod": _ALL_LEVELS,
     }
+    if fields.get("compareEnable"):  # Vulkan's zero is NEVER, which puts everything in shadow
+        defaults["compareOp"] = vk.VK_COMPARE_OP_LESS_OR_EQUAL
+    defaults["anisotropyEnable"] = int(fields.get("maxAnisotropy", 0) > 1)
     if fields.get("unnormalizedCoordinates"):
         defaults |= dict.fromkeys(_MODES, vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE)
         defaults |= {"mipmapMode": _NEAREST, "maxLod": 0}

@@ -103,6 +103,11 @@ class PipelineState(ResourceState, Pipeline):
         raise NotImplementedError
 
     def _checked_push(self, push: Any) -> bytes:
+        if type(push) in (int, float, tuple, list):
+            raise UsageTypeError(
+                f"push must be bytes or an array, not {type(push).__name__}: "
+                'give the shader\'s types, as in np.float32(2) or struct.pack("If", 1, 2)'
+            )
         data = host.checked_view(push, "push").tobytes()
         if len(data) != self._push_size:
             wanted = f"{self._push_size} bytes of push constants, {self._push_name!r}"

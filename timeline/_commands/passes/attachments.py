@@ -40,10 +40,13 @@ class Target:
         shape = self.image.shape
         if self.image.parent is recording.parent and len(shape.extent) == 3:
             raise UsageValueError(f"{what} must be a 2D image, and {self.image} is 3D")
-        recording.check_use(self.image, use)
         aspects, level, levels, layer, self.layers = part
         if (aspects == COLOR) != (use == COLOR_ATTACHMENT):
-            raise UsageValueError(f"{self.image} has {self.format.name}, which cannot be {what}")
+            cure = ": a pass with only depth is render(None, depth)" if what == "color" else ""
+            raise UsageValueError(
+                f"{self.image} has {self.format.name}, which cannot be {what}{cure}"
+            )
+        recording.check_use(self.image, use)
         if levels > 1 and part != shape.whole:
             raise UsageValueError(f"{what} must be one level of {self.image}, not {levels}")
         self.range: Range = aspects, level, 1, layer, self.layers
