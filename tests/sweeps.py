@@ -70,7 +70,7 @@ class Operations:
         *("make_buffers", "make_images", "make_semaphores", "barriers", "raw_calls", "methods"),
         *("uses", "transfers", "image_transfers", "staging", "map", "record", "defer", "signals"),
         *("waits", "future", "trace", "zeros", "repeats", "becoming_raw"),
-        *("make_pipelines", "dispatch", "descriptor_sets"),
+        *("make_pipelines", "dispatch", "descriptor_sets", "recycling"),
     )
 
     def __init__(self, device):
@@ -99,6 +99,17 @@ class Operations:
     def make_buffers(self):
         timeline.Buffer(self.device, 20 << 20, name="with memory of its own").destroy()
         timeline.Buffer(self.device, 64, mapped=True).name = "dropped"
+
+    def recycling(self):
+        timeline.Buffer(self.device, 64).destroy()
+        first, second = timeline.Buffer(self.device, 64), timeline.Buffer(self.device, 64)
+        data, commands = self.new_data(), self.first.begin()
+        commands.upload(first, data)
+        downloads = commands.download(first), commands.download(second)
+        self.first.submit(commands)
+        first.destroy()
+        assert [download.result() for download in downloads] == [data, bytes(64)]
+        timeline.Buffer(self.device, 64).destroy()
 
     def make_images(self):
         self.made.append(timeline.Image(self.device, (4, 4), RGBA, name="image"))

@@ -193,7 +193,7 @@ def test_dropped_resources_are_freed_once_the_gpu_has_finished(device, queue, ga
     Buffer(device, 64)
     del declared, image
     queue.submit(commands, wait=gate.at(1))
-    queue.submit()
+    assert not device.wait_idle(0)  # it gives up the spare buffers
     assert (calls["vkDestroyBuffer"], calls["vkDestroyImage"]) == (1, 0)
     gate.signal(1)
     device.wait_idle()
@@ -205,7 +205,7 @@ def test_rebinding_a_buffer_in_a_loop_holds_only_a_few(device):
     for _ in range(100):
         buffer = Buffer(device, 64)
         staging.upload(buffer, b"data").wait()
-    assert calls["vkDestroyBuffer"] == 99
+    assert live_handles(calls)["Buffer"] <= 3  # the last two, and staging memory
 
 
 def test_a_dropped_buffer_that_raw_calls_have_had_warns_and_stays(device, queue):

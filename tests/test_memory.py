@@ -3,6 +3,7 @@
 import itertools
 import random
 from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 import vulkan as vk
@@ -12,14 +13,14 @@ import timeline
 from timeline import Buffer, Image
 from timeline._device.logical import logical_device_of
 from timeline._driver.binding import address, constant
-from timeline._resources import memory
+from timeline._resources import memory, recycling
 
 RGBA = vk.VK_FORMAT_R8G8B8A8_UNORM
 
 
 @contextmanager
 def placements(device):
-    """Gives a list of each new resource's memory, start, end and kind."""
+    """Gives a list of each new resource's memory, start, end and kind. Nothing is recycled."""
     seen = []
 
     def noting(kind):
@@ -31,7 +32,7 @@ def placements(device):
 
         return intercepted(device, f"vkBind{kind}Memory", note)
 
-    with noting("Buffer"), noting("Image"):
+    with noting("Buffer"), noting("Image"), mock.patch.object(recycling, "LARGEST_SPARE", 0):
         yield seen
 
 

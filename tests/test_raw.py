@@ -83,6 +83,7 @@ def test_only_a_raw_buffer_outlives_unrelated_work(device, queue, gate, raw):
         assert buffer.handle
     queue.submit(wait=gate.at(1))
     buffer.destroy()
+    assert not device.wait_idle(0)  # it gives up the spare buffers
     assert calls["vkDestroyBuffer"] == (not raw)
     gate.signal(1)
     settle(device)

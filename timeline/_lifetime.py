@@ -139,9 +139,12 @@ class Child:
     _dropper: weakref.ref[Any] | None = None  # to that Object's token
     _alarm: weakref.ref[Any] | None = None  # the same, for the warning
 
-    def attach(self, public: Object[Any], name: str | None) -> None:
-        """Join the parent's children, as the other half of `public`."""
-        frame: FrameType = sys._getframe(6)  # noqa: SLF001  # past what every constructor calls
+    def attach(self, public: Object[Any], name: str | None, depth: int = 6) -> None:
+        """Join the parent's children, as the other half of `public`.
+
+        The search for the program's frame skips `depth` frames, which are known to be ours.
+        """
+        frame: FrameType = sys._getframe(depth)  # noqa: SLF001
         while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PRIVATE_MODULES):
             frame = frame.f_back
         self._site = frame.f_code.co_filename, frame.f_lineno

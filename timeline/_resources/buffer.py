@@ -11,13 +11,15 @@ from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
 from .._driver.binding import checked_handle
+from .._lifetime import new_token
 from .._sync.blocking import time_limit
 from . import usage_bits
 from .buffer_state import BufferState
 from .handles import Handles
 from .mapped import MappedState, Mapping
-from .memory import ON_THE_GPU_IN_REACH, ON_THE_HOST
+from .memory import ON_THE_HOST
 from .ownership import first_owner
+from .recycling import Spares
 from .resource import ResourceObject
 
 
@@ -44,9 +46,18 @@ class Buffer(ResourceObject[BufferState]):
     ) -> None:
         logical = logical_device_of(device)
         self.device = device
-        self.size = integer("size", size, 1)
+        self.size = size = integer("size", size, 1)
         usage = usage_bits.for_buffer(logical, usage)
-        self._create(logical, name, _new_buffer, logical, self.size, usage, mapped, zeroed)
+        if mapped:
+            self._create(logical, name, _new_mapped, logical, size, usage, zeroed)
+            return
+        spares = logical.add_on(Spares)
+        if name is None:
+            self._token = new_token()
+            if state := logical.health.keep_open(spares.reuse, self, size, usage, zeroed):
+                self._inner = state
+                return
+        self._create(logical, name, spares.make, size, usage, zeroed)
 
     @classmethod
     def adopt(
@@ -102,11 +113,6 @@ class Buffer(ResourceObject[BufferState]):
         return Mapping(self, self._inner, time_limit(timeout))
 
 
-def _new_buffer(
-    logical: LogicalDevice, size: int, usage: int, mapped: bool, zeroed: bool
-) -> BufferState:
-    choices = ON_THE_HOST if mapped else ON_THE_GPU_IN_REACH
-    made = logical.add_on(Handles).make_buffer(size, usage, choices)
-    if mapped:
-        return MappedState(logical, size, usage, *made, zeroed)
-    return BufferState(logical, size, usage, *made, zeroed)
+def _new_mapped(logical: LogicalDevice, size: int, usage: int, zeroed: bool) -> MappedState:
+    made = logical.add_on(Handles).make_buffer(size, usage, ON_THE_HOST)
+    return MappedState(logical, size, usage, *made, zeroed)

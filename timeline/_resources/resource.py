@@ -21,7 +21,7 @@ class ResourceState(Resource):
 
     goes_with_parent = True
     allocated = 0  # the bytes of memory that its free gives back
-    _released = False
+    released = False  # whether its free is on the way
 
     def __init__(self, logical: LogicalDevice, wants_zeros: bool = False) -> None:
         Tracked.__init__(self, bool(wants_zeros))
@@ -80,21 +80,25 @@ class ResourceState(Resource):
             for keeper in self.keepers.copy():
                 keeper.note_destroyed(self)
 
+    @uninterrupted
     def release(self) -> None:
-        moments = self.logical.planner.holding_lock(self._uses_to_outlive)
+        moments = self.logical.planner.holding_lock(self._start_release)
         if moments is not None:
             self.logical.frees.add_or_run(moments, self.free, None, self.allocated)
 
-    def _uses_to_outlive(self) -> list[Moment] | None:
-        """None while a command buffer pins it, and once its free is on the way."""
-        moments = self.known_uses()  # this also tells the reusable command buffers that use it
-        if self._released or self.logical.pins.hold_destroyed(self):
+    def _start_release(self) -> list[Moment] | None:
+        if (moments := self.uses_to_outlive()) is None:
             return None
-        self._released = True
+        self.released = True
         if not self.raw:
             return moments
         self.logical.planner.forget(self)
         return self.logical.claimed()
+
+    def uses_to_outlive(self) -> list[Moment] | None:
+        """None while a command buffer pins it, and once released. Under the resources' lock."""
+        moments = self.known_uses()  # this also tells the reusable command buffers that use it
+        return None if self.released or self.logical.pins.hold_destroyed(self) else moments
 
 
 _Inner = TypeVar("_Inner", bound=ResourceState)
