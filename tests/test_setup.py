@@ -21,7 +21,7 @@ TRY_A_DEVICE = """
 
 
 def test_importing_stays_light():
-    heavy = "{'glfw', 'numpy', 'PIL', 'asyncio', 'cuda', 'timeline.cuda'}"
+    heavy = "{'glfw', 'numpy', 'PIL', 'asyncio', 'cuda', 'timeline.cuda', 'subprocess'}"
     done = run_program(f"import sys, timeline; print({heavy} & set(sys.modules))")
     assert done.stdout == "set()\n"
 

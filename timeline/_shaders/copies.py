@@ -102,7 +102,12 @@ class Copy(Tracked):
             self._contents[index][: len(descriptors)] = descriptors
             for descriptor in descriptors:
                 self._members[index].change(descriptor, 1)
-            self._write(index, 0, self._contents[index])
+        if template := self._layout.template:  # one call to the driver for all the bindings
+            table, data = self._logical.table, b"".join([each[0] for (each,) in contents if each])
+            table.vkUpdateDescriptorSetWithTemplate(table.handle, self._handle, template, data)
+        else:
+            for index, descriptors in enumerate(self._contents):
+                self._write(index, 0, descriptors)
 
     def catch_up_with(self, contents: Contents) -> None:
         """Under the resources' lock."""

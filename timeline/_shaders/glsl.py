@@ -2,10 +2,6 @@
 
 import functools
 import re
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
 
 from .._basics.errors import SetupError, UsageValueError, wrong_type
 
@@ -35,6 +31,12 @@ def glsl(source: str, stage: str) -> bytes:
 
 @functools.lru_cache(maxsize=256)
 def _compile(source: str, stage: str) -> bytes:
+    # Imported late: these are slow to load, and a program that brings SPIR-V needs none of them.
+    import shutil
+    import subprocess
+    import tempfile
+    from pathlib import Path
+
     program = shutil.which("glslangValidator") or shutil.which("glslang")
     if program is None:
         raise SetupError(

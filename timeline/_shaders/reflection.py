@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -91,16 +92,22 @@ def load(shader: bytes | bytearray | memoryview | str | os.PathLike[str]) -> byt
         raise UsageValueError(f"the shader cannot be read: {error}") from error
 
 
+@functools.lru_cache(maxsize=16)
+def _module(code: bytes) -> spirv.Module:
+    """A module is read for its entry points, then for each stage, and for each of its pipelines."""
+    return spirv.Module(code)
+
+
 def entry_points(code: bytes) -> list[tuple[str, int]]:
     """The name and stage of each entry point."""
-    return [(each.name, each.stage) for each in spirv.Module(code).entry_points]
+    return [(each.name, each.stage) for each in _module(code).entry_points]
 
 
 def reflect(
     code: bytes, entry: str | None, stage: int | None, constants: Mapping[int | str, Any]
 ) -> Shader:
     """Reads the one entry point that fits. Constants that the shader lacks are ignored."""
-    module = spirv.Module(code)
+    module = _module(code)
     point = _choose(module.entry_points, entry, stage)
     with spirv.reading():
         values = Constants(module, constants)

@@ -120,7 +120,7 @@ def _string(words: Sequence[int]) -> tuple[str, int]:
 
 
 class Module:
-    """What a module declares. Types, constants and variables are in the module's order."""
+    """What a module declares. Types, constants and variables are in its order. Immutable."""
 
     def __init__(self, code: bytes) -> None:
         self.words = _words(code)
