@@ -36,12 +36,33 @@ def placements(device):
         yield seen
 
 
+@contextmanager
+def block_sizes(device):
+    """Gives the size of each live block."""
+    sizes = {}
+
+    def allocate(real, handle, info, callbacks, out):
+        result = real(handle, info, callbacks, out)
+        sizes[out[0]] = info.allocationSize
+        return result
+
+    def free(real, handle, block, callbacks):
+        del sizes[block]
+        real(handle, block, callbacks)
+
+    with (
+        intercepted(device, "vkAllocateMemory", allocate),
+        intercepted(device, "vkFreeMemory", free),
+    ):
+        yield sizes
+
+
 @pytest.mark.parametrize("end", ["destroyed", "dropped"])
 def test_very_many_small_buffers(new_device, scale, end):
     device = new_device(validated=False)
     calls, queue = count_calls(device), device.transfer
     buffers = [Buffer(device, 16) for _ in range(scale(10_000, 100_000))]
-    assert calls["vkAllocateMemory"] <= 10
+    assert calls["vkAllocateMemory"] <= 3 + len(buffers) // 4000
     commands, chosen = queue.begin(), buffers[::97]
     for number, buffer in enumerate(chosen):
         commands.upload(buffer, number.to_bytes(16, "little"))
@@ -54,6 +75,30 @@ def test_very_many_small_buffers(new_device, scale, end):
     timeline.Staging(queue).destroy()  # takes the free staging memory along
     device.wait_idle()
     assert set(live_handles(calls)) == {"CommandPool"}
+
+
+@pytest.mark.parametrize(("size", "count"), [(64 << 10, 4000), (1 << 20, 400)])
+def test_scattered_survivors_keep_little_memory(new_device, size, count):
+    device = new_device(validated=False)
+    with block_sizes(device) as sizes:
+        survivors = [Buffer(device, size) for _ in range(count)][::100]
+        device.wait_idle()
+        assert sum(sizes.values()) <= 16 * size * len(survivors)
+
+
+@pytest.mark.parametrize("slot_size", [256, 64 << 10, 320 << 10, memory.LARGEST_SLOT])
+def test_the_guaranteed_allocations_hold_a_large_heap(slot_size):
+    sizes = [memory.usual_block_size(slot_size, blocks) for blocks in range(4096)]
+    assert sum(sizes[:2048]) >= 7 << 30 and sum(sizes) >= 95 << 30
+
+
+def test_a_block_in_use_is_filled_before_an_empty_block(device):
+    with placements(device) as seen:
+        buffers = [Buffer(device, memory.SMALLEST_BLOCK // 2) for _ in range(4)]
+        for buffer in buffers[:3]:
+            buffer.destroy()
+        Buffer(device, memory.SMALLEST_BLOCK // 2)
+    assert seen[4] == seen[2] and seen[2][0] == seen[3][0] != seen[0][0]
 
 
 def test_resources_never_overlap_or_share_a_page_or_an_atom(device):
@@ -92,21 +137,7 @@ def test_a_loop_that_makes_and_destroys_allocates_once(device):
 
 
 def test_only_a_little_is_kept_spare_without_an_idle_wait(device):
-    sizes = {}
-
-    def allocate(real, handle, info, callbacks, out):
-        result = real(handle, info, callbacks, out)
-        sizes[out[0]] = info.allocationSize
-        return result
-
-    def free(real, handle, block, callbacks):
-        del sizes[block]
-        real(handle, block, callbacks)
-
-    with (
-        intercepted(device, "vkAllocateMemory", allocate),
-        intercepted(device, "vkFreeMemory", free),
-    ):
+    with block_sizes(device) as sizes:
         buffers = [Buffer(device, 4 << 20) for _ in range(24)] + [Buffer(device, 20 << 20)]
         assert sum(sizes.values()) > 3 * memory.MOST_SPARE
         for buffer in buffers:

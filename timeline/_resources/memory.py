@@ -2,8 +2,11 @@
 
 An allocation is slow, takes at least 64 KiB on some drivers, and only 4,096 are guaranteed. So
 sizes are rounded up to a class, at most a quarter more, and each class has blocks of equal slots.
-Taking and giving back a slot is then a list operation, and nothing fragments. Buffers and images
-never share a block, which is all that `bufferImageGranularity` asks for.
+Taking and giving back a slot is then a list operation. Buffers and images never share a block,
+which is all that `bufferImageGranularity` asks for.
+
+A resource cannot be moved, so one that lives on keeps its whole block. Blocks are therefore small,
+and grow only as the device uses up its allocations.
 
 A slot that the program has mapped is not reused while any view of the slot lives. A weak reference
 to the view cannot tell that: the garbage collector clears weak references before it runs the
@@ -14,6 +17,7 @@ pointer inside the view. The collector does not track a pointer, so it goes only
 from __future__ import annotations
 
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +39,9 @@ ON_THE_HOST = (HOST_VISIBLE | HOST_CACHED | HOST_COHERENT, HOST_VISIBLE | HOST_C
 SMALLEST_SLOT = 256  # the largest nonCoherentAtomSize that Vulkan allows
 LARGEST_SLOT = 16 << 20  # anything larger has a block to itself
 SMALLEST_BLOCK = 256 << 10
+USUAL_BLOCK = 1 << 20
+USUAL_SLOTS = 8  # in a block, if the slots are too large for a usual block
+BLOCKS_PER_DOUBLING = 512  # of the usual size, so that 4,096 blocks can hold 95 GiB
 LARGEST_BLOCK = 64 << 20
 MOST_SPARE = 32 << 20  # in empty blocks, which are kept so that a loop does not allocate each time
 MOST_PENDING = 256 << 20  # in frees that wait for the GPU; beyond it, a new block waits for them
@@ -91,6 +98,12 @@ def slot_size_for(size: int, alignment: int) -> int:
     return -(-size // step) * step
 
 
+def usual_block_size(slot_size: int, blocks: int) -> int:
+    """For a device that has so many blocks already."""
+    usual = USUAL_BLOCK << blocks // BLOCKS_PER_DOUBLING
+    return min(max(usual, USUAL_SLOTS * slot_size), LARGEST_BLOCK)
+
+
 def too_large(size: int, what: str, largest: int) -> OutOfMemoryError:
     return OutOfMemoryError(
         f"{size} bytes is more than this GPU's largest {what}, {largest}",
@@ -117,7 +130,8 @@ class Allocator(AddOn):
         self._table = logical.table
         self._lock = logical.lock
         self._blocks: set[Block] = set()
-        self._with_room: dict[tuple[Kind, int], dict[Block, None]] = {}  # by class
+        # By class. The empty blocks come last, since those can be freed if they stay empty.
+        self._with_room: dict[tuple[Kind, int], OrderedDict[Block, None]] = {}
         self._class_bytes: dict[tuple[Kind, int], int] = {}
         self._empty: dict[Block, None] = {}  # the longest unused first
         self._empty_bytes = 0
@@ -182,9 +196,10 @@ class Allocator(AddOn):
     def _blocks_to_try(self, kind: Kind, slot_size: int, shared: bool) -> Iterator[tuple[int, int]]:
         """The memory type and the number of slots of each block that would do, the best first.
 
-        Each new block doubles its class, so that few are needed and little is left over.
+        A new block at most doubles its class, so that little is left over.
         """
-        size = min(max(self._class_bytes.get((kind, slot_size), 0), SMALLEST_BLOCK), LARGEST_BLOCK)
+        doubling = max(self._class_bytes.get((kind, slot_size), 0), SMALLEST_BLOCK)
+        size = min(doubling, usual_block_size(slot_size, len(self._blocks)))
         for memory_type in kind.memory_types:
             heap = heap_size(self._logical.gpu, memory_type)
             if shared and (count := min(size, heap) // slot_size) > 1:
@@ -261,7 +276,7 @@ class Allocator(AddOn):
         if block.shared:
             key = block.kind, block.slot_size
             self._class_bytes[key] = self._class_bytes.get(key, 0) + block.size
-            blocks = self._with_room.setdefault(key, {})
+            blocks = self._with_room.setdefault(key, OrderedDict())
             if not block.full:
                 blocks[block] = None
         return block, offset
@@ -285,7 +300,9 @@ class Allocator(AddOn):
         block, offset = allocation
         block.give_back(offset)
         if block.shared:
-            self._with_room[block.kind, block.slot_size][block] = None
+            blocks = self._with_room[block.kind, block.slot_size]
+            blocks[block] = None
+            blocks.move_to_end(block, last=not block.taken)
         if block.taken:
             return False
         self._empty[block] = None
