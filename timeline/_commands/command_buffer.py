@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from .._basics.arguments import check_callable
@@ -70,7 +71,13 @@ class CommandBuffer(Object[Recording]):
         """
         recording = self._inner
         state = inner_of(pipeline, Pipeline, "pipeline", _A_PIPELINE)
-        recording.run(state.bind, recording, given, push)
+        try:  # as `recording.run` does, which would add a tenth to the time
+            recording.busy = get_ident()
+            if recording.stamp != recording.health.revision:
+                recording.touch()
+            state.bind(recording, given, push)
+        finally:
+            recording.busy = 0
 
     def dispatch(
         self, pipeline: Object[Any], groups: int | Sequence[int], *given: Any, push: Any = b""
@@ -78,7 +85,13 @@ class CommandBuffer(Object[Recording]):
         """`bind` a `ComputePipeline`, and dispatch it with one to three counts of groups."""
         recording = self._inner
         state = inner_of(pipeline, Pipeline, "pipeline", "a ComputePipeline")
-        recording.run(state.dispatch, recording, groups, given, push)
+        try:  # as in `bind`
+            recording.busy = get_ident()
+            if recording.stamp != recording.health.revision:
+                recording.touch()
+            state.dispatch(recording, groups, given, push)
+        finally:
+            recording.busy = 0
 
     def render(
         self,

@@ -49,11 +49,11 @@ _BYTES = "_{0} = {0} if type({0}) is bytes else convert({0}, types[{1}])"
 _NUMBERS = "_{0} = {0} if type({0}) is list else convert({0}, types[{1}])"
 _POINTER = "_{0} = NULL if {0} is None else convert({0}, types[{1}])"
 _SEEN = "_{0} = handle_of({0}, types[{1}])"
-_BOUND = (
-    "_{0} = bind(recording, {0}, access) if isinstance({0}, Object) "
+_BOUND = "[_{0}] = bind(recording, ({0},), access, raw_buffer)"
+_BOUND_LIST = (
+    "_{0} = bind(recording, {0}, access, raw_buffer) if isinstance({0}, (list, tuple)) "
     "else bind_raw(recording, {0}, types[{1}])"
 )
-_BOUND_LIST = "_{0} = bind_all(recording, {0}, access, types[{1}])"
 _SIZE = f"if size == -1: size = {WHOLE_SIZE}"  # the binding's VK_WHOLE_SIZE, which cffi refuses
 
 # These set state or write queries. They touch no resource, and so they need no step.
@@ -239,21 +239,15 @@ def _refuse_indexed_draw() -> None:
 
 
 def _bind_raw(recording: Recording, given: Any, pointer: Any) -> Any:
+    """An array of handles, or a pointer to some."""
+    if isinstance(given, Object):
+        raise wrong_type("pBuffers", "a list of buffers", given)
     recording.tracker.note_raw_binding()
     return _convert(given, pointer)
 
 
-def _bind_all(recording: Recording, given: Any, access: Any, pointer: Any) -> Any:
-    if not isinstance(given, (list, tuple)):
-        if isinstance(given, Object):
-            raise wrong_type("pBuffers", "a list of buffers", given)
-        return _bind_raw(recording, given, pointer)
-    return [
-        seen.bind(recording, each, access)
-        if isinstance(each, Object)
-        else _bind_raw(recording, each, pointer.item)
-        for each in given
-    ]
+def _raw_buffer(given: Any) -> Any:
+    return _convert(given, ffi.typeof("VkBuffer"))
 
 
 def _convert(given: Any, pointer: Any) -> Any:
@@ -269,7 +263,7 @@ def _convert(given: Any, pointer: Any) -> Any:
 _auto_handle = vk and binding_module()._auto_handle  # noqa: SLF001
 _NAMES: dict[str, Any] = {
     "__name__": "timeline", "CData": vk and ffi.CData, "NULL": NULL, "Object": Object,
-    "begin_pass": _begin_pass, "bind": seen.bind, "bind_all": _bind_all, "convert": _convert,
+    "begin_pass": _begin_pass, "bind": seen.bind, "raw_buffer": _raw_buffer, "convert": _convert,
     "dispatch": _dispatch, "get_ident": get_ident, "handle_of": _handle_of, "perform": _perform,
     "bind_raw": _bind_raw, "refuse_indexed_draw": _refuse_indexed_draw,
     "vertex_buffers": vertex_buffers,

@@ -209,11 +209,18 @@ def bound_access(use: int) -> Access:
     return access_of(use, 0, BOUND)
 
 
-def bind(recording: Recording, given: Object[Any], access: Access) -> Any:
-    """Enter a buffer of a bind or a draw. Returns its handle."""
-    buffer = given._inner  # noqa: SLF001  # `inner_of` would show in the time of a draw
-    if buffer.kind != "BUFFER":
-        raise wrong_type("the buffer of a bind or a draw", "a Buffer or a VkBuffer", given)
-    recording.check_use(buffer, access.use)
-    recording.tracker.bind(buffer, access)
-    return buffer.handle
+def bind(recording: Recording, given: Iterable[Any], access: Access, raw: Any) -> list[Any]:
+    """Enter the buffers of a bind or a draw. Returns their handles; `raw` converts a raw handle."""
+    handles = []
+    for each in given:
+        if not isinstance(each, Object):
+            recording.tracker.note_raw_binding()
+            handles.append(raw(each))
+            continue
+        buffer = each._inner  # noqa: SLF001  # `inner_of` would show in the time of a draw
+        if buffer.kind != "BUFFER":
+            raise wrong_type("the buffer of a bind or a draw", "a Buffer or a VkBuffer", each)
+        recording.check_use(buffer, access.use)
+        recording.tracker.bind(buffer, access)
+        handles.append(buffer.handle)
+    return handles

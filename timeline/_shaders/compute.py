@@ -14,7 +14,6 @@ from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
 from .._driver.binding import NULL, vk
 from .._lifetime import Object
-from .._tracking.combine import ShaderUses
 from .._tracking.use import COMPUTE_WRITE
 from . import reflection, stages
 from .pipeline import PipelineState
@@ -53,17 +52,15 @@ class ComputeState(PipelineState):
         recording.check_outside_pass("a compute pipeline")
         recording.check_queue_serves(COMPUTE_WRITE)
 
-    def track(self, recording: Recording, uses: ShaderUses) -> None:
-        recording.tracker.bind_compute(uses, self)
-
     def check_groups(self, groups: Any) -> tuple[int, int, int]:
-        if type(groups) is int and 0 <= groups <= self._most_groups[0]:
-            return groups, 1, 1
-        counts = [groups] if not hasattr(groups, "__len__") else list(groups)
+        counts = tuple(groups) if hasattr(groups, "__len__") else (groups,)
         if not 1 <= len(counts) <= 3:
             raise wrong_type("groups", "one to three counts", groups)
-        x, y, z = (*(integer("each count of groups", count) for count in counts), 1, 1)[:3]
-        if any(map(int.__gt__, (x, y, z), self._most_groups)):
+        x, y, z = counts + (1,) * (3 - len(counts))
+        if not type(x) is type(y) is type(z) is int or (x | y | z) < 0:
+            x, y, z = (integer("each count of groups", count) for count in (x, y, z))
+        most_x, most_y, most_z = self._most_groups
+        if x > most_x or y > most_y or z > most_z:
             raise UsageValueError(
                 f"{(x, y, z)} groups are too many for {self}: this GPU takes at most "
                 f"{self._most_groups} (maxComputeWorkGroupCount)"
@@ -71,7 +68,10 @@ class ComputeState(PipelineState):
         return x, y, z
 
     def dispatch(self, recording: Recording, groups: Any, given: Sequence[Any], push: Any) -> None:
-        x, y, z = self.check_groups(groups)
+        if type(groups) is int and 0 <= groups <= self._most_groups[0]:
+            x, y, z = groups, 1, 1
+        else:
+            x, y, z = self.check_groups(groups)
         tracker = recording.tracker
         if tracker.in_pass:
             recording.check_outside_pass("a dispatch")

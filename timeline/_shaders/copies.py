@@ -3,7 +3,8 @@
 Vulkan forbids changing a descriptor set that a command buffer uses. So a change goes to another
 copy, and the commands that are already recorded keep the copy that they have. A copy that nothing
 uses any more is brought up to date by the writes that it has missed, which is why a large table
-costs only what changes in it.
+costs only what changes in it. Pipelines that use the set from different stages have different
+layouts for it, and so a copy each.
 """
 
 from __future__ import annotations
@@ -87,7 +88,7 @@ class Copy(Tracked):
         # A null descriptor, where the device has them, is safe for a shader to read.
         nulls = logical.has_null_descriptors
         self._empties = [v.empty() if nulls and v.binding.is_array else b"" for v in variables.each]
-        self._layout = layout = variables.layout
+        self.layout = layout = variables.layout
         self._members = [_Members() for _ in layout.bindings]
         self._contents: list[list[Descriptor | None]] = [
             [None] * (capacity if index == layout.variable else binding.count)
@@ -129,7 +130,7 @@ class Copy(Tracked):
             element += len(data)
 
     def _update(self, index: int, element: int, data: list[bytes]) -> None:
-        binding, table, chain = self._layout.bindings[index], self._logical.table, NULL
+        binding, table, chain = self.layout.bindings[index], self._logical.table, NULL
         if binding.type in kinds.BARE_HANDLES:
             data = [each[:8] for each in data]
         infos = ffi.from_buffer(b"".join(data))
@@ -171,4 +172,4 @@ class Copy(Tracked):
         for members in self._members:
             members.close()
         self.uses = {}
-        self._layout.give_back(self._handle, self._pool)
+        self.layout.give_back(self._handle, self._pool)

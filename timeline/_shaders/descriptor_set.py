@@ -14,6 +14,7 @@ from .._device.logical import LogicalDevice
 from .._lifetime import Object, inner_of
 from .._resources.resource import ResourceState
 from .copies import Copy
+from .layouts import SetLayout
 from .variables import Descriptor, Variable, Variables
 
 _SPARE_COPIES = 2
@@ -30,7 +31,7 @@ class SetState(ResourceState):
         self.handle = None
         self.variables = variables
         self.layout = variables.layout
-        self.current: Copy | None = None  # None from a change until the next bind
+        self.current: dict[SetLayout, Copy] = {}  # the copies that are up to date
         # What prevents a bind: resources that are destroyed, and elements that must not be empty.
         self.obstacles: dict[Any, None] = {}
         self._lock = threading.RLock()
@@ -77,7 +78,7 @@ class SetState(ResourceState):
             most = self.layout.bindings[index].count - 1
             changes = {integer(f"the index in {variable}", element, 0, most): given}
         described = [None if item is None else variable.describe(item) for item in changes.values()]
-        self.current = None
+        self.current = {}
         for more in range(length, max(changes, default=0) + bool(changes)):
             self._given[index].append(None)
             self._contents[index].append(None)
@@ -119,12 +120,13 @@ class SetState(ResourceState):
 
     @uninterrupted
     @locked
-    def take_copy(self, held: set[Any], variables: Sequence[Variable]) -> Copy:
+    def take_copy(self, held: set[Any], variables: Variables) -> Copy:
         """A copy that is up to date. It is put in `held` before a change can pass it on."""
         self.check()
         for obstacle in list(self.obstacles):
-            self._refuse(obstacle, variables)
-        self.current = copy = self.current or self._up_to_date_copy()
+            self._refuse(obstacle, variables.each)
+        layout = variables.layout
+        self.current[layout] = copy = self.current.get(layout) or self._up_to_date_copy(variables)
         held.add(copy)
         return copy
 
@@ -150,20 +152,21 @@ class SetState(ResourceState):
                 variable.check_alive(obstacle)
         self.obstacles.pop(obstacle, None)  # it was replaced just as it was destroyed
 
-    def _up_to_date_copy(self) -> Copy:
+    def _up_to_date_copy(self, variables: Variables) -> Copy:
         index = self.layout.variable
         needed = 0 if index is None else len(self._contents[index])
-        if self._copies and (copy := self.logical.planner.holding_lock(self._reuse_copy, needed)):
+        copies = [each for each in self._copies if each.layout is variables.layout]
+        if copies and (copy := self.logical.planner.holding_lock(self._reuse, copies, needed)):
             return copy
-        capacity = max((each.capacity for each in self._copies), default=needed)
+        capacity = max((each.capacity for each in copies), default=needed)
         if index is not None and capacity < needed:
             capacity = min(max(needed, 2 * capacity), self.layout.bindings[index].count)
-        self._copies.append(copy := Copy(self.logical, self.variables, capacity))
+        self._copies.append(copy := Copy(self.logical, variables, capacity))
         copy.fill(self._contents)
         return copy
 
-    def _reuse_copy(self, capacity: int) -> Copy | None:
-        idle = sorted(filter(Copy.is_idle, self._copies), key=lambda copy: len(copy.missed))
+    def _reuse(self, copies: list[Copy], capacity: int) -> Copy | None:
+        idle = sorted(filter(Copy.is_idle, copies), key=lambda copy: len(copy.missed))
         usable = [copy for copy in idle if copy.capacity >= capacity][: 1 + _SPARE_COPIES]
         for copy in idle:
             if copy not in usable:
@@ -187,7 +190,7 @@ class SetState(ResourceState):
 
     @locked
     def _let_go(self) -> None:
-        self.current = None
+        self.current = {}
         self._given = []
         while self._counts:
             self._counts.popitem()[0].keepers.pop(self, None)

@@ -13,7 +13,6 @@ from .._device.device import Device
 from .._device.logical import LogicalDevice, logical_device_of
 from .._lifetime import Object
 from .._resources.formats import COLOR, format_of
-from .._tracking.combine import ShaderUses
 from .._tracking.tracker import vertex_buffers
 from . import fixed_function, reflection, stages
 from .compute import Code
@@ -40,9 +39,6 @@ class GraphicsState(PipelineState):
 
     def check_recording(self, recording: Recording) -> None:
         recording.check_pass(self)
-
-    def track(self, recording: Recording, uses: ShaderUses) -> None:
-        recording.tracker.bind_graphics(uses, self)
 
 
 class GraphicsPipeline(Object[GraphicsState]):

@@ -1,7 +1,7 @@
 """Descriptor set layouts and pipeline layouts. Equal ones are shared, and last as the device does.
 
-Every binding is visible to every stage, so a descriptor set serves any pipeline with the same
-bindings, whether that pipeline computes or draws.
+A set is visible only to the stages that use it, and so are the push constants. A driver does work
+for each stage that sees a change, which made small draws five times as slow on lavapipe.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ from .._sync.logical import AddOn
 from .kinds import KINDS
 from .reflection import Binding
 
-ALL_STAGES = 0x7FFFFFFF  # VK_SHADER_STAGE_ALL
 DESCRIPTOR_SIZE = 24  # of a VkDescriptorBufferInfo, and of a VkDescriptorImageInfo
 _PARTIALLY_BOUND, _VARIABLE_COUNT = 4, 8  # VK_DESCRIPTOR_BINDING_*_BIT
 _ALLOW_EMPTY = "descriptorBindingPartiallyBound", "nullDescriptor"
@@ -35,10 +34,19 @@ class LayoutBinding(NamedTuple):
     may_be_empty: bool
 
 
+def _key_of(bindings: Sequence[Binding]) -> object:
+    """The descriptors of a set depend on the types of its images, so those count too."""
+    return tuple(
+        (each.binding, each.type, each.count, each.is_array, each.view_type, each.multisampled)
+        for each in bindings
+    )
+
+
 class SetLayout:
     """A `VkDescriptorSetLayout`, and the pools of its sets. Thread-safe."""
 
-    def __init__(self, logical: LogicalDevice, bindings: Sequence[Binding]) -> None:
+    def __init__(self, logical: LogicalDevice, bindings: Sequence[Binding], stages: int) -> None:
+        self.key = _key_of(bindings)  # a `DescriptorSet` serves all the layouts of one key
         self._logical = logical
         self._table = logical.table
         self._lock = logical.lock
@@ -48,7 +56,7 @@ class SetLayout:
         self.variable = unsized[0] if unsized else None  # the index of the array that a set sizes
         self.has_arrays = any(each.is_array for each in bindings)
         self.bindings = [self._described(bindings, index) for index in range(len(bindings))]
-        self.handle = self._create()
+        self.handle = self._create(stages)
         self.template = self._create_template() if bindings and not self.has_arrays else NULL
 
     def _described(self, bindings: Sequence[Binding], index: int) -> LayoutBinding:
@@ -64,7 +72,7 @@ class SetLayout:
         may_be_empty = binding.is_array and not self._logical.features.isdisjoint(_ALLOW_EMPTY)
         return LayoutBinding(number, binding.type, count, binding.is_array, may_be_empty)
 
-    def _create(self) -> Any:
+    def _create(self, stages: int) -> Any:
         features = self._logical.features
         if self.variable is not None and "descriptorBindingVariableDescriptorCount" not in features:
             raise SetupError(
@@ -82,7 +90,7 @@ class SetLayout:
         chain = ffi.new(
             "VkDescriptorSetLayoutBindingFlagsCreateInfo*", (kind, NULL, len(flags), flags)
         )
-        fields = [(each.number, each.type, each.count, ALL_STAGES) for each in self.bindings]
+        fields = [(each.number, each.type, each.count, stages) for each in self.bindings]
         bindings = ffi.new("VkDescriptorSetLayoutBinding[]", fields)
         return self._table.make("DescriptorSetLayout", chain, 0, len(bindings), bindings)
 
@@ -170,25 +178,21 @@ class Layouts(AddOn):
         self._of_pipelines: dict[Any, Any] = {}
 
     @locked
-    def of_set(self, bindings: Sequence[Binding]) -> SetLayout:
-        """The descriptors of a set depend on the types of its images, so those count too."""
-        key = tuple(
-            (each.binding, each.type, each.count, each.is_array, each.view_type, each.multisampled)
-            for each in bindings
-        )
+    def of_set(self, bindings: Sequence[Binding], stages: int) -> SetLayout:
+        key = _key_of(bindings), stages
         if key not in self._of_sets:
-            self._of_sets[key] = SetLayout(self._logical, bindings)
+            self._of_sets[key] = SetLayout(self._logical, bindings, stages)
         return self._of_sets[key]
 
     @locked
-    def of_pipeline(self, by_number: dict[int, SetLayout], push_size: int) -> Any:
+    def of_pipeline(self, by_number: dict[int, SetLayout], push_size: int, push_stages: int) -> Any:
         numbers = range(max(by_number, default=-1) + 1)
-        sets = [by_number.get(number) or self.of_set(()) for number in numbers]
-        key = *sets, push_size
+        sets = [by_number.get(number) or self.of_set((), 0) for number in numbers]
+        key = *sets, push_size, push_stages
         if key not in self._of_pipelines:
             self._check_limits(sets, push_size)
             layouts = ffi.new("VkDescriptorSetLayout[]", [each.handle for each in sets])
-            push = ffi.new("VkPushConstantRange[]", [(ALL_STAGES, 0, push_size)] * bool(push_size))
+            push = ffi.new("VkPushConstantRange[]", [(push_stages, 0, push_size)] * bool(push_size))
             fields = len(layouts), layouts, len(push), push
             self._of_pipelines[key] = self._logical.table.make("PipelineLayout", NULL, 0, *fields)
         return self._of_pipelines[key]

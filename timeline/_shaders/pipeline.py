@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -18,7 +19,7 @@ from .._tracking.access import HELD
 from .._tracking.combine import NO_USES, ShaderUses
 from . import stages
 from .descriptor_set import DescriptorSet, SetState, for_one_bind
-from .layouts import ALL_STAGES, Layouts
+from .layouts import Layouts
 from .reflection import Shader
 from .variables import Variables, variable_for
 
@@ -37,14 +38,17 @@ class PipelineState(ResourceState, Pipeline):
         self.uses_addresses = any(each.uses_addresses for each in shaders)
         pushing = max(shaders, key=lambda each: each.push_size)
         self._push_size, self._push_name = pushing.push_size, pushing.push_name
+        self._push_stages = sum(each.stage for each in shaders if each.push_size)
         layouts = logical.add_on(Layouts)
         self._sets: list[Variables] = []  # those that have bindings
-        for _, group in groupby(stages.merged_bindings(shaders), lambda each: each.set):
+        for number, group in groupby(stages.merged_bindings(shaders), lambda each: each.set):
             bindings = list(group)
+            users = sum(s.stage for s in shaders if any(each.set == number for each in s.bindings))
             variables = [variable_for(logical, each, bool(self.point)) for each in bindings]
-            self._sets.append(Variables(layouts.of_set(bindings), variables))
+            self._sets.append(Variables(layouts.of_set(bindings, users), variables))
+        self._only_set = self._sets[0] if len(self._sets) == 1 else None
         self._layout = layouts.of_pipeline(
-            {s.number: s.layout for s in self._sets}, self._push_size
+            {s.number: s.layout for s in self._sets}, self._push_size, self._push_stages
         )
 
     def create(self, call: str, kind: str, fields: Any) -> None:
@@ -71,35 +75,33 @@ class PipelineState(ResourceState, Pipeline):
     # Binding
 
     def bind(self, recording: Recording, given: Sequence[Any], push: Any) -> None:
-        if self.destroyed or recording.pipeline is not self:
+        is_new = recording.pipeline is not self
+        if is_new or self.destroyed:
             self.check_for(recording.parent)
             self.check_recording(recording)
             recording.tracker.reads[HELD].add(self)
         if type(push) is not bytes or len(push) != self._push_size:
             push = self._checked_push(push)
-        if len(self._sets) == 1 and given:
-            handles, uses = self._set_for(recording, self._sets[0], given)
-            sets: Sequence[tuple[int, Any]] = ((self._sets[0].number, handles),)
+        if (variables := self._only_set) and given:
+            handles, uses = self._set_for(recording, variables, given)
+            sets: Sequence[tuple[int, Any]] = ((variables.number, handles),)
         else:
             sets, uses = self._sets_for(recording, given)
-        self.track(recording, uses)
-        table, commands = self._table, recording.handle
-        if recording.pipeline is not self:
-            table.vkCmdBindPipeline(commands, self.point, self.handle)
+        table, commands, point, layout = self._table, recording.handle, self.point, self._layout
+        if point:
+            recording.tracker.bind_compute(uses, self)
+        else:
+            recording.tracker.bind_graphics(uses, self)
+        if is_new:
+            table.vkCmdBindPipeline(commands, point, self.handle)
             recording.note_pipeline(self)
         for number, handles in sets:
-            table.vkCmdBindDescriptorSets(
-                commands, self.point, self._layout, number, 1, handles, 0, NULL
-            )
+            table.vkCmdBindDescriptorSets(commands, point, layout, number, 1, handles, 0, NULL)
         if push:
-            table.vkCmdPushConstants(commands, self._layout, ALL_STAGES, 0, len(push), push)
+            table.vkCmdPushConstants(commands, layout, self._push_stages, 0, self._push_size, push)
 
     def check_recording(self, recording: Recording) -> None:
         """Raise unless this command buffer can take the pipeline."""
-        raise NotImplementedError
-
-    def track(self, recording: Recording, uses: ShaderUses) -> None:
-        """Tell the tracker what the next dispatches or draws use."""
         raise NotImplementedError
 
     def _checked_push(self, push: Any) -> bytes:
@@ -139,37 +141,34 @@ class PipelineState(ResourceState, Pipeline):
         self, recording: Recording, variables: Variables, given: Sequence[Any]
     ) -> tuple[Any, ShaderUses]:
         first = given[0]
-        if isinstance(first, DescriptorSet):
-            if len(given) > 1:
-                raise UsageValueError(f"{first} has all that {self} still takes: give no more")
-            return self._from_set(recording, variables, first._inner)  # noqa: SLF001  # a hot path
-        if variables.layout.has_arrays:
-            return self._set_for(
-                recording, variables, [for_one_bind(self.logical, variables, given)]
-            )
-        return self._from_resources(recording, variables, given)
-
-    def _from_set(
-        self, recording: Recording, variables: Variables, state: SetState
-    ) -> tuple[Any, ShaderUses]:
-        if state.layout is not variables.layout:
-            state.check_for(recording.parent)
-            raise UsageValueError(
-                f"{state} does not fit set {variables.number} of {self}. It was made for "
-                f"{state.variables}, and their kinds or numbers are not those of {variables}"
-            )
-        held, copy = recording.tracker.reads[HELD], state.current
+        if not isinstance(first, DescriptorSet):
+            if not variables.layout.has_arrays:
+                return self._from_resources(recording, variables, given)
+            first = for_one_bind(self.logical, variables, given)
+        elif len(given) > 1:
+            raise UsageValueError(f"{first} has all that {self} still takes: give no more")
+        state, layout = first._inner, variables.layout  # noqa: SLF001  # a hot path
+        held, copy = recording.tracker.reads[HELD], state.current.get(layout)
         if copy is not None:
             held.add(copy)
         # Looked at again once it is held: until then another thread could be changing the copy.
-        if copy is None or copy is not state.current or state.obstacles or state.destroyed:
-            copy = state.take_copy(held, variables.each)
+        if not copy or copy is not state.current.get(layout) or state.obstacles or state.destroyed:
+            self._check_fits(state, variables)
+            copy = state.take_copy(held, variables)
         uses = copy.uses.get(variables.key)
         if uses is None:
             state.check_serves(variables)
             uses = copy.uses_by(variables)
         held.add(state)
         return copy.handles, uses
+
+    def _check_fits(self, state: SetState, variables: Variables) -> None:
+        state.check_for(self.logical)
+        if state.layout.key != variables.layout.key:
+            raise UsageValueError(
+                f"{state} does not fit set {variables.number} of {self}. It was made for "
+                f"{state.variables}, and their kinds or numbers are not those of {variables}"
+            )
 
     def _from_resources(
         self, recording: Recording, variables: Variables, given: Sequence[Any]
@@ -186,12 +185,7 @@ class PipelineState(ResourceState, Pipeline):
                 access = variable.access_to(resource) if resource.is_image else variable.access
                 uses.append((resource, access, part))
 
-        def names(resource: object) -> list[object]:
-            return [
-                v for v, item in zip(each, given, strict=True) if v.describe(item)[1] is resource
-            ]
-
-        shader_uses = ShaderUses(uses, (), names)
+        shader_uses = ShaderUses(uses, (), partial(variables.holding, given))
         layout, table = variables.layout, self._table
         handles = recording.take_descriptor_set(layout)
         table.vkUpdateDescriptorSetWithTemplate(table.handle, handles[0], layout.template, data)

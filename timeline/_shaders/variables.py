@@ -314,6 +314,11 @@ class Variables:
             raise UsageValueError(f"set {self.number} has no binding {binding}, but {self}")
         return index
 
+    def holding(self, given: Sequence[Any], resource: object) -> list[Variable]:
+        """Those that are given the resource."""
+        pairs = zip(self.each, given, strict=True)
+        return [variable for variable, item in pairs if variable.describe(item)[1] is resource]
+
     def check_count(self, given: Sequence[Any]) -> None:
         if len(given) < len(self.each):
             raise UsageValueError(

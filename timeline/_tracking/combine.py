@@ -54,16 +54,18 @@ class ShaderUses:
     `tables` are large arrays of descriptors that are only read, and are tracked as a whole.
     """
 
-    __slots__ = ("_split", "each", "names", "tables")
+    __slots__ = ("_split", "each", "names", "resources", "tables")
 
     def __init__(self, each: list[ResourceUse], tables: Sequence[FixedReads], names: Names) -> None:
         for table in tables:
             each = each + [
                 (use[0], table.access, None) for use in each if use[0] in table.resources
             ]
-        if len(each) > 1 and len({use[0] for use in each}) < len(each):
-            each = combined(each, names)
-        self.each = each
+        resources: set[Any] = set()
+        for use in each:
+            resources.add(use[0])
+        self.each = combined(each, names) if len(resources) < len(each) else each
+        self.resources = resources  # less those of the tables
         self.tables = tables
         self.names = names
         self._split: Any = None

@@ -18,7 +18,7 @@ class Plan:
     __slots__ = (
         "batch", "declared", "first", "fronts", "host_reads", "joining", "moment", "on_behalf_of",
         "on_commit", "protected", "queue", "refuses_destroyed", "repeats", "source", "stale",
-        "states", "target", "transitions", "waits", "waits_given", "zeros",
+        "states", "steps", "target", "transitions", "waits", "waits_given", "zeros",
     )  # fmt: skip
 
     def __init__(
@@ -33,6 +33,7 @@ class Plan:
         # The barrier in front of the command buffer that is being entered.
         self.source = self.target = 0
         self.transitions: list[ImageBarrier] = []
+        self.steps: dict[object, tuple[Any, Any]] = {}  # its histories, before and after
         # What the submit needs.
         self.fronts: list[Front] = []
         self.waits: dict[Counter, tuple[int, object]] = {}  # the value, and what it is for
@@ -80,6 +81,7 @@ class Plan:
         self.fronts.append((self.source, self.target, self.transitions))
         self.source = self.target = 0
         self.transitions = []
+        self.steps.clear()
 
     def enter(self, resource: Any, summary: Any, repeat: Repeat | None = None) -> None:
         """Plan one resource's summary. The resource joins the `repeat` at the commit, if it can."""

@@ -60,9 +60,7 @@ class Tracked:
     def enter(self, summary: Any, plan: Plan) -> None:
         history = plan.states.get(self, self.state)
         zeros = self.wants_zeros and not history and not summary.overwrites
-        if history:
-            order_after(history, summary, False, plan, self)
-        elif zeros:
+        if zeros:
             plan.fill_with_zeros(self)
         rewritten = zeros
         if not self.declared:
@@ -73,7 +71,14 @@ class Tracked:
             elif self.raw and summary.origin & PROTECTED:
                 plan.protected[self] = None
         protected = (zeros or summary.origin & PROTECTED) and not plan.waits_given
-        plan.states[self] = extended(history, summary, plan.moment, rewritten, protected)
+        # Buffers that are used alike share their histories, so most steps have been taken before.
+        key = id(history), summary, rewritten, protected
+        step = plan.steps.get(key)
+        if step is None:
+            order_after(history, summary, False, plan, self)
+            new = extended(history, summary, plan.moment, rewritten, protected)
+            step = plan.steps[key] = history, new
+        plan.states[self] = step[1]
 
     def _declare(self, plan: Plan) -> None:
         """Raw work may have used the buffer so far, and nothing is known of that work."""

@@ -11,6 +11,7 @@ performed uses before everything.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -32,6 +33,7 @@ _SOME_BUFFER = Tracked()  # stands for the reads that were added as sets
 INDICES = 1  # the bit of the index buffer in `Tracker.unbound`
 
 
+@functools.cache
 def vertex_buffers(first: int, count: int) -> int:
     """Their bits in `Tracker.unbound`."""
     return (2 << int(count)) - 2 << int(first)
@@ -96,7 +98,7 @@ class Tracker(Uses):
     def has(self, resource: Tracked) -> bool:
         """What is bound for dispatches counts, even before the first of them."""
         for bound in self.undispatched.copy():
-            if any(use[0] is resource for use in bound.each):
+            if resource in bound.resources:
                 return True
             if any(resource in table.resources for table in bound.tables):
                 return True
@@ -104,27 +106,26 @@ class Tracker(Uses):
 
     # Commands outside a pass
 
+    def upload(self, buffer: Tracked, access: Access, start: int, end: int) -> None:
+        """Uploads that follow each other upwards through a buffer need no barrier between them."""
+        ends = self._upload_ends
+        if ends.get(buffer, math.inf) > start or self.escaped:
+            self.perform(((buffer, access, None),))
+        ends[buffer] = end
+        self._upload_ends = ends
+
     def perform(self, uses: Sequence[ResourceUse]) -> None:
         """Record the barrier that a command needs. No two uses may be of the same memory."""
         if self._upload_ends:
             self._upload_ends = {}
-        self._perform(uses)
-
-    def upload(self, buffer: Tracked, access: Access, start: int, end: int) -> None:
-        """Uploads that follow each other upwards through a buffer need no barrier between them."""
-        if self._upload_ends.get(buffer, math.inf) > start or self.escaped:
-            self._perform(((buffer, access, None),))
-        self._upload_ends[buffer] = end
-
-    def _perform(self, uses: Sequence[ResourceUse]) -> None:
         if self.escaped:
             self.note_raw_call()
         self.after_raw_call = False
         self._may_be_in_pass = self.escaped
         self.rebind = True
         source, target, transitions = self.add(uses)
-        for resource, _, _ in uses:
-            self._unordered.add(resource)
+        for use in uses:
+            self._unordered.add(use[0])
         if self._raw_calls_unordered and self._unseen:
             for resource, access, _ in uses:
                 if access.origin & PROTECTED and resource in self._unseen:
@@ -229,8 +230,7 @@ class Tracker(Uses):
             if resource.is_image or self.in_pass:
                 raise _needs_a_barrier(resource, access)
             self._unready.add(resource)
-        self.take_summary(resource)
-        self.summaries[resource] = summary
+        self.put(resource, summary)
         self._bound |= access.use
 
     def bind_graphics(self, uses: ShaderUses, pipeline: object = None) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .access import Access, ResourceUse
@@ -46,19 +46,20 @@ class Uses:
         for _, resources in self._read_sets():
             yield from resources
 
-    def add(self, uses: Iterable[ResourceUse]) -> tuple[int, int, list[ImageBarrier]]:
+    def add(self, uses: Iterable[ResourceUse]) -> tuple[int, int, Sequence[ImageBarrier]]:
         """Returns the barrier that the uses need: its source, its target and its transitions."""
         summaries = self.summaries
-        source = target = 0
+        source = target = used = 0
         transitions: list[ImageBarrier] = []
         for resource, access, part in uses:
-            self.used |= access.use
-            summary = summaries.get(resource)
-            if summary is None:
-                if access.only_reads and (not access.layout or self._stays(resource, access, part)):
-                    self.reads[access].add(resource)
-                    continue
-                summary = self.take_summary(resource)
+            used |= access.use
+            if resource in summaries:
+                summary = summaries[resource]
+            elif access.only_reads and (not access.layout or self._stays(resource, access, part)):
+                self.reads[access].add(resource)
+                continue
+            else:
+                summary = self._take_from_reads(resource)
             if access.layout:
                 summaries[resource], earlier, moves = resource.step(summary, access, part)
                 transitions += moves
@@ -67,6 +68,7 @@ class Uses:
             if earlier:
                 source |= earlier
                 target |= access.use
+        self.used |= used
         return source, target, transitions
 
     def _stays(self, image: Tracked, access: Access, part: Range | None) -> bool:
@@ -79,19 +81,27 @@ class Uses:
         """None if the resource has no use yet."""
         summary = self.summaries.get(resource)
         if summary is None:
-            for access, resources in self._read_sets() if self.tables else self.reads.items():
+            for access, resources in self._read_sets():
                 if resource in resources:
                     summary, _, _ = resource.step(summary, access, None)
         return summary
 
-    def take_summary(self, resource: Tracked) -> Any:
-        """The same, and the resource leaves the sets."""
-        summary = self.summary_of(resource)
-        if summary is not None:
-            self.summaries[resource] = summary
+    def _take_from_reads(self, resource: Tracked) -> Any:
+        """The summary of a resource that has had none. The resource leaves the sets."""
+        if not self.tables:
             for resources in self.reads.values():
-                resources.discard(resource)
+                if resource in resources:
+                    break
+            else:
+                return None
+        if (summary := self.summary_of(resource)) is not None:
+            self.put(resource, summary)
         return summary
+
+    def put(self, resource: Tracked, summary: Any) -> None:
+        self.summaries[resource] = summary
+        for resources in self.reads.values():
+            resources.discard(resource)
 
     def in_need_of_a_step(self, resources: set[Any], access: Access) -> set[Any]:
         """Those of the resources whose read may need a barrier."""

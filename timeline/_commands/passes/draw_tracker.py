@@ -9,7 +9,7 @@ from typing import Any
 from ..._basics.errors import UsageError, UsageValueError
 from ..._tracking.access import Access, ResourceUse
 from ..._tracking.barrier import overlap
-from ..._tracking.combine import GENERAL, ShaderUses, combined
+from ..._tracking.combine import ShaderUses, combined
 from ..._tracking.repeats import FixedReads
 from ..._tracking.tracker import Tracker, vertex_buffers
 from ..._tracking.use import DEPTH_ATTACHMENT, DEPTH_READ, GRAPHICS_SHADERS, WRITES, name_of
@@ -57,34 +57,34 @@ class DrawTracker:
     def bind_graphics(self, bound: ShaderUses, pipeline: Any) -> None:
         """If it raises, nothing has been added."""
         reads, others = bound.split()
+        if (
+            pipeline is not self._pipeline
+            or others
+            or bound.tables
+            or not self._others.keys().isdisjoint(bound.resources)
+        ):
+            self._add_all_but_plain_reads(bound, pipeline)
+        for access, resources in reads:
+            self.reads[access] |= resources
+        self.rebind = pipeline.vertex_buffers & self.unbound
+
+    def _add_all_but_plain_reads(self, bound: ShaderUses, pipeline: Any) -> None:
+        """A read is not plain if the pass also uses the resource in some other way."""
+        reads, others = bound.split()
         tables = [table for table in bound.tables if table not in self._tables]
-        uses = others + self._contested(reads, tables)
+        uses = others + [
+            (resource, access, None)
+            for access, resources in (*reads, *((each.access, each.resources) for each in tables))
+            for resource in self._others.keys() & resources
+        ]
         writes_depth = pipeline.writes_depth
         if uses or (writes_depth and self.depth_use == DEPTH_READ):
             self._add(uses, bound, bool(writes_depth))
         for table in tables:
             self._tables[table] = None
-        for access, resources in reads:
-            self.reads[access] |= resources
         self._unseen |= pipeline.uses_addresses
         self._depth_may_be_written |= writes_depth is None
         self._pipeline = pipeline
-        self.rebind = bool(pipeline.vertex_buffers & self.unbound)
-
-    def _contested(
-        self, reads: list[tuple[Access, set[Any]]], tables: list[FixedReads]
-    ) -> list[ResourceUse]:
-        """The new plain reads of resources that the pass also uses in some other way."""
-        found: list[ResourceUse] = []
-        for access, resources in (*reads, *((each.access, each.resources) for each in tables)):
-            contested = self._others.keys() & resources
-            for table in self._tables:
-                if table.access.layout != access.layout:
-                    contested |= table.resources & resources
-            if access.layout == GENERAL:  # a table of storage images, which cannot be sampled
-                contested.update(*(each & resources for each in self.reads.values()))
-            found += [(resource, access, None) for resource in contested]
-        return found
 
     def declare(self, uses: Sequence[ResourceUse]) -> None:
         on_depth = [use for use in uses if use[1].use == DEPTH_ATTACHMENT and self._is_depth(use)]
