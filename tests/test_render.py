@@ -9,6 +9,7 @@ import vulkan as vk
 from drawing import (
     CORNERS,
     COUNT,
+    COVER,
     D32,
     D32_S8,
     FLOAT,
@@ -440,3 +441,21 @@ def test_the_srgb_twin_is_drawn_on(device, queue, commands):
         cover(draws, pipeline(device, fragment("0.2, 0.2, 0.2, 0"), color=srgb))
     queue.submit(commands)
     assert texels(device, image, np.uint8) == {0, 124}
+
+
+def test_one_set_serves_a_dispatch_and_the_draws_of_any_stage(device):
+    block = "layout(binding = 0) buffer Shared { float number; };"
+    reading = block.replace("buffer", "readonly buffer")
+    double = ComputePipeline(device, glsl(f"{block} void main() {{ number *= 2; }}", "comp"))
+    in_fragments = pipeline(device, fragment("number", reading))
+    in_vertices = pipeline(device, vertex=reading + COVER.replace("value = z", "value = number"))
+    shared, commands = DescriptorSet(double, None), device.graphics.begin()
+    targets = [attachment(device) for _ in range(6)]
+    for index, target in enumerate(targets):
+        if index % 3 == 0:
+            shared[0] = filled(device, np.float32([index + 1]))
+        commands.dispatch(double, 1, shared)
+        with commands.render(target) as draws:
+            cover(draws, (in_fragments, in_vertices)[index % 2], shared)
+    device.graphics.submit(commands)
+    assert [texels(device, each) for each in targets] == [{2}, {4}, {8}, {8}, {16}, {32}]
