@@ -103,7 +103,7 @@ class Copy(Tracked):
             self._contents[index][: len(descriptors)] = descriptors
             for descriptor in descriptors:
                 self._members[index].change(descriptor, 1)
-        if template := self._layout.template:  # one call to the driver for all the bindings
+        if template := self.layout.template:  # one call to the driver for all the bindings
             table, data = self._logical.table, b"".join([each[0] for (each,) in contents if each])
             table.vkUpdateDescriptorSetWithTemplate(table.handle, self._handle, template, data)
         else:
