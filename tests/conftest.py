@@ -121,6 +121,18 @@ def gate(device):
 
 
 @pytest.fixture
+def staged(monkeypatch):
+    """As on a GPU whose memory the host cannot map: `Staging` makes a submit for each transfer."""
+    monkeypatch.setattr(timeline._resources.direct, "can_write", lambda resource: False)
+
+
+@pytest.fixture(params=["direct", "staged"])
+def either_path(request):
+    if request.param == "staged":
+        request.getfixturevalue("staged")
+
+
+@pytest.fixture
 def two_queues(device):
     if len(device.queues) < 2:
         assert not three_queues.in_use(), "the loader did not pick the driver with three queues"

@@ -176,9 +176,11 @@ class Operations:
         self.transfers(self.image)
 
     def staging(self):
-        data = self.new_data()
-        self.stager.upload(self.buffer, data)
-        assert self.stager.download(self.buffer, into=bytearray(64)).result() == data
+        for options in ({"wait": ()}, {}):  # staged, and then by the host if it can
+            data = self.new_data()
+            self.stager.upload(self.buffer, data, **options)
+            download = self.stager.download(self.buffer, into=bytearray(64), **options)
+            assert download.result() == data
 
     def map(self):
         data = self.new_data()

@@ -16,6 +16,8 @@ import timeline
 from timeline import Buffer, DestroyedObjectError, Staging
 from timeline._resources import chunks, host, memory
 
+pytestmark = pytest.mark.usefixtures("staged")  # `test_direct.py` has the other path
+
 MIB = 1 << 20
 SMALL_AND_LARGE = pytest.mark.parametrize("size", [8, MIB])
 

@@ -21,6 +21,13 @@ DATA = {
     "contiguous": GRID,
     "transposed": GRID.T,
     "strided": GRID[::-1, 1::2, ::3],
+    "reversed": np.arange(3000, dtype=np.float32)[::-1],
+    "many transposed": np.arange(600, dtype=np.int16).reshape(20, 30).T,
+    "columns": np.arange(1200, dtype=np.float64).reshape(-1, 4)[:, :3],
+    "many broadcast": np.broadcast_to(np.arange(30, dtype=np.uint8), (50, 30)),
+    "strided with padding": np.arange(8000).astype("u1").view(np.dtype("u1,f8", align=True))[::-2],
+    "many of a memoryview": memoryview(array.array("H", range(3000)))[::-2],
+    "a format that NumPy lacks": memoryview(bytes(range(256)) * 32).cast("P")[::2],
     "broadcast": np.broadcast_to(np.int16(3), (4, 4)),
     "scalar": np.float64(2),
     "no rows": np.zeros((0, 3)),
@@ -40,12 +47,22 @@ def staging(device):
 
 
 @pytest.mark.parametrize("data", DATA.values(), ids=DATA)
+@pytest.mark.usefixtures("either_path")
 def test_a_round_trip(buffer, staging, data):
     expected = memoryview(data).tobytes()
     point = staging.upload(buffer, data, offset=3)
     assert staging.download(buffer, len(expected), offset=3, wait=point).result(10) == expected
 
 
+@pytest.mark.usefixtures("either_path")
+@pytest.mark.parametrize("data", DATA.values(), ids=DATA)
+def test_in_one_piece(device, buffer, data):
+    staging, expected = Staging(device.transfer), memoryview(data).tobytes()
+    staging.upload(buffer, data, offset=3)
+    assert staging.download(buffer).result(10) == (bytes(3) + expected).ljust(buffer.size, b"\0")
+
+
+@pytest.mark.usefixtures("either_path")
 def test_await_and_the_callers_array(device):
     data = np.arange(1 << 19, dtype=np.int32)
     buffer, staging, out = (
@@ -62,6 +79,7 @@ def test_await_and_the_callers_array(device):
     assert into is out and (out == data).all() and fresh == data.tobytes()
 
 
+@pytest.mark.usefixtures("either_path")
 def test_uncollected_results_are_never_overwritten(device, buffer, staging):
     chance, model, pending = random.Random(2), bytearray(buffer.size), []
     staging.upload(buffer, model)
@@ -80,6 +98,7 @@ def test_uncollected_results_are_never_overwritten(device, buffer, staging):
 
 
 @pytest.mark.isolated
+@pytest.mark.usefixtures("staged")
 def test_a_download_never_blocks_on_a_gate(device, buffer, staging, gate):
     data = bytes(range(256)) * 64
     staging.upload(buffer, data).wait()
@@ -95,6 +114,7 @@ def test_a_download_never_blocks_on_a_gate(device, buffer, staging, gate):
 
 
 @pytest.mark.isolated
+@pytest.mark.usefixtures("staged")
 def test_an_upload_behind_a_gate_goes_beyond_the_capacity(buffer, staging, gate):
     staging.upload(buffer, b"a" * 1024, wait=gate.at(1))
     staging.upload(buffer, b"b" * 1024, offset=1024)
@@ -110,6 +130,7 @@ def test_a_large_upload_does_not_wait_for_its_own_gate(buffer, staging, gate):
     assert staging.download(buffer, len(data)).result(10) == data
 
 
+@pytest.mark.usefixtures("either_path")
 def test_threads_share_one(device, staging):
     def work(byte):
         with Buffer(device, 700) as buffer:
@@ -122,6 +143,7 @@ def test_threads_share_one(device, staging):
         job.result(60)
 
 
+@pytest.mark.usefixtures("either_path")
 def test_bad_input_raises_before_anything_is_submitted(buffer, staging):
     for error, attempt in (
         (ValueError, lambda: staging.upload(buffer, bytes(buffer.size + 1))),
@@ -141,6 +163,7 @@ def test_bad_input_raises_before_anything_is_submitted(buffer, staging):
     assert staging.queue.last_point.value == 0
 
 
+@pytest.mark.usefixtures("staged")
 def test_a_failed_submit_leaves_it_usable(device, buffer, staging):
     with (
         failing(device, "vkQueueSubmit2", NO_HOST_MEMORY),
@@ -151,6 +174,7 @@ def test_a_failed_submit_leaves_it_usable(device, buffer, staging):
     assert staging.download(buffer, 1024).result(10) == b"x" * 1024
 
 
+@pytest.mark.usefixtures("staged")
 def test_memory_that_is_not_coherent(device, buffer, staging, monkeypatch):
     monkeypatch.setattr(timeline._resources.memory, "HOST_COHERENT", 0)
     calls = count_calls(device)
@@ -159,6 +183,7 @@ def test_memory_that_is_not_coherent(device, buffer, staging, monkeypatch):
     assert calls["vkFlushMappedMemoryRanges"] == calls["vkInvalidateMappedMemoryRanges"] == 1
 
 
+@pytest.mark.usefixtures("staged")
 def test_a_download_ends_with_a_barrier_to_the_host(device, buffer, staging):
     targets = []
 
@@ -172,6 +197,7 @@ def test_a_download_ends_with_a_barrier_to_the_host(device, buffer, staging):
     assert stages & vk.VK_PIPELINE_STAGE_2_HOST_BIT and access & vk.VK_ACCESS_2_HOST_READ_BIT
 
 
+@pytest.mark.usefixtures("staged")
 def test_a_large_upload_waits_only_for_what_came_before_it(device, monkeypatch):
     """Small uploads go on arriving, and the GPU never catches up with them."""
     staging, buffer, queue = Staging(device.transfer, 1024), Buffer(device, 1024), device.transfer
@@ -194,6 +220,7 @@ def test_a_large_upload_waits_only_for_what_came_before_it(device, monkeypatch):
     assert Staging(queue).download(buffer).result(10) == b"L" * 1024
 
 
+@pytest.mark.usefixtures("staged")
 def test_uploads_in_flight_are_held_to_the_capacity(device, buffer, staging):
     points = [staging.upload(buffer, bytes(512)) for _ in range(3)]
     for _ in range(50):

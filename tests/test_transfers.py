@@ -12,6 +12,8 @@ import timeline
 from timeline import Buffer, DestroyedObjectError, Staging, UsageError, Use
 from timeline._resources import chunks
 
+pytestmark = pytest.mark.usefixtures("staged")  # `test_direct.py` has the other path
+
 TRANSFERS = Use.TRANSFER_READ | Use.TRANSFER_WRITE
 SWAPPED = np.dtype("u2").newbyteorder()
 

@@ -18,12 +18,13 @@ from .._lifetime import new_token
 from .._sync.awaiting import let_others_run, outcome
 from .._sync.blocking import Polled, block, time_left, time_limit
 from .._sync.semaphore import HasPoint, TimelinePoint, TimelineSemaphore, point_at
+from .._sync.timelines import QueueTimeline
 from .recording import Recording
 
 # An await copies this many bytes at a time on the loop's own thread, and lets other tasks run in
 # between. A worker would still be writing the program's array after the await was cancelled.
 _SLICE = 4 << 20
-_uncollected: dict[weakref.ref[Any], tuple[Recording, int]] = {}  # downloads with `into`, and sizes
+_uncollected: dict[weakref.ref[Any], tuple[Any, int]] = {}  # downloads with `into`, and sizes
 
 
 class Readback(Protocol):
@@ -39,6 +40,21 @@ class Readback(Protocol):
         """Nothing more will be read."""
 
 
+class Submit:
+    """Stands for the recording of a download that needed no commands, and follows this submit."""
+
+    __slots__ = ("health", "timeline", "value")
+    transfers = None
+
+    def __init__(self, timeline: QueueTimeline) -> None:
+        self.timeline = timeline
+        self.health = timeline.logical.health
+        self.value = timeline.last
+
+    def __str__(self) -> str:
+        return f"a Staging of the {self.timeline.label} queue"
+
+
 class Download(HasPoint):
     """From `commands.download` or `staging.download`. Collect it with `result()` or `await`.
 
@@ -47,9 +63,9 @@ class Download(HasPoint):
     """
 
     def __init__(
-        self, recording: Recording, semaphore: TimelineSemaphore, readback: Readback
+        self, recording: Recording | Submit, semaphore: TimelineSemaphore, readback: Readback
     ) -> None:
-        self._recording = recording
+        self._recording: Any = recording
         self._timeline = recording.timeline
         self._semaphore = semaphore
         self._readback: Readback | None = readback  # until it has been collected
@@ -57,10 +73,10 @@ class Download(HasPoint):
         self._result: Any = None
         self._lock = threading.RLock()
         self._alarm: weakref.ref[Any] | None = None
-        if readback.into is not None and readback.size and recording.transfers is not None:
-            # The recording holds the token too: whether to warn is known only at its end.
+        if readback.into is not None and readback.size:
             self._token = token = new_token()
-            recording.transfers.waiters[token] = None
+            if recording.transfers is not None:  # whether to warn is known only at its end
+                recording.transfers.waiters[token] = None
             self._alarm = weakref.ref(token, _warn_of_uncollected)
             _uncollected[self._alarm] = recording, readback.size
 
@@ -127,7 +143,7 @@ class Download(HasPoint):
         logical.reclaim()
 
     def _value(self) -> int:
-        recording = self._recording
+        recording: Recording = self._recording
         if recording.value:
             return recording.value
         if self._abandoned():
@@ -135,7 +151,7 @@ class Download(HasPoint):
         raise UsageError(f"this download has no point yet: submit {recording} first")
 
     def _abandoned(self) -> bool:
-        recording = self._recording
+        recording: Recording = self._recording
         return recording.destroyed or not recording.reachable() or self._timeline.destroyed
 
     def _wait_for_submit(self, limit: int | None) -> None:

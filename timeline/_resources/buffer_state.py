@@ -17,6 +17,7 @@ from .._driver.binding import NULL, address, ffi, vk
 from .._sync.counter import Moment
 from .._tracking.access import DECLARED, PROTECTED, Access, access_of
 from .._tracking.barrier import BufferBarrier, Range
+from .._tracking.history import last_writes
 from .._tracking.plan import Plan
 from .._tracking.summary import Summary
 from .._tracking.use import HOST, TRANSFER_READ, TRANSFER_WRITE
@@ -37,6 +38,8 @@ class BufferState(ResourceState):
     """Thread-safe."""
 
     kind = "BUFFER"
+    copied_by_host = False  # see `direct.py` for these two
+    shown_writes: Sequence[Moment] = ()
 
     def __init__(
         self,
@@ -78,6 +81,20 @@ class BufferState(ResourceState):
         moments = super().known_uses()
         return moments + self._ownership.last_half if self._ownership else moments
 
+    def known_writes(self) -> tuple[Moment, ...]:
+        """The last submit of each queue that wrote it. Under the resources' lock."""
+        if self.repeats:
+            self.leave_repeats()
+        return last_writes(self.state)
+
+    def note_shown(self, writes: Sequence[Moment] | None) -> None:
+        """A submit that uses the buffer has a barrier to the host after these writes."""
+        if writes is not None:
+            self.shown_writes = writes
+
+    def is_unused(self) -> bool:
+        return not self.copied_by_host and super().is_unused()
+
     def record_zeros(self, recording: Recording, parts: Sequence[Range]) -> None:
         recording.table.vkCmdFillBuffer(recording.handle, self.handle, 0, WHOLE_SIZE, 0)
 
@@ -99,20 +116,27 @@ class BufferState(ResourceState):
             recording.tracker.upload(self, _UPLOADS[size == self.size], offset, offset + size)
             _copy(recording, source, self.handle, _region(position, offset, size))
 
-    def download(
-        self, recording: Recording, size: int | None, into: Any, where: Place, room: int | None
-    ) -> Readback:
+    def checked_download(
+        self, logical: Any, size: int | None, into: Any, where: Place, room: int | None
+    ) -> tuple[int, int, memoryview | None]:
+        """The offset, the size, and a view of `into`."""
         view = None if into is None else host.writable_view(into)
         size = None if size is None else integer("size", size)
         if view is not None:
             if size not in (None, view.nbytes):
                 raise UsageValueError(f"into has {view.nbytes} bytes, but size is {size}")
             size = view.nbytes
-        offset = self.checked_offset(recording.parent, where, size or 0, room)
+        offset = self.checked_offset(logical, where, size or 0, room)
         if not self.serves & TRANSFER_READ:
             self.refuse(TRANSFER_READ)
         if size is None:
             size = self.size - offset if room is None else room
+        return offset, size, view
+
+    def download(
+        self, recording: Recording, size: int | None, into: Any, where: Place, room: int | None
+    ) -> Readback:
+        offset, size, view = self.checked_download(recording.parent, size, into, where, room)
         transfers = recording.start_transfer(Transfers)
         if not size:
             return Readback(None, 0, 0, into, view)

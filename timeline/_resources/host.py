@@ -15,6 +15,7 @@ from .._driver.binding import address, ffi
 
 SMALL = 256 << 10  # below this, a copy is over before another thread could use the GIL
 _LEAST_FOR_A_THREAD = 2 << 20
+_LEAST_FOR_NUMPY = 1 << 10
 _ROUND = 256 << 20  # between two looks for Ctrl-C
 _THREADS = min(4, os.cpu_count() or 1)  # more do not add to the memory's bandwidth
 _KNOWN_MODULES = r"^(builtins|timeline)\b.*\."
@@ -81,7 +82,29 @@ def fill_with_zeros(target: Any, size: int) -> None:
     ctypes.memset(address(target), 0, size)
 
 
-def copy(target: Any, source: Any, size: int) -> None:
+def write(target: Any, view: memoryview, threads: int = _THREADS) -> None:
+    """Copy the elements to a cffi pointer, in C order."""
+    if view.c_contiguous:
+        copy(target, view, view.nbytes, threads)
+    elif not _gather(ffi.buffer(target, view.nbytes), view):
+        copy(target, view.tobytes(), view.nbytes, threads)
+
+
+def _gather(target: Any, view: memoryview) -> bool:
+    """Python copies strided elements one by one. NumPy is faster, if the program has loaded it."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or view.nbytes < _LEAST_FOR_NUMPY:
+        return False
+    try:
+        opaque = f"V{view.itemsize}"  # so that every byte is copied as it is, padding included
+        source = numpy.asarray(view).view(opaque)
+        numpy.ndarray(view.shape, opaque, target)[...] = source
+    except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError):
+        return False  # NumPy does not know the format, or is still being imported
+    return True
+
+
+def copy(target: Any, source: Any, size: int, threads: int = _THREADS) -> None:
     """Each is a cffi pointer or a contiguous buffer. A long copy releases the GIL."""
     if size < SMALL:
         ffi.memmove(target, source, size)
@@ -89,16 +112,16 @@ def copy(target: Any, source: Any, size: int) -> None:
         ends = [
             end if isinstance(end, ffi.CData) else ffi.from_buffer(end) for end in (target, source)
         ]
-        _copy_long(address(ends[0]), address(ends[1]), size)
+        _copy_long(address(ends[0]), address(ends[1]), size, threads)
 
 
 @uninterrupted  # the workers must be out of the memory before anything can free it
-def _copy_long(target: int, source: int, size: int) -> None:
+def _copy_long(target: int, source: int, size: int, most_threads: int) -> None:
     for start in range(0, size, _ROUND):
         if start:
             checkpoint()
         end = min(start + _ROUND, size)
-        threads = max(1, min(_THREADS, (end - start) // _LEAST_FOR_A_THREAD))
+        threads = max(1, min(most_threads, (end - start) // _LEAST_FOR_A_THREAD))
         share = -(-(end - start) // threads)
         parts = [
             (target + at, source + at, min(share, end - at)) for at in range(start, end, share)
@@ -111,4 +134,8 @@ def _copy_long(target: int, source: int, size: int) -> None:
 
 def flat(view: memoryview) -> memoryview:
     """Its bytes in C order, with no copy if they are so already."""
-    return memoryview(ffi.buffer(ffi.from_buffer(view)) if view.c_contiguous else view.tobytes())
+    if view.c_contiguous:
+        return memoryview(ffi.buffer(ffi.from_buffer(view)))
+    gathered = new_bytearray(view.nbytes)
+    write(ffi.from_buffer(gathered), view)
+    return memoryview(gathered)

@@ -1,4 +1,7 @@
-"""Transfers that are submitted at once: `commands.upload` and `download`, each with a submit."""
+"""Transfers that are submitted at once: `commands.upload` and `download`, each with a submit.
+
+Where the host can reach an idle buffer, `direct.py` makes the copy instead.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,8 @@ from typing import Any
 from .._basics.arguments import integer
 from .._basics.interrupts import locked
 from .._commands.command_buffer import Offset, WholeOrPart
-from .._commands.download import Download
-from .._commands.parts import transferred
+from .._commands.download import Download, Submit
+from .._commands.parts import BufferPart, transferred
 from .._commands.resource import Place, Resource
 from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice, logical_device_of
@@ -17,11 +20,14 @@ from .._device.queue import Queue
 from .._lifetime import Child, Object, inner_of
 from .._sync.links import NOT_GIVEN, Waits
 from .._sync.semaphore import TimelinePoint
-from . import host
+from . import direct, host
 from .buffer_state import BufferState
 from .image_state import ImageState
 
 DEFAULT_CAPACITY = 64 << 20
+# From this size on, a barrier to the host and a short wait cost less than the GPU's copy.
+_WORTH_A_BARRIER = 4 << 20
+_BARRIER_SECONDS = 0.002
 
 
 class Throttle(Child):
@@ -76,6 +82,9 @@ class Throttle(Child):
 class Staging(Object[Throttle]):
     """Uploads and downloads, each in a submit of its own on `queue`. Thread-safe.
 
+    Where the GPU's memory can be mapped, the host copies an idle buffer itself, with no submit. The
+    point is then the queue's last, so a point always covers the earlier transfers.
+
     An upload waits while `capacity` bytes of earlier ones are in flight, unless they are behind a
     gate. Copies release the GIL, so one thread can upload while another collects.
     """
@@ -86,7 +95,8 @@ class Staging(Object[Throttle]):
         self._submitter = inner_of(queue, Submitter, "queue", "a Queue")
         self.queue = queue
         self.capacity = integer("capacity", capacity, low=1)
-        logical = logical_device_of(queue.device)
+        self._logical = logical = logical_device_of(queue.device)
+        self._semaphore: Any = queue.last_point.semaphore
         self._create(logical, name, Throttle, logical, self._submitter, self.capacity)
 
     def upload(
@@ -111,15 +121,16 @@ class Staging(Object[Throttle]):
         given = offset, extent, level, layer, aspect
         target, where, room = transferred(buffer, "buffer", given)
         view = host.checked_view(data, "data")
-        queue = self._queue_for(target, where)
-        if view.nbytes <= self.capacity or not isinstance(target, BufferState):
-            return self._send(queue, buffer, view, given, wait)
-        target.checked_offset(self._inner.parent, where, view.nbytes, room)
+        if not isinstance(target, BufferState):
+            return self._send(self._queue_for(target, where), buffer, view, given, wait)
+        start = target.checked_offset(self._logical, where, view.nbytes, room)
+        whole = buffer.buffer if type(buffer) is BufferPart else buffer
+        if view.nbytes <= self.capacity:
+            return self._write(whole, target, start, view, wait)
         flat = host.flat(view)
         step = max(self.capacity // 2, host.SMALL)  # the host fills one while the GPU empties one
         for done in range(0, len(flat), step):
-            given = integer("offset", offset) + done, None, 0, None, None
-            point = self._send(queue, buffer, flat[done : done + step], given, wait)
+            point = self._write(whole, target, start + done, flat[done : done + step], wait)
             wait = NOT_GIVEN if wait is NOT_GIVEN else ()  # a wait covers the later pieces, too
         return point
 
@@ -141,8 +152,61 @@ class Staging(Object[Throttle]):
         It is ordered as `upload` is.
         """
         self._inner.check()
-        source, where, _ = transferred(buffer, "buffer", (offset, extent, level, layer, aspect))
-        queue = self._queue_for(source, where)
+        given = offset, extent, level, layer, aspect
+        source, where, room = transferred(buffer, "buffer", given)
+        if wait is not NOT_GIVEN or not (
+            isinstance(source, BufferState) and direct.can_read(source)
+        ):
+            return self._fetch(self._queue_for(source, where), buffer, size, given, wait, into)
+        start, size, view = source.checked_download(self._logical, size, into, where, room)
+        if not size:
+            return self._fetch(self.queue, buffer, size, given, wait, into)
+        download = self._read(source, start, size, into, view)
+        if download is None and size >= _WORTH_A_BARRIER and self._show_to_host(buffer, source):
+            download = self._read(source, start, size, into, view)
+        if download is None:
+            writes = direct.finished_writes(source)
+            download = self._fetch(self.queue, buffer, size, given, wait, into)
+            source.note_shown(writes)
+        return download
+
+    def _write(
+        self, public: WholeOrPart, buffer: BufferState, start: int, view: memoryview, wait: Waits
+    ) -> TimelinePoint:
+        if wait is NOT_GIVEN and direct.can_write(buffer):
+            self._logical.catch_up()
+            if direct.write(buffer, start, view):
+                return self.queue.last_point
+        return self._send(self.queue, public, view, (start, None, 0, None, None), wait)
+
+    def _read(
+        self, buffer: BufferState, start: int, size: int, into: Any, view: memoryview | None
+    ) -> Download | None:
+        self._logical.catch_up()
+        timeline = self._submitter.timeline
+        # A download without a submit's value counts as one that is still being recorded.
+        snapshot = direct.read(buffer, start, size, into, view) if timeline.last else None
+        return Download(Submit(timeline), self._semaphore, snapshot) if snapshot else None
+
+    def _show_to_host(self, public: WholeOrPart, buffer: BufferState) -> bool:
+        """Download one byte for the sake of its barrier, if that has nothing to wait for."""
+        timeline, writes = self._submitter.timeline, direct.finished_writes(buffer)
+        if writes is None or not timeline.reaches(timeline.last):
+            return False
+        download = self._fetch(self.queue, public, 1, (0, None, 0, None, None), NOT_GIVEN, None)
+        buffer.note_shown(writes)
+        return download.point.wait(_BARRIER_SECONDS)
+
+    def _fetch(
+        self,
+        queue: Queue,
+        buffer: WholeOrPart,
+        size: int | None,
+        where: Any,
+        wait: Waits,
+        into: Any,
+    ) -> Download:
+        offset, extent, level, layer, aspect = where
         with queue.begin() as commands:
             download = commands.download(
                 buffer, size, offset=offset, extent=extent, level=level, layer=layer,

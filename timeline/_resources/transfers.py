@@ -29,7 +29,7 @@ class Transfers:
         size = view.nbytes
         lease, offset = self._room(recording, size, alignment)
         chunk = lease.chunk
-        host.copy(chunk.pointer + offset, view if view.c_contiguous else view.tobytes(), size)
+        host.write(chunk.pointer + offset, view)
         if not chunk.coherent:  # at once, or a download's invalidate could discard the bytes
             chunk.allocator.flush(chunk.allocation, offset, size)
         return chunk.handle, offset

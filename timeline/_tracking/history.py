@@ -83,6 +83,10 @@ def last_uses(history: History) -> list[Moment]:
     return [(queue, used) for queue, (_, _, used, _, _) in history.items()]
 
 
+def last_writes(history: History) -> tuple[Moment, ...]:
+    return tuple([(queue, written) for queue, (written, _, _, _, _) in history.items() if written])
+
+
 def latest(moments: list[Moment]) -> list[Moment]:
     """The latest of each queue."""
     return list(dict(sorted(moments, key=lambda moment: moment[1])).items())

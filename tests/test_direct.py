@@ -1,0 +1,232 @@
+"""Transfers that the host makes by itself, to and from an idle buffer that it can map."""
+
+import asyncio
+import gc
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import vulkan as vk
+from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, intercepted
+
+import timeline
+from timeline import Buffer, Staging
+from timeline._resources import direct, heaps, host, memory
+
+LARGE = 1 << 17
+
+
+@pytest.fixture
+def staging(device):
+    with Buffer(device, 4) as probe:
+        if not direct.can_read(probe._inner):
+            pytest.skip(f"the host cannot read the memory of {device.gpu_name} directly")
+    device.transfer.submit().wait()
+    return Staging(device.transfer)
+
+
+def fill(queue, buffer, word, **options):
+    commands = queue.begin()
+    commands.vkCmdFillBuffer(buffer, 0, buffer.size, word)
+    return queue.submit(commands, **options)
+
+
+def on_the_gpu(buffer):
+    queue = buffer.device.graphics
+    commands = queue.begin()
+    download = commands.download(buffer)
+    queue.submit(commands)
+    return download.result(30)
+
+
+@pytest.mark.parametrize("size", [100, LARGE])
+def test_an_idle_buffer_needs_no_submit_and_is_mapped_once(device, staging, size):
+    buffer, data = Buffer(device, size), random.Random(1).randbytes(size)
+    calls = count_calls(device)
+    for _ in range(2):
+        assert staging.upload(buffer, data).wait(0)
+        assert staging.download(buffer[3:50], offset=2).result(0) == data[5:50]
+        assert staging.download(buffer).result(0) == data
+    assert not calls["vkQueueSubmit2"] and not calls["vkCreateBuffer"]
+    assert calls["vkMapMemory"] <= 1
+    assert on_the_gpu(buffer) == data
+
+
+@pytest.mark.parametrize("size", [1001, 3 << 20])
+def test_the_rest_of_a_new_buffer_is_zeros(device, queue, staging, size):
+    with Buffer(device, size) as earlier:
+        staging.upload(earlier, b"\xff" * size)
+    buffer, commands = Buffer(device, size), queue.begin()
+    recorded_before = commands.download(buffer)
+    staging.upload(buffer[10:20], b"abc", offset=1)
+    queue.submit(commands)
+    assert recorded_before.result(30) == bytes(11) + b"abc" + bytes(size - 14)
+
+
+def test_a_buffer_in_use_is_written_after_that_use(device, queue, staging, gate):
+    buffer, target = Buffer(device, 4), Buffer(device, 4)
+    copy = queue.record()
+    copy.vkCmdCopyBuffer(buffer, target, 1, [vk.VkBufferCopy(size=4)])
+    for word in (b"abcd", b"efgh", b"ijkl"):
+        staging.upload(buffer, word)
+        queue.submit(copy).wait()
+        queue.submit(copy).wait()
+        assert staging.download(target).result(30) == word
+    queue.submit(copy, wait=gate.at(1))
+    point = staging.upload(buffer, b"late")
+    assert not point.wait(0)
+    gate.signal(1)
+    assert staging.download(target).result(30) == b"ijkl"
+    assert staging.download(buffer).result(30) == b"late"
+
+
+def test_a_point_covers_the_earlier_transfers(device, staging, gate):
+    first, second = Buffer(device, 4), Buffer(device, 4)
+    gated = staging.upload(first, b"abcd", wait=gate.at(1))
+    assert staging.upload(second, b"efgh") == gated == staging.download(second).point
+    gate.signal(1)
+
+
+def test_raw_and_mapped_buffers_are_staged(device, staging):
+    raw, mapped = Buffer(device, 4), Buffer(device, 4, mapped=True)
+    assert raw.handle
+    for buffer in (raw, mapped):
+        before = staging.queue.last_point.value
+        assert staging.upload(buffer, b"abcd").value > before
+    with mapped.map(), pytest.raises(timeline.UsageError, match="is mapped"):
+        staging.upload(mapped, b"abcd")
+    raw.destroy()
+
+
+@pytest.mark.parametrize("size", [4, 4 << 20])
+def test_each_write_of_the_gpu_is_read_only_after_a_barrier(device, queue, staging, size):
+    buffer, again = Buffer(device, size), queue.record()
+    again.vkCmdFillBuffer(buffer, 0, size, 0x01010101)
+    to_host = []
+
+    def spy(real, commands, info):
+        to_host.append(info.pMemoryBarriers.dstAccessMask & vk.VK_ACCESS_2_HOST_READ_BIT)
+        real(commands, info)
+
+    for _ in range(3):
+        queue.submit(again).wait()
+        queue.submit(again).wait()
+        to_host.clear()
+        with intercepted(device, "vkCmdPipelineBarrier2", spy):
+            assert staging.download(buffer).result(30) == b"\1" * size
+        assert any(to_host)
+        last = staging.queue.last_point
+        assert staging.download(buffer).result(30) == b"\1" * size
+        assert staging.queue.last_point == last
+
+
+def test_memory_that_is_not_cached_is_only_written(device, staging, monkeypatch):
+    monkeypatch.setattr(memory, "HOST_CACHED", 0)
+    buffer, before = Buffer(device, 5000), staging.queue.last_point.value
+    assert staging.upload(buffer, b"abcd").value == before
+    download = staging.download(buffer, 4)
+    assert download.result(30) == b"abcd" and download.point.value == before + 1
+
+
+def test_memory_that_fails_to_map_is_staged(device, staging):
+    buffer = Buffer(device, 5000)
+    staging.upload(Buffer(device, 4), b"warm", wait=()).wait()
+    device.wait_idle()
+    with failing(device, "vkMapMemory", NO_HOST_MEMORY):
+        staging.upload(buffer, b"abcd")
+    assert on_the_gpu(buffer)[:5] == b"abcd\0"
+
+
+@pytest.mark.parametrize("visible, chosen", [(256 << 20, 0), (8 << 30, 2)])
+def test_a_small_window_is_not_used(visible, chosen):
+    properties = memory.ffi.new("VkPhysicalDeviceMemoryProperties*")
+    properties.memoryTypeCount = properties.memoryHeapCount = 3
+    properties.memoryHeaps[0:3] = [(8 << 30, 1), (64 << 30, 0), (visible, 1)]
+    properties.memoryTypes[0:3] = [(0x1, 0), (0xE, 1), (0x7, 0 if chosen else 2)]
+    gpu = SimpleNamespace(memory=properties)
+    assert heaps.memory_types(gpu, -1, memory.ON_THE_GPU_IN_REACH)[0] == chosen
+
+
+def raw_fill(staging, buffer):
+    commands = staging.queue.begin()
+    vk.vkCmdFillBuffer(commands.handle, buffer.handle, 0, buffer.size, 0)
+    staging.queue.submit(commands).wait()
+    buffer.destroy()
+
+
+def reuse_memory(staging, buffer):
+    buffer.destroy()
+    staging.upload(Buffer(buffer.device, buffer.size), bytes(buffer.size))
+
+
+CHANGES = {
+    "nothing": lambda staging, buffer: None,
+    "an upload": lambda staging, buffer: staging.upload(buffer, bytes(buffer.size)),
+    "a submit": lambda staging, buffer: fill(buffer.device.graphics, buffer, 0).wait(),
+    "a raw call": raw_fill,
+    "another buffer": reuse_memory,
+    "closing": lambda staging, buffer: buffer.device.destroy(),
+}
+
+
+@pytest.mark.parametrize("size", [100, LARGE])
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_download_has_the_bytes_of_its_time(device, staging, change, size):
+    buffer, data, into = Buffer(device, size), random.Random(1).randbytes(size), bytearray(size)
+    staging.upload(buffer, data)
+    downloads = [staging.download(buffer), staging.download(buffer, into=into)]
+    change(staging, buffer)
+    assert not any(into)
+    assert [download.result(0) for download in downloads] == [data, data] and into == data
+
+
+def test_a_write_during_the_collection_is_not_in_the_result(device, staging, monkeypatch):
+    buffer, real = Buffer(device, LARGE), host.copy
+    staging.upload(buffer, b"a" * LARGE)
+    download = staging.download(buffer)
+
+    def copy(*arguments):
+        monkeypatch.undo()
+        in_thread(staging.upload, buffer, b"b" * LARGE).result(30)
+        real(*arguments)
+
+    monkeypatch.setattr(host, "copy", copy)
+    assert download.result() == b"a" * LARGE
+
+
+def test_an_await_collects_in_slices(device, staging):
+    data = np.arange(5 << 19, dtype=np.uint32)
+    buffer = Buffer(device, data.nbytes)
+    staging.upload(buffer, data)
+
+    async def main():
+        return await staging.download(buffer)
+
+    assert asyncio.run(main()) == data.tobytes()
+
+
+def test_an_array_that_is_never_filled_is_warned_of(device, staging):
+    buffer = Buffer(device, 4)
+    staging.upload(buffer, b"abcd")
+    with pytest.warns(ResourceWarning, match="dropped before it had filled"):
+        staging.download(buffer, into=bytearray(4))
+        gc.collect()
+
+
+@pytest.mark.parametrize("other", ["submit", "destroy"])
+def test_the_copy_holds_off_other_threads(device, queue, staging, monkeypatch, other):
+    buffer, real, jobs = Buffer(device, 4), host.write, []
+    lock = staging._logical.planner._lock
+
+    def write(*arguments, **options):
+        assert not in_thread(lock.acquire, False).result(30)
+        jobs.append(
+            in_thread(*((fill, queue, buffer, 0) if other == "submit" else (buffer.destroy,)))
+        )
+        real(*arguments, **options)
+
+    monkeypatch.setattr(host, "write", write)
+    staging.upload(buffer, b"abcd")
+    jobs[0].result(30)
+    assert other == "destroy" or on_the_gpu(buffer) == bytes(4)

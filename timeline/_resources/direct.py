@@ -1,0 +1,182 @@
+"""Transfers that the host makes by itself, where the GPU's own memory can be mapped.
+
+They need no staging memory and no submit, but only an idle buffer can have them. The resources'
+lock is held from the test for idleness to the end of the copy, which holds off submits and frees.
+No worker helps with a copy under that lock, since a finaliser on the worker could ask for the lock.
+
+A later submit sees what the host has written. But the host sees what the GPU has written only after
+a barrier to the host. A staged download ends with such a barrier, and so *shows* the writes that
+came before it. Memory that is not cached is never read, as that is a hundred times slower.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from .._basics.errors import ResultError
+from .._basics.interrupts import uninterrupted
+from .._driver.binding import ffi
+from .._lifetime import new_token
+from .._sync.counter import Moment
+from . import host
+from .buffer_state import BufferState
+from .chunks import LARGE_DOWNLOAD
+from .handles import Handles
+
+_BYTES = ffi and ffi.typeof("char*")
+_MOST_ZEROS = 1 << 20  # the GPU fills more than this sooner than the host does
+
+
+def can_write(resource: Any) -> bool:
+    """Mapped and shared buffers have classes of their own, and rules of their own for the host."""
+    if type(resource) is not BufferState or resource.raw or resource.allocation is None:
+        return False
+    return resource.allocation[0].in_reach
+
+
+def can_read(resource: Any) -> bool:
+    return can_write(resource) and resource.allocation[0].cached
+
+
+def write(buffer: BufferState, offset: int, view: memoryview) -> bool:
+    """False if the upload has to be staged."""
+    return bool(_holding_off_submits(_write, buffer, offset, view))
+
+
+def read(buffer: BufferState, offset: int, size: int, into: Any, view: Any) -> Snapshot | None:
+    """None if the download has to be staged."""
+    snapshot: Snapshot | None = _holding_off_submits(_read, buffer, offset, size, into, view)
+    return snapshot
+
+
+def finished_writes(buffer: BufferState) -> Sequence[Moment] | None:
+    """The writes that a staged download would show. None while the buffer is not idle."""
+    writes: Sequence[Moment] | None = _holding_off_submits(_finished_writes, buffer)
+    return writes
+
+
+def _holding_off_submits(function: Any, buffer: BufferState, *arguments: Any) -> Any:
+    logical = buffer.logical
+    if logical.holds_a_lock():  # a finaliser has cut in, perhaps between a plan and its commit
+        return None
+    return logical.health.keep_open(logical.planner.holding_lock, function, buffer, *arguments)
+
+
+def _address_if_idle(buffer: BufferState) -> int:
+    if buffer.destroyed or not buffer.logical.health.alive:
+        return 0
+    buffer.copied_by_host = True  # first: either `become_raw` finds this, or this finds `raw`
+    if buffer.raw:
+        return 0
+    for queue, value in buffer.known_uses():
+        if value > queue.value and not queue.reaches(value):
+            return 0
+    assert buffer.allocation is not None
+    block, offset = buffer.allocation
+    return block.address + offset if block.address or _map(buffer, block) else 0
+
+
+@uninterrupted
+def _map(buffer: BufferState, block: Any) -> bool:
+    try:
+        buffer.logical.add_on(Handles).allocator.map(block)
+    except ResultError:
+        return False
+    return True
+
+
+def _write(buffer: BufferState, offset: int, view: memoryview) -> bool:
+    if not (address := _address_if_idle(buffer)):
+        return False
+    pointer, end = ffi.cast(_BYTES, address), offset + view.nbytes
+    if buffer.wants_zeros and not buffer.state and view.nbytes < buffer.size:
+        if buffer.size - view.nbytes > _MOST_ZEROS:
+            return False
+        host.fill_with_zeros(pointer, offset)
+        host.fill_with_zeros(pointer + end, buffer.size - end)
+    host.write(pointer + offset, view, threads=1)
+    buffer.wants_zeros = False  # last, so that Ctrl-C cannot leave old contents to be read
+    return True
+
+
+def _finished_writes(buffer: BufferState) -> Sequence[Moment] | None:
+    return buffer.known_writes() if _address_if_idle(buffer) else None
+
+
+def _read(buffer: BufferState, offset: int, size: int, into: Any, view: Any) -> Snapshot | None:
+    if not (address := _address_if_idle(buffer)):
+        return None
+    if (buffer.wants_zeros and not buffer.state) or buffer.known_writes() != buffer.shown_writes:
+        return None
+    if size < LARGE_DOWNLOAD:
+        copy = bytearray(ffi.buffer(ffi.cast(_BYTES, address + offset), size))
+        return Snapshot(copy, into, view)
+    assert buffer.allocation is not None
+    memory = buffer.logical.add_on(Handles).allocator.view(buffer.allocation, buffer.size)
+    snapshot = Snapshot(memory[offset : offset + size], into, view)
+    snapshot.watch(buffer)
+    return snapshot
+
+
+class Snapshot:
+    """The bytes that a buffer had at a download. `into` is written only when they are asked for.
+
+    Many bytes stay in the buffer until then, so that they are copied only once. Reading takes no
+    lock: if the bytes were saved meanwhile, the buffer may have changed, and they are read again.
+    """
+
+    __slots__ = ("_source", "_token", "_view", "into", "size")
+
+    def __init__(self, source: Any, into: Any, view: memoryview | None) -> None:
+        self.size = len(source)
+        self.into = into
+        self._view: Any = view
+        self._source = [source]  # a bytearray of its own, or a view that keeps the buffer's memory
+
+    def watch(self, buffer: BufferState) -> None:
+        self._token = new_token()
+        _Saver(self._source, weakref.ref(self._token)).join(buffer)
+
+    def read(self, start: int, stop: int) -> Any:
+        source = self._source[0]
+        if self._view is None:
+            if type(source) is bytearray:
+                self._view = self.into = source
+            else:
+                self._view = self.into = host.new_bytearray(self.size)
+        if self.into is not source:
+            host.copy(ffi.from_buffer(self._view) + start, memoryview(source)[start:], stop - start)
+            if self._source[0] is not source:
+                return self.read(start, stop)
+        return self.into
+
+    def release(self) -> None:
+        self._token = None
+
+
+class _Saver:
+    """Saves the bytes of an uncollected `Snapshot` before anything writes or frees its buffer.
+
+    It learns of that as a repeat of reads does: the buffer leaves it, under the resources' lock.
+    """
+
+    exclusive = False
+
+    def __init__(self, source: list[Any], wanted: weakref.ref[Any]) -> None:
+        self._source = source
+        self._wanted = wanted
+
+    def join(self, resource: Any) -> None:
+        resource.repeats[self] = None
+
+    def leave(self, resource: Any) -> None:
+        if self._wanted() is not None:
+            saved = host.new_bytearray(len(self._source[0]))
+            host.copy(saved, self._source[0], len(saved), threads=1)
+            self._source[0] = saved
+        del resource.repeats[self]
+
+    def submitted(self, value: int, resources: Collection[Any]) -> None:
+        """No submit makes this use."""
