@@ -10,6 +10,7 @@ from raw_vulkan import Raw, barriers, between, let_run, scrambled, submits
 
 import timeline
 from timeline import Buffer, DestroyedObjectError, Staging, UsageError, Use
+from timeline._device.logical import logical_device_of
 from timeline._resources import chunks
 
 pytestmark = pytest.mark.usefixtures("staged")  # `test_direct.py` has the other path
@@ -323,3 +324,24 @@ def test_what_downloads_give_back_is_held_to_the_budget(device, buffer, monkeypa
     for _ in range(3):
         assert staging.download(buffer).result(10) == b"original"
     assert calls["vkDestroyBuffer"] >= 4
+
+
+def test_a_slot_keeps_its_staging_memory_until_the_device_is_idle(device, queue, monkeypatch):
+    buffer, logical = Buffer(device, 4), logical_device_of(device)
+    calls = count_calls(device)
+
+    def round_trip(number):
+        commands = queue.begin()
+        commands.upload(buffer, bytes([number]) * 4)
+        download = commands.download(buffer)
+        queue.submit(commands).wait()
+        return download
+
+    uncollected = [round_trip(number) for number in range(8)]
+    with monkeypatch.context() as patch:
+        patch.setattr(chunks.Chunks, "lend", None)
+        uncollected += [round_trip(number) for number in range(8, 20)]
+    assert live_handles(calls)["Buffer"] > 0
+    logical.trim(everything=True)
+    assert live_handles(calls).get("Buffer", 0) == 0
+    assert [each.result() for each in uncollected] == [bytes([n]) * 4 for n in range(20)]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 import weakref
+from _thread import RLock  # `threading` wraps it in a Python function
 from collections.abc import Generator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -71,7 +71,7 @@ class Download(HasPoint):
         self._readback: Readback | None = readback  # until it has been collected
         self._size = readback.size
         self._result: Any = None
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._alarm: weakref.ref[Any] | None = None
         if readback.into is not None and readback.size:
             self._token = token = new_token()
@@ -165,7 +165,7 @@ class Download(HasPoint):
             start = perf_counter_ns()
             self._wait_for_submit(limit)
             limit = time_left(limit, start)
-        value = self._value()
+        value = self._recording.value or self._value()
         if not timeline.destroyed and not logical.wait(timeline, value, limit):
             raise TimeoutError(logical.explainer.explain(timeline, value))
         if timeline.destroyed and (value > timeline.poll(value) or logical.health.was_lost):
@@ -180,7 +180,7 @@ class Download(HasPoint):
     def _collect(self, start: int, stop: int) -> None:
         """The caller has collected the bytes before `start`."""
         if (readback := self._readback) is not None:
-            if self._timeline.logical.health.was_lost and self._timeline.destroyed:
+            if self._timeline.destroyed and self._timeline.logical.health.was_lost:
                 self._timeline.check()  # closing has freed the memory without saving it
             result = readback.read(start, stop)
             if stop == self._size:

@@ -270,15 +270,16 @@ class Recording(Child, Once):
         """Whether raw calls had the image before any tracked use, so its layout is unknown."""
         return image.raw and not (image.declared or self._pins.is_recorded(image))
 
-    def start_transfer(self, kind: Callable[[Any], _Transfers]) -> _Transfers:
-        """The first call makes the one `kind`."""
+    def start_transfer(self, kind: Callable[[Recording, list[Any]], _Transfers]) -> _Transfers:
+        """The first call makes the one `kind`, with the staging memory that the slot has kept."""
         if self.tracker.in_pass:
             self.check_outside_pass("a transfer")
         if self.halves:
             self.halves.before_transfer()
         transfers: Any = self.transfers
         if transfers is None:
-            transfers = self.transfers = kind(self.parent)
+            assert self._slot is not None
+            transfers = self.transfers = kind(self, self._slot.handles.staging)
         return transfers  # type: ignore[no-any-return]
 
     # Submitting. The queue calls these in this order, under its lock.

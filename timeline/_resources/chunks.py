@@ -4,6 +4,10 @@ A command buffer takes a `Lease` on a chunk. The chunk can be lent again once th
 dropped and the command buffer's submit has finished, so nothing has to be told when a download is
 forgotten. The lease of a discarded command buffer is revoked, since its downloads have no result.
 
+Most command buffers move only a few bytes. So the lease on a chunk of the smallest size stays with
+the command buffer's slot, whose next recording begins only when the GPU is done. That recording
+*renews* the lease, with no lock and no look at a counter.
+
 A download that the program keeps must hold no more memory than its size calls for. So a large
 download has a chunk to itself, and holds the lease too. A small download shares a chunk and holds
 no lease: if it has not been collected when the chunk is taken back, its bytes are copied out.
@@ -96,6 +100,23 @@ class Chunks(AddOn):
         self._free: dict[int, list[Chunk]] = defaultdict(list)  # by size
         self._idle_bytes = 0  # in flight or free
         self._taking_back = False
+        self._slots: dict[int, list[Lease]] = {}  # where each slot keeps its lease
+
+    def renew(self, kept: list[Lease], recording: Recording) -> Lease | None:
+        """Take the lease that the slot of `recording` has kept, if that lease can serve again."""
+        try:
+            lease = kept.pop()
+        except IndexError:
+            self._slots[id(kept)] = kept
+            return None
+        chunk = lease.chunk
+        if chunk.unread:
+            chunk.save_unread()
+            chunk.unread = {}
+        if chunk.readers:
+            return None
+        chunk.recording = recording
+        return lease
 
     def lend(self, recording: Recording, size: int) -> Lease:
         size = SMALLEST_CHUNK if size <= SMALLEST_CHUNK else self._rounded(size)
@@ -233,6 +254,8 @@ class Chunks(AddOn):
 
     def trim(self, everything: bool) -> bool:
         """Free chunks stay over an idle wait, as making a large one costs more than its copy."""
+        for kept in self._slots.copy().values():
+            kept.clear()
         return self._destroy_free(0 if everything else BUDGET)
 
     def close(self) -> list[object]:

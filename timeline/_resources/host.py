@@ -84,10 +84,14 @@ def fill_with_zeros(target: Any, size: int) -> None:
 
 def write(target: Any, view: memoryview, threads: int = _THREADS) -> None:
     """Copy the elements to a cffi pointer, in C order."""
-    if view.c_contiguous:
-        copy(target, view, view.nbytes, threads)
-    elif not _gather(ffi.buffer(target, view.nbytes), view):
-        copy(target, view.tobytes(), view.nbytes, threads)
+    size = view.nbytes
+    if not view.c_contiguous:
+        if not _gather(ffi.buffer(target, size), view):
+            copy(target, view.tobytes(), size, threads)
+    elif size < SMALL:
+        ffi.memmove(target, view, size)
+    else:
+        copy(target, view, size, threads)
 
 
 def _gather(target: Any, view: memoryview) -> bool:

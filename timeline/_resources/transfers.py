@@ -6,22 +6,25 @@ from typing import Any
 
 from .._commands.recording import Recording
 from .._driver.binding import ffi
-from .._sync.logical import LogicalDeviceBase
 from .._tracking.use import HOST_READ, TRANSFER_WRITE
 from . import host
-from .chunks import LARGE_DOWNLOAD, LARGEST_STEP, Chunks, Lease
+from .chunks import LARGE_DOWNLOAD, LARGEST_STEP, SMALLEST_CHUNK, Chunks, Lease
 
 
 class Transfers:
     """Those of one recording. Staging memory is handed out from front to back."""
 
-    __slots__ = ("_chunks", "_leases", "_size", "_to_host", "_used", "waiters")
+    __slots__ = ("_chunks", "_kept", "_leases", "_size", "_to_host", "_used", "waiters")
 
-    def __init__(self, logical: LogicalDeviceBase) -> None:
+    def __init__(self, recording: Recording, kept: list[Lease]) -> None:
+        """`kept` is where the recording's slot keeps a lease from one recording to the next."""
+        logical = recording.parent
         self._chunks: Chunks = logical.add_ons.get(Chunks) or logical.add_on(Chunks)
         self.waiters: dict[Any, Any] = {}
-        self._leases: list[Lease] = []
-        self._used = self._size = 0  # of the last
+        self._kept = kept
+        lease = self._chunks.renew(kept, recording)
+        self._leases = [lease] if lease else []
+        self._used, self._size = 0, SMALLEST_CHUNK if lease else 0  # of the last
         self._to_host = False
 
     def write(self, recording: Recording, view: memoryview, alignment: int) -> tuple[Any, int]:
@@ -64,7 +67,10 @@ class Transfers:
             self._chunks.revoke(self._leases.pop())
 
     def close(self) -> None:
-        self._leases.clear()
+        while self._leases:
+            lease = self._leases.pop()
+            if lease.chunk.size == SMALLEST_CHUNK and not self._kept:
+                self._kept.append(lease)
         if self.waiters:
             for wake in self.waiters.copy().values():
                 if wake is not None:
