@@ -23,6 +23,7 @@ from raw_vulkan import barriers, between
 
 import timeline
 from timeline import Buffer, DescriptorSet, Use
+from timeline._shaders import copies
 
 FIRST_OF_TWO = "layout(binding = 1) readonly buffer A { float v; } a[2];"
 
@@ -211,6 +212,59 @@ def test_copies_are_bounded_by_the_work_in_flight(device, lookup, gate):
     run(lookup, 40, table)
     assert read(out)[:12] == [*range(10), 1, 0]
     assert calls["vkCreateDescriptorPool"] - calls["vkDestroyDescriptorPool"] <= 3
+
+
+def test_a_table_that_changes_often_in_a_frame_keeps_its_copies(device, lookup):
+    textures, outs = [texture(device, n) for n in range(64)], []
+    table, expected = DescriptorSet(lookup, textures, None), list(range(64))
+    calls = count_calls(device)
+    for frame in range(5):
+        commands = device.compute.begin()
+        for index in range(frame, frame + 12):
+            table[0, index], expected[index] = textures[frame], frame
+            table[1] = out = Buffer(device, 256)
+            commands.dispatch(lookup, 64, table)
+            outs.append((out, expected.copy()))
+        device.compute.submit(commands).wait()
+    assert [read(out) for out, _ in outs] == [values for _, values in outs]
+    assert calls["vkAllocateDescriptorSets"] == 12
+
+
+def test_the_spare_copies_of_a_table_go_in_the_end(device, lookup, monkeypatch):
+    monkeypatch.setattr(copies, "_PATIENCE", 20)
+    textures = [texture(device, n) for n in range(64)]
+    table, calls = DescriptorSet(lookup, textures, Buffer(device, 256)), count_calls(device)
+    for changes in [12] + [1] * 25:
+        commands = device.compute.begin()
+        for index in range(changes):
+            table[0, index] = textures[0]
+            commands.dispatch(lookup, 64, table)
+        device.compute.submit(commands).wait()
+    assert calls["vkCreateDescriptorPool"] - calls["vkDestroyDescriptorPool"] == 3
+
+
+def test_a_growing_table_is_seldom_made_anew(device, lookup):
+    table, calls = DescriptorSet(lookup, [], out := Buffer(device, 256)), count_calls(device)
+    for index in range(64):
+        table[0, index] = texture(device, index)
+        run(lookup, index + 1, table).wait()
+    assert read(out) == list(range(64))
+    assert calls["vkAllocateDescriptorSets"] == 7
+
+
+def test_a_change_does_not_visit_every_copy(device, monkeypatch):
+    looks, is_idle = [], copies.Copy.is_idle
+    monkeypatch.setattr(copies.Copy, "is_idle", lambda copy: looks.append(1) or is_idle(copy))
+    copy, outs = pipeline(device, COPY), [Buffer(device, 4) for _ in range(200)]
+    both, sources = DescriptorSet(copy, None, None), [floats(device, n) for n in range(7)]
+    for frame in range(3):
+        commands = device.compute.begin()
+        for index, out in enumerate(outs):
+            both[0], both[1] = sources[(index + frame) % 7], out
+            commands.dispatch(copy, 1, both)
+        device.compute.submit(commands).wait()
+    assert [read(out) for out in outs] == [[(index + 2) % 7] for index in range(200)]
+    assert len(looks) < 600 * 12
 
 
 def test_a_loader_streams_into_a_table_while_work_runs(device, lookup):

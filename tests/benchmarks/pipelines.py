@@ -14,7 +14,7 @@ RGBA = vk.VK_FORMAT_R8G8B8A8_UNORM
 
 
 def pipelines(device, stack):
-    """After the first time the driver may have the shaders in its cache."""
+    """From shaders that the library has read before, and that the driver may have cached."""
     layer, *cell = (SHADERS / f"{name}.spv" for name in ("layer.comp", "cell.vert", "cell.frag"))
     yield "compute", Case(lambda: ComputePipeline(device, layer).destroy(), 10), 1
     yield "graphics", Case(lambda: GraphicsPipeline(device, cell, color=RGBA).destroy(), 10), 1

@@ -9,8 +9,9 @@ layouts for it, and so a copy each.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from itertools import groupby
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby, takewhile
 from typing import Any
 
 from .._device.logical import LogicalDevice
@@ -23,6 +24,9 @@ from . import kinds, reflection
 from .variables import Descriptor, Variable, Variables
 
 _LARGE = 32  # an array of so many resources is cheaper to track as a whole than one by one
+_SPARE_COPIES = 2
+# A copy of so many elements is dear to make, so it is kept until so many takes have passed it over.
+_DEAR, _PATIENCE = 64, 1024
 Contents = Sequence[Sequence[Descriptor | None]]  # by binding, and by element
 
 
@@ -82,13 +86,13 @@ class Copy(Tracked):
         super().__init__()
         self.keepers: dict[Any, None] = {}
         self.capacity = capacity  # of the array whose size is the set's to choose
-        self.missed: dict[tuple[int, int], None] = {}  # the bindings and elements that have changed
+        self.version = 0  # the number of the take that last brought it up to date
         self.uses: dict[object, ShaderUses] = {}  # by `Variables.key`
         self._logical = logical
         # A null descriptor, where the device has them, is safe for a shader to read.
         nulls = logical.has_null_descriptors
         self._empties = [v.empty() if nulls and v.binding.is_array else b"" for v in variables.each]
-        self.layout = layout = variables.layout
+        self._layout = layout = variables.layout
         self._members = [_Members() for _ in layout.bindings]
         self._contents: list[list[Descriptor | None]] = [
             [None] * (capacity if index == layout.variable else binding.count)
@@ -103,18 +107,17 @@ class Copy(Tracked):
             self._contents[index][: len(descriptors)] = descriptors
             for descriptor in descriptors:
                 self._members[index].change(descriptor, 1)
-        if template := self.layout.template:  # one call to the driver for all the bindings
+        if template := self._layout.template:  # one call to the driver for all the bindings
             table, data = self._logical.table, b"".join([each[0] for (each,) in contents if each])
             table.vkUpdateDescriptorSetWithTemplate(table.handle, self._handle, template, data)
         else:
             for index, descriptors in enumerate(self._contents):
                 self._write(index, 0, descriptors)
 
-    def catch_up_with(self, contents: Contents) -> None:
+    def catch_up_with(self, contents: Contents, missed: Iterable[tuple[int, int]]) -> None:
         """Under the resources' lock."""
         self.uses = {}
-        while self.missed:
-            (index, element), _ = self.missed.popitem()
+        for index, element in missed:
             old, new = self._contents[index][element], contents[index][element]
             self._members[index].change(new, 1)
             self._members[index].change(old, -1)
@@ -130,7 +133,7 @@ class Copy(Tracked):
             element += len(data)
 
     def _update(self, index: int, element: int, data: list[bytes]) -> None:
-        binding, table, chain = self.layout.bindings[index], self._logical.table, NULL
+        binding, table, chain = self._layout.bindings[index], self._logical.table, NULL
         if binding.type in kinds.BARE_HANDLES:
             data = [each[:8] for each in data]
         infos = ffi.from_buffer(b"".join(data))
@@ -172,4 +175,71 @@ class Copy(Tracked):
         for members in self._members:
             members.close()
         self.uses = {}
-        self.layout.give_back(self._handle, self._pool)
+        self._layout.give_back(self._handle, self._pool)
+
+
+class Copies:
+    """The copies of one set that have one layout. Used under that set's lock.
+
+    A set that is changed before each draw has thousands of copies in use, so neither a change nor
+    a take may visit every copy. The changes are noted once, in order, and the search for idle
+    copies is made less often as the copies grow in number.
+    """
+
+    def __init__(self, logical: LogicalDevice, variables: Variables) -> None:
+        self._logical = logical
+        self._variables = variables
+        self._taken: list[Copy] = []  # those that may be in use
+        self._idle: list[Copy] = []  # the oldest version first
+        self._capacity = 0
+        self._version = self._next_search = 0
+        # By binding and element: the version that its latest change followed. The oldest first.
+        self._changes: OrderedDict[tuple[int, int], int] = OrderedDict()
+
+    def note_change(self, index: int, element: int) -> None:
+        self._changes[index, element] = self._version
+        self._changes.move_to_end((index, element))
+
+    def take(self, contents: Contents) -> Copy:
+        """A copy that no command buffer uses, with these contents."""
+        layout, copy = self._variables.layout, None
+        needed = 0 if layout.variable is None else len(contents[layout.variable])
+        if layout.variable is not None and self._capacity < needed:
+            most = layout.bindings[layout.variable].count
+            self._capacity = min(max(needed, 2 * self._capacity), most)
+        if self._version:
+            patience = _PATIENCE if sum(map(len, contents)) >= _DEAR else 0
+            copy = self._logical.planner.holding_lock(self._reuse, contents, needed, patience)
+        if copy is None:
+            self._taken.append(copy := Copy(self._logical, self._variables, self._capacity))
+            copy.fill(contents)
+        copy.version = self._version = self._version + 1
+        return copy
+
+    def _reuse(self, contents: Contents, capacity: int, patience: int) -> Copy | None:
+        idle = self._idle
+        if self._version >= self._next_search:
+            self._find_idle()
+            while len(idle) > 1 + _SPARE_COPIES and idle[0].version + patience < self._version:
+                idle.pop(0).free()
+        while idle and idle[-1].capacity < capacity:
+            idle.pop().free()
+        if not idle:
+            return None
+        self._taken.append(copy := idle.pop())
+        changes = self._changes
+        missed = takewhile(lambda key: changes[key] >= copy.version, reversed(changes))
+        copy.catch_up_with(contents, missed)
+        return copy
+
+    def _find_idle(self) -> None:
+        idle = set(filter(Copy.is_idle, self._taken))
+        self._taken = [copy for copy in self._taken if copy not in idle]
+        self._idle += idle
+        self._idle.sort(key=lambda copy: copy.version)
+        self._next_search = self._version + (len(self._taken) + len(self._idle)) // 8
+
+    def free(self) -> None:
+        for copies in (self._idle, self._taken):
+            while copies:
+                self._logical.planner.holding_lock(copies.pop().free)

@@ -13,11 +13,9 @@ from .._commands.pipeline import Pipeline
 from .._device.logical import LogicalDevice
 from .._lifetime import Object, inner_of
 from .._resources.resource import ResourceState
-from .copies import Copy
+from .copies import Copies, Copy
 from .layouts import SetLayout
 from .variables import Descriptor, Variable, Variables
-
-_SPARE_COPIES = 2
 
 
 class SetState(ResourceState):
@@ -35,7 +33,7 @@ class SetState(ResourceState):
         # What prevents a bind: resources that are destroyed, and elements that must not be empty.
         self.obstacles: dict[Any, None] = {}
         self._lock = threading.RLock()
-        self._copies: list[Copy] = []
+        self._copies: dict[SetLayout, Copies] = {}
         self._counts: dict[Any, int] = {}  # of the elements that hold each resource
         variables.check_count(given)
         # The program's own objects, which keep the resources from being dropped.
@@ -96,8 +94,8 @@ class SetState(ResourceState):
             if not self._counts[resource]:
                 del self._counts[resource], resource.keepers[self]
                 self.obstacles.pop(resource, None)
-        for copy in self._copies:
-            copy.missed[index, element] = None
+        for copies in self._copies.values():
+            copies.note_change(index, element)
 
     def _enter(self, index: int, element: int, descriptor: Descriptor | None) -> None:
         if descriptor is None:
@@ -126,7 +124,10 @@ class SetState(ResourceState):
         for obstacle in list(self.obstacles):
             self._refuse(obstacle, variables.each)
         layout = variables.layout
-        self.current[layout] = copy = self.current.get(layout) or self._up_to_date_copy(variables)
+        if layout not in self._copies:
+            self._copies[layout] = Copies(self.logical, variables)
+        copy = self.current.get(layout) or self._copies[layout].take(self._contents)
+        self.current[layout] = copy
         held.add(copy)
         return copy
 
@@ -152,30 +153,6 @@ class SetState(ResourceState):
                 variable.check_alive(obstacle)
         self.obstacles.pop(obstacle, None)  # it was replaced just as it was destroyed
 
-    def _up_to_date_copy(self, variables: Variables) -> Copy:
-        index = self.layout.variable
-        needed = 0 if index is None else len(self._contents[index])
-        copies = [each for each in self._copies if each.layout is variables.layout]
-        if copies and (copy := self.logical.planner.holding_lock(self._reuse, copies, needed)):
-            return copy
-        capacity = max((each.capacity for each in copies), default=needed)
-        if index is not None and capacity < needed:
-            capacity = min(max(needed, 2 * capacity), self.layout.bindings[index].count)
-        self._copies.append(copy := Copy(self.logical, variables, capacity))
-        copy.fill(self._contents)
-        return copy
-
-    def _reuse(self, copies: list[Copy], capacity: int) -> Copy | None:
-        idle = sorted(filter(Copy.is_idle, copies), key=lambda copy: len(copy.missed))
-        usable = [copy for copy in idle if copy.capacity >= capacity][: 1 + _SPARE_COPIES]
-        for copy in idle:
-            if copy not in usable:
-                self._copies.remove(copy)
-                copy.free()
-        if usable:
-            usable[0].catch_up_with(self._contents)
-        return usable[0] if usable else None
-
     # Its end
 
     def expose(self) -> NoReturn:
@@ -196,8 +173,8 @@ class SetState(ResourceState):
             self._counts.popitem()[0].keepers.pop(self, None)
 
     def free(self) -> None:
-        while self._copies:
-            self.logical.planner.holding_lock(self._copies.pop().free)
+        for copies in self._copies.values():
+            copies.free()
 
 
 class DescriptorSet(Object[SetState]):
