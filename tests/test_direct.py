@@ -12,7 +12,7 @@ from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, intercepted
 
 import timeline
 from timeline import Buffer, Staging
-from timeline._resources import direct, heaps, host, memory
+from timeline._resources import heaps, host, memory
 
 LARGE = 1 << 17
 
@@ -20,7 +20,9 @@ LARGE = 1 << 17
 @pytest.fixture
 def staging(device):
     with Buffer(device, 4) as probe:
-        if not direct.can_read(probe._inner):
+        block, _ = probe._inner.allocation
+        if not (block.in_reach and block.cached):
+            assert "llvmpipe" not in device.gpu_name
             pytest.skip(f"the host cannot read the memory of {device.gpu_name} directly")
     device.transfer.submit().wait()
     return Staging(device.transfer)

@@ -24,14 +24,15 @@ from . import host
 from .buffer_state import BufferState
 from .chunks import LARGE_DOWNLOAD
 from .handles import Handles
+from .recycling import RecyclableState
 
 _BYTES = ffi and ffi.typeof("char*")
 _MOST_ZEROS = 1 << 20  # the GPU fills more than this sooner than the host does
 
 
 def can_write(resource: Any) -> bool:
-    """Mapped and shared buffers have classes of their own, and rules of their own for the host."""
-    if type(resource) is not BufferState or resource.raw or resource.allocation is None:
+    """Only an ordinary buffer: mapped, shared and adopted buffers have rules of their own."""
+    if type(resource) is not RecyclableState or resource.raw or resource.allocation is None:
         return False
     return resource.allocation[0].in_reach
 
