@@ -49,7 +49,7 @@ class Pins:
         """The command buffers with no submit yet that could name the resource."""
         # The newest first, since the draws of a pass hand their uses on to an older recording.
         if resource.born > self._reusable_named_until:
-            return tuple(reversed(self.open.copy()))
+            return reversed(self.open.copy()) if self.open else ()
         return (*reversed(self.open.copy()), *self._reusable.copy())
 
     def is_recorded(self, resource: Any) -> bool:
@@ -69,9 +69,8 @@ class Pins:
         return False
 
     def hold_dropped(self, resource: Resource) -> bool:
-        """Have a reusable command buffer that uses the resource hold it. False if there is none."""
+        """Have a command buffer that uses the resource hold it. False if there is none."""
         for recording in self.unsubmitted(resource):
-            uses = recording.reusable and (recording.busy or recording.tracker.has(resource))
-            if uses and recording.hold(resource):
+            if (recording.busy or recording.tracker.has(resource)) and recording.hold(resource):
                 return True
         return bool(resource.keepers) and any(k.hold(resource) for k in resource.keepers.copy())

@@ -38,7 +38,9 @@ class Uses:
         )
 
     def has(self, resource: Tracked) -> bool:
-        # The summaries last, since a resource moves there from the sets.
+        if resource in self.summaries:
+            return True
+        # The summaries again, since a resource moves there from the sets.
         return any(resource in each for _, each in self._read_sets()) or resource in self.summaries
 
     def resources(self) -> Iterator[Any]:
