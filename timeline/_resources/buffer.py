@@ -14,7 +14,7 @@ from .._driver.binding import checked_handle
 from .._lifetime import new_token
 from .._sync.blocking import time_limit
 from . import usage_bits
-from .buffer_state import BufferState
+from .buffer_state import BufferState, ExclusiveState
 from .handles import Handles
 from .mapped import MappedState, Mapping
 from .memory import ON_THE_HOST
@@ -84,10 +84,11 @@ class Buffer(ResourceObject[BufferState]):
         self = Buffer.__new__(Buffer)
         self.device = device
         self.size = integer("size", size, 1)
-        self._create(logical, name, BufferState, logical, self.size, usage, handle)
+        if concurrent or len(logical.families) == 1:
+            self._create(logical, name, BufferState, logical, self.size, usage, handle)
+        else:
+            self._create(logical, name, ExclusiveState, logical, self.size, usage, handle, owner)
         self._inner.adopt()
-        if not concurrent and len(logical.families) > 1:
-            self._inner.make_exclusive(owner)
         return self
 
     __iter__ = None

@@ -59,7 +59,6 @@ class BufferState(ResourceState):
         self.serves = usage_bits.uses_of_buffer(usage) | (0 if allocation else HOST)
         self.address_of_handle = address(handle)
         self._views: dict[tuple[int, int, int], Any] | None = None
-        self._ownership: Ownership | None = None
 
     def declaration(self, use: int, discard: bool, subresources: Any) -> tuple[Access, None]:
         if subresources is not None:
@@ -71,15 +70,6 @@ class BufferState(ResourceState):
 
     def why_not(self, use: int) -> str:
         return usage_bits.why_no_buffer_use(use)
-
-    def enter(self, summary: Summary, plan: Plan) -> None:
-        if self._ownership:
-            self._ownership.require(plan)
-        super().enter(summary, plan)
-
-    def known_uses(self) -> list[Moment]:
-        moments = super().known_uses()
-        return moments + self._ownership.last_half if self._ownership else moments
 
     def known_writes(self) -> tuple[Moment, ...]:
         """The last submit of each queue that wrote it. Under the resources' lock."""
@@ -97,12 +87,6 @@ class BufferState(ResourceState):
 
     def record_zeros(self, recording: Recording, parts: Sequence[Range]) -> None:
         recording.table.vkCmdFillBuffer(recording.handle, self.handle, 0, WHOLE_SIZE, 0)
-
-    def make_exclusive(self, owner: Submitter | None) -> None:
-        def record_half(recording: Recording, source: int, target: int, families: Any) -> None:
-            recording.barrier(0, 0, (), [BufferBarrier(source, target, self.handle, families)])
-
-        self._ownership = Ownership(self, owner, record_half)
 
     def upload(self, recording: Recording, data: Any, where: Place, room: int | None) -> None:
         view = host.checked_view(data, "data")
@@ -197,6 +181,26 @@ class BufferState(ResourceState):
             table.vkDestroyBufferView(table.handle, self._views.popitem()[1], NULL)
         if self.allocation:
             self.logical.add_on(Handles).free_buffer(self.handle, self.allocation)
+
+
+class ExclusiveState(BufferState):
+    """An adopted buffer that one queue family owns at a time."""
+
+    def __init__(
+        self, logical: LogicalDevice, size: int, usage: int, handle: Any, owner: Submitter | None
+    ) -> None:
+        super().__init__(logical, size, usage, handle)
+        self._ownership = Ownership(self, owner, self._record_half)
+
+    def _record_half(self, recording: Recording, source: int, target: int, families: Any) -> None:
+        recording.barrier(0, 0, (), [BufferBarrier(source, target, self.handle, families)])
+
+    def enter(self, summary: Summary, plan: Plan) -> None:
+        self._ownership.require(plan)
+        super().enter(summary, plan)
+
+    def known_uses(self) -> list[Moment]:
+        return super().known_uses() + self._ownership.last_half
 
 
 def _copy(recording: Recording, source: Any, target: Any, region: bytes) -> None:

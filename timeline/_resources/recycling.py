@@ -90,9 +90,10 @@ class Spares(AddOn):
     ) -> RecyclableState | None:
         """The other half of `public`, if there is a spare that the GPU has finished with."""
         logical, key = self._logical, (size, usage)
-        if not self._alike.get(key):
+        if not (alike := self._alike.get(key)):
             logical.reclaim()
-        if not logical.health.alive or not (alike := self._alike.get(key)):
+            alike = self._alike.get(key)
+        if not (alike and logical.health.alive):
             return None
         try:
             spare = alike.popleft()
