@@ -51,6 +51,9 @@ class HappensBefore:
             _join(self._host, self._signals[info.pSemaphores[0]].get(info.pValues[0], {}))
         return result
 
+    def submits(self):
+        return sum(self._counts.values())
+
     def host_access(self, memory):
         for earlier in (self._writes[memory], self._reads[memory]):
             for queue, count in earlier.items():

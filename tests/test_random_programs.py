@@ -83,15 +83,20 @@ class Program(Commands):
     def expect_all_of(self, resource):
         staging = self.chance.choice(self.stagings)
         for level, words in enumerate(resource.levels):
+            before = self.order.submits()
             self.expect(download := staging.download(resource.real, level=level), words)
             self.points.append(download.point)
-            self.transferred(resource, words, writes=False)
+            self.transferred(resource, words, before, writes=False)
         resource.note_use("download")
 
-    def transferred(self, resource, words, writes):
+    def transferred(self, resource, words, submits_before, writes):
         print("  ", "upload" if writes else "download", resource)
         for key, part in resource.parts().items():
-            if np.shares_memory(part, words):
+            if not np.shares_memory(part, words):
+                continue
+            if self.order.submits() == submits_before:  # the host has made the copy itself
+                self.order.host_access(key)
+            else:
                 self.order.access(key, writes)
 
     def finish(self):
@@ -128,10 +133,11 @@ class Program(Commands):
         commands = queue.begin()
         for level, words in enumerate(resource.levels):
             words[:] = self.noise(words.shape)
+            before = self.order.submits()
             commands.upload(resource.real, words, level=level)
         self.points.append(queue.submit(commands))
         for words in resource.levels:
-            self.transferred(resource, words, writes=True)
+            self.transferred(resource, words, before, writes=True)
         resource.note_use("transfer")
 
     def make_raw(self):
@@ -285,15 +291,16 @@ class Program(Commands):
     def stage(self, resource=None):
         staging, resource = self.chance.choice(self.stagings), resource or self.pick()
         part, where = self.place(resource)
+        before = self.order.submits()
         if self.chance.random() < 0.5:
             part[...] = self.noise(part.shape)
             self.points.append(staging.upload(resource.real, part, **where))
-            self.transferred(resource, part, writes=True)
+            self.transferred(resource, part, before, writes=True)
             resource.note_use("transfer")
         else:
             self.expect(download := staging.download(resource.real, part.nbytes, **where), part)
             self.points.append(download.point)
-            self.transferred(resource, part, writes=False)
+            self.transferred(resource, part, before, writes=False)
             resource.note_use("download")
 
     def use_undeclared(self, resource=None):

@@ -77,10 +77,9 @@ class BufferState(ResourceState):
             self.leave_repeats()
         return last_writes(self.state)
 
-    def note_shown(self, writes: Sequence[Moment] | None) -> None:
+    def note_shown(self, writes: Sequence[Moment]) -> None:
         """A submit that uses the buffer has a barrier to the host after these writes."""
-        if writes is not None:
-            self.shown_writes = writes
+        self.shown_writes = writes
 
     def is_unused(self) -> bool:
         return not self.copied_by_host and super().is_unused()

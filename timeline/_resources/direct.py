@@ -12,7 +12,7 @@ came before it. Memory that is not cached is never read, as that is a hundred ti
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 from .._basics.errors import ResultError
@@ -46,16 +46,9 @@ def write(buffer: BufferState, offset: int, view: memoryview) -> bool:
     return bool(_holding_off_submits(_write, buffer, offset, view))
 
 
-def read(buffer: BufferState, offset: int, size: int, into: Any, view: Any) -> Snapshot | None:
-    """None if the download has to be staged."""
-    snapshot: Snapshot | None = _holding_off_submits(_read, buffer, offset, size, into, view)
-    return snapshot
-
-
-def finished_writes(buffer: BufferState) -> Sequence[Moment] | None:
-    """The writes that a staged download would show. None while the buffer is not idle."""
-    writes: Sequence[Moment] | None = _holding_off_submits(_finished_writes, buffer)
-    return writes
+def read(buffer: BufferState, offset: int, size: int, into: Any, view: Any) -> Found:
+    found: Found = _holding_off_submits(_read, buffer, offset, size, into, view)
+    return found
 
 
 def _holding_off_submits(function: Any, buffer: BufferState, *arguments: Any) -> Any:
@@ -102,15 +95,11 @@ def _write(buffer: BufferState, offset: int, view: memoryview) -> bool:
     return True
 
 
-def _finished_writes(buffer: BufferState) -> Sequence[Moment] | None:
-    return buffer.known_writes() if _address_if_idle(buffer) else None
-
-
-def _read(buffer: BufferState, offset: int, size: int, into: Any, view: Any) -> Snapshot | None:
-    if not (address := _address_if_idle(buffer)):
+def _read(buffer: BufferState, offset: int, size: int, into: Any, view: Any) -> Found:
+    if not (address := _address_if_idle(buffer)) or (buffer.wants_zeros and not buffer.state):
         return None
-    if (buffer.wants_zeros and not buffer.state) or buffer.known_writes() != buffer.shown_writes:
-        return None
+    if (writes := buffer.known_writes()) != buffer.shown_writes:
+        return writes
     if size < LARGE_DOWNLOAD:
         copy = bytearray(ffi.buffer(ffi.cast(_BYTES, address + offset), size))
         return Snapshot(copy, into, view)
@@ -155,6 +144,10 @@ class Snapshot:
 
     def release(self) -> None:
         self._token = None
+
+
+# The bytes of a download, or the finished writes that have to be shown first, or nothing.
+Found = Snapshot | tuple[Moment, ...] | None
 
 
 class _Saver:

@@ -18,6 +18,7 @@ from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
 from .._lifetime import Child, Object, inner_of
+from .._sync.counter import Moment
 from .._sync.links import NOT_GIVEN, Waits
 from .._sync.semaphore import TimelinePoint
 from . import direct, host
@@ -159,15 +160,16 @@ class Staging(Object[Throttle]):
         ):
             return self._fetch(self._queue_for(source, where), buffer, size, given, wait, into)
         start, size, view = source.checked_download(self._logical, size, into, where, room)
-        if not size:
-            return self._fetch(self.queue, buffer, size, given, wait, into)
-        download = self._read(source, start, size, into, view)
-        if download is None and size >= _WORTH_A_BARRIER and self._show_to_host(buffer, source):
-            download = self._read(source, start, size, into, view)
-        if download is None:
-            writes = direct.finished_writes(source)
-            download = self._fetch(self.queue, buffer, size, given, wait, into)
-            source.note_shown(writes)
+        self._logical.catch_up()
+        found = direct.read(source, start, size, into, view) if size else None
+        if type(found) is tuple and size >= _WORTH_A_BARRIER and self._show(buffer, source, found):
+            found = direct.read(source, start, size, into, view)
+        timeline = self._submitter.timeline
+        if type(found) is direct.Snapshot and timeline.last:  # a download needs a submit's value
+            return Download(Submit(timeline), self._semaphore, found)
+        download = self._fetch(self.queue, buffer, size, given, wait, into)
+        if type(found) is tuple:
+            source.note_shown(found)
         return download
 
     def _write(
@@ -179,19 +181,10 @@ class Staging(Object[Throttle]):
                 return self.queue.last_point
         return self._send(self.queue, public, view, (start, None, 0, None, None), wait)
 
-    def _read(
-        self, buffer: BufferState, start: int, size: int, into: Any, view: memoryview | None
-    ) -> Download | None:
-        self._logical.catch_up()
+    def _show(self, public: WholeOrPart, buffer: BufferState, writes: tuple[Moment, ...]) -> bool:
+        """Download one byte for the sake of its barrier to the host, if the queue is idle."""
         timeline = self._submitter.timeline
-        # A download without a submit's value counts as one that is still being recorded.
-        snapshot = direct.read(buffer, start, size, into, view) if timeline.last else None
-        return Download(Submit(timeline), self._semaphore, snapshot) if snapshot else None
-
-    def _show_to_host(self, public: WholeOrPart, buffer: BufferState) -> bool:
-        """Download one byte for the sake of its barrier, if that has nothing to wait for."""
-        timeline, writes = self._submitter.timeline, direct.finished_writes(buffer)
-        if writes is None or not timeline.reaches(timeline.last):
+        if not timeline.reaches(timeline.last):
             return False
         download = self._fetch(self.queue, public, 1, (0, None, 0, None, None), NOT_GIVEN, None)
         buffer.note_shown(writes)
