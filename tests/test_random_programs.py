@@ -133,8 +133,8 @@ class Program(Commands):
         commands = queue.begin()
         for level, words in enumerate(resource.levels):
             words[:] = self.noise(words.shape)
-            before = self.order.submits()
             commands.upload(resource.real, words, level=level)
+        before = self.order.submits()
         self.points.append(queue.submit(commands))
         for words in resource.levels:
             self.transferred(resource, words, before, writes=True)

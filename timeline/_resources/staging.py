@@ -20,7 +20,7 @@ from .._device.queue import Queue
 from .._lifetime import Child, Object, inner_of
 from .._sync.counter import Moment
 from .._sync.links import NOT_GIVEN, Waits
-from .._sync.semaphore import TimelinePoint
+from .._sync.semaphore import TimelinePoint, point_at
 from . import direct, host
 from .buffer_state import BufferState
 from .image_state import ImageState
@@ -97,6 +97,7 @@ class Staging(Object[Throttle]):
         self.queue = queue
         self.capacity = integer("capacity", capacity, low=1)
         self._logical = logical = logical_device_of(queue.device)
+        self._timeline = self._submitter.timeline
         self._semaphore: Any = queue.last_point.semaphore
         self._create(logical, name, Throttle, logical, self._submitter, self.capacity)
 
@@ -164,9 +165,8 @@ class Staging(Object[Throttle]):
         found = direct.read(source, start, size, into, view) if size else None
         if type(found) is tuple and size >= _WORTH_A_BARRIER and self._show(buffer, source, found):
             found = direct.read(source, start, size, into, view)
-        timeline = self._submitter.timeline
-        if type(found) is direct.Snapshot and timeline.last:  # a download needs a submit's value
-            return Download(Submit(timeline), self._semaphore, found)
+        if type(found) is direct.Snapshot and self._timeline.last:  # it needs a submit's value
+            return Download(Submit(self._timeline), self._semaphore, found)
         download = self._fetch(self.queue, buffer, size, given, wait, into)
         if type(found) is tuple:
             source.note_shown(found)
@@ -178,13 +178,12 @@ class Staging(Object[Throttle]):
         if wait is NOT_GIVEN and direct.can_write(buffer):
             self._logical.catch_up()
             if direct.write(buffer, start, view):
-                return self.queue.last_point
+                return point_at(self._semaphore, self._timeline, self._timeline.last)
         return self._send(self.queue, public, view, (start, None, 0, None, None), wait)
 
     def _show(self, public: WholeOrPart, buffer: BufferState, writes: tuple[Moment, ...]) -> bool:
         """Download one byte for the sake of its barrier to the host, if the queue is idle."""
-        timeline = self._submitter.timeline
-        if not timeline.reaches(timeline.last):
+        if not self._timeline.reaches(self._timeline.last):
             return False
         download = self._fetch(self.queue, public, 1, (0, None, 0, None, None), NOT_GIVEN, None)
         buffer.note_shown(writes)
