@@ -31,7 +31,7 @@ class SlotHandles:
     What one recording needs besides is kept here for the next, and so has no lifetime to track.
     """
 
-    __slots__ = ("descriptor_sets", "pointer", "pool", "primary", "secondaries", "staging")
+    __slots__ = ("descriptor_sets", "pointer", "pool", "primary", "secondaries")
 
     def __init__(self, pointer: Any, primary: Any) -> None:
         self.pointer = pointer  # to the pool
@@ -39,7 +39,6 @@ class SlotHandles:
         self.primary = primary
         self.secondaries: list[Any] = []  # one for each pass
         self.descriptor_sets: dict[object, list[Any]] = {}  # by layout; one for each bind
-        self.staging: list[Any] = []  # a lease on a small chunk of staging memory, or nothing
 
 
 class Slot:
@@ -129,7 +128,7 @@ class CommandPool:
         else:
             self._destroy(old.pointer)
             handles = self._make()
-            handles.descriptor_sets, handles.staging = old.descriptor_sets, old.staging
+            handles.descriptor_sets = old.descriptor_sets
             self._add_slot(handles)
 
     def _add_slot(self, handles: SlotHandles) -> None:

@@ -270,7 +270,7 @@ class Recording(Child, Once):
         """Whether raw calls had the image before any tracked use, so its layout is unknown."""
         return image.raw and not (image.declared or self._pins.is_recorded(image))
 
-    def start_transfer(self, kind: Callable[[Recording, list[Any]], _Transfers]) -> _Transfers:
+    def start_transfer(self, kind: Callable[[Recording, object], _Transfers]) -> _Transfers:
         """The first call makes the one `kind`, with the staging memory that the slot has kept."""
         if self.tracker.in_pass:
             self.check_outside_pass("a transfer")
@@ -279,7 +279,7 @@ class Recording(Child, Once):
         transfers: Any = self.transfers
         if transfers is None:
             assert self._slot is not None
-            transfers = self.transfers = kind(self, self._slot.handles.staging)
+            transfers = self.transfers = kind(self, self._slot.handles)
         return transfers  # type: ignore[no-any-return]
 
     # Submitting. The queue calls these in this order, under its lock.

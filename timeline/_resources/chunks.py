@@ -35,6 +35,7 @@ from .memory import ON_THE_HOST, Allocation, Allocator, slot_size_for
 SMALLEST_CHUNK = 16 << 10
 LARGEST_STEP = 4 << 20  # a command buffer's chunks double up to this
 LARGE_DOWNLOAD = 64 << 10
+MOST_KEPT = 32  # leases that stay with slots, outside the budget
 BUDGET = 256 << 20  # for chunks that are free or in flight; beyond it, a transfer waits
 
 
@@ -100,14 +101,17 @@ class Chunks(AddOn):
         self._free: dict[int, list[Chunk]] = defaultdict(list)  # by size
         self._idle_bytes = 0  # in flight or free
         self._taking_back = False
-        self._slots: dict[int, list[Lease]] = {}  # where each slot keeps its lease
+        self._kept: dict[object, Lease] = {}  # by slot
 
-    def renew(self, kept: list[Lease], recording: Recording) -> Lease | None:
+    def keep(self, slot: object, lease: Lease) -> None:
+        """For the slot's next recording. All go at once when there are too many."""
+        if len(self._kept) >= MOST_KEPT:
+            self._kept.clear()
+        self._kept[slot] = lease
+
+    def renew(self, slot: object, recording: Recording) -> Lease | None:
         """Take the lease that the slot of `recording` has kept, if that lease can serve again."""
-        try:
-            lease = kept.pop()
-        except IndexError:
-            self._slots[id(kept)] = kept
+        if (lease := self._kept.pop(slot, None)) is None:
             return None
         chunk = lease.chunk
         if chunk.unread:
@@ -254,8 +258,7 @@ class Chunks(AddOn):
 
     def trim(self, everything: bool) -> bool:
         """Free chunks stay over an idle wait, as making a large one costs more than its copy."""
-        for kept in self._slots.copy().values():
-            kept.clear()
+        self._kept.clear()
         return self._destroy_free(0 if everything else BUDGET)
 
     def close(self) -> list[object]:

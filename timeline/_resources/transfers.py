@@ -14,15 +14,14 @@ from .chunks import LARGE_DOWNLOAD, LARGEST_STEP, SMALLEST_CHUNK, Chunks, Lease
 class Transfers:
     """Those of one recording. Staging memory is handed out from front to back."""
 
-    __slots__ = ("_chunks", "_kept", "_leases", "_size", "_to_host", "_used", "waiters")
+    __slots__ = ("_chunks", "_leases", "_size", "_slot", "_to_host", "_used", "waiters")
 
-    def __init__(self, recording: Recording, kept: list[Lease]) -> None:
-        """`kept` is where the recording's slot keeps a lease from one recording to the next."""
+    def __init__(self, recording: Recording, slot: object) -> None:
         logical = recording.parent
         self._chunks: Chunks = logical.add_ons.get(Chunks) or logical.add_on(Chunks)
         self.waiters: dict[Any, Any] = {}
-        self._kept = kept
-        lease = self._chunks.renew(kept, recording)
+        self._slot = slot
+        lease = self._chunks.renew(slot, recording)
         self._leases = [lease] if lease else []
         self._used, self._size = 0, SMALLEST_CHUNK if lease else 0  # of the last
         self._to_host = False
@@ -69,8 +68,8 @@ class Transfers:
     def close(self) -> None:
         while self._leases:
             lease = self._leases.pop()
-            if lease.chunk.size == SMALLEST_CHUNK and not self._kept:
-                self._kept.append(lease)
+            if lease.chunk.size == SMALLEST_CHUNK:
+                self._chunks.keep(self._slot, lease)
         if self.waiters:
             for wake in self.waiters.copy().values():
                 if wake is not None:
