@@ -142,6 +142,13 @@ class Timeline:
             queue.submit(before, recording, after)
             return np.frombuffer(download.result(), np.uint32)
 
+        def staged_upload():
+            same_queue.upload(first, data)
+            after = queue.begin()
+            download = after.download(last)
+            queue.submit(recording, after)
+            return np.frombuffer(download.result(), np.uint32)
+
         def staged(staging):
             staging.upload(first, data)
             queue.submit(recording)
@@ -149,6 +156,7 @@ class Timeline:
 
         return {
             "one submit": in_one_submit,
+            "Staging up, one submit": staged_upload,
             "Staging": partial(staged, self.staging),
             "Staging, same queue": partial(staged, same_queue),
         }
