@@ -9,6 +9,7 @@ from helpers import OUT_OF_DATE, count_calls, failing, live_handles, resident_mi
 
 import timeline
 from timeline._commands.pool import MAX_IN_FLIGHT
+from timeline._resources.recycling import Spares
 
 ALL_COMMANDS = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
 
@@ -48,6 +49,8 @@ def assert_flat(queues, work, rounds):
         # The backlog is left out. Not by `wait_idle`, which might free what a submit never would.
         assert timeline.wait_all([queue.last_point for queue in queues], 120)
         queues[0].submit()
+        # There are as many spare buffers as the GPU was once behind. Their limit has its own test.
+        queues[0]._inner.logical.add_on(Spares).trim(True)
         return footprint()
 
     fill_the_pools(queues)
