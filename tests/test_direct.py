@@ -157,6 +157,20 @@ def raw_fill(staging, buffer):
     buffer.destroy()
 
 
+def raw_submit(staging, buffer):
+    """The library sees no submit between the download and this write."""
+    queue = staging.queue
+    queue.last_point.wait()
+    with queue.begin() as commands:
+        vk.vkCmdFillBuffer(commands.handle, buffer.handle, 0, buffer.size, 0)
+        vk.vkEndCommandBuffer(commands.handle)
+        vk.vkQueueSubmit(
+            queue.handle, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands.handle])], None
+        )
+        vk.vkQueueWaitIdle(queue.handle)
+    buffer.destroy()
+
+
 def reuse_memory(staging, buffer):
     buffer.destroy()
     staging.upload(Buffer(buffer.device, buffer.size), bytes(buffer.size))
@@ -167,6 +181,7 @@ CHANGES = {
     "an upload": lambda staging, buffer: staging.upload(buffer, bytes(buffer.size)),
     "a submit": lambda staging, buffer: fill(buffer.device.graphics, buffer, 0).wait(),
     "a raw call": raw_fill,
+    "a raw submit": raw_submit,
     "another buffer": reuse_memory,
     "closing": lambda staging, buffer: buffer.device.destroy(),
 }
@@ -181,6 +196,17 @@ def test_a_download_has_the_bytes_of_its_time(device, staging, change, size):
     change(staging, buffer)
     assert not any(into)
     assert [download.result(0) for download in downloads] == [data, data] and into == data
+
+
+def test_a_declared_buffer_is_saved_when_it_becomes_raw(device, queue, staging):
+    buffer, commands = Buffer(device, LARGE, zeroed=False), queue.begin()
+    commands.use(buffer, timeline.Use.TRANSFER_READ)
+    queue.submit(commands).wait()
+    staging.upload(buffer, b"a" * LARGE)
+    download = staging.download(buffer)
+    assert download.point.wait(0)
+    raw_fill(staging, buffer)
+    assert download.result(0) == b"a" * LARGE
 
 
 def test_a_write_during_the_collection_is_not_in_the_result(device, staging, monkeypatch):

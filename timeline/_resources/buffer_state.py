@@ -8,6 +8,7 @@ from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageValueError
+from .._basics.interrupts import uninterrupted
 from .._commands.barriers import WHOLE_SIZE
 from .._commands.recording import Recording
 from .._commands.resource import Place
@@ -80,6 +81,14 @@ class BufferState(ResourceState):
     def note_shown(self, writes: Sequence[Moment]) -> None:
         """A submit that uses the buffer has a barrier to the host after these writes."""
         self.shown_writes = writes
+
+    @uninterrupted
+    def become_raw(self) -> None:
+        """No plan may see the next write, so an uncollected direct download saves its bytes now."""
+        super().become_raw()
+        logical = self.logical
+        if self.copied_by_host and logical.health.alive and not logical.holds_a_lock():
+            logical.planner.holding_lock(self.leave_repeats)
 
     def is_unused(self) -> bool:
         return not self.copied_by_host and super().is_unused()
