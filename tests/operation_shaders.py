@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import vulkan as vk
+from raw_vulkan import create
 
 from timeline import Use
 
@@ -120,6 +121,7 @@ class Pipelines:
     def __init__(self, device):
         self._device = device.handle
         self._stack = ExitStack()
+        self._create = functools.partial(create, self._stack, self._device)
         self._made = {}
         self._declared = set()  # command buffers, each with a resource
         self.close = self._stack.close
@@ -206,12 +208,6 @@ class Pipelines:
             )
             vk.vkUpdateDescriptorSets(self._device, 1, [write], 0, None)
         return sets
-
-    def _create(self, kind, **fields):
-        info = getattr(vk, f"Vk{kind}CreateInfo")(**fields)
-        handle = getattr(vk, f"vkCreate{kind}")(self._device, info, None)
-        self._stack.callback(getattr(vk, f"vkDestroy{kind}"), self._device, handle, None)
-        return handle
 
     def _make(self, shader):
         bindings = [

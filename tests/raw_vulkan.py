@@ -14,6 +14,17 @@ STORAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
 COMPUTE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 
 
+def create_from(stack, device, kind, info):
+    """A `Vk{kind}`, which is destroyed when the `ExitStack` closes."""
+    handle = getattr(vk, f"vkCreate{kind}")(device, info, None)
+    stack.callback(getattr(vk, f"vkDestroy{kind}"), device, handle, None)
+    return handle
+
+
+def create(stack, device, kind, **fields):
+    return create_from(stack, device, kind, getattr(vk, f"Vk{kind}CreateInfo")(**fields))
+
+
 class Raw:
     """Makes raw objects. They are destroyed when the device is, after its last work."""
 
@@ -25,9 +36,7 @@ class Raw:
         device.defer(gate.at(1 << 30), self._stack.close)
 
     def create(self, kind, info):
-        handle = getattr(vk, f"vkCreate{kind}")(self._handle, info, None)
-        self._stack.callback(getattr(vk, f"vkDestroy{kind}"), self._handle, handle, None)
-        return handle
+        return create_from(self._stack, self._handle, kind, info)
 
     def buffer(self, size, usage=TRANSFERS):
         """It is exclusive, as is an image."""

@@ -3,9 +3,11 @@
 import shutil
 import subprocess
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
+import raw_vulkan
 import vulkan as vk
 from helpers import eventually, fill, layer_version, words
 
@@ -23,6 +25,7 @@ class Counter:
 
     def __init__(self, device, shader):
         self.device, self.buffer, self.stack = device, Buffer(device, 4, name="count"), ExitStack()
+        self.create = partial(raw_vulkan.create, self.stack, device)
         stage, code = vk.VK_SHADER_STAGE_COMPUTE_BIT, (SHADERS / f"{shader}.comp.spv").read_bytes()
         binding = vk.VkDescriptorSetLayoutBinding(0, STORAGE, 1, stage)
         set_layout = self.create("DescriptorSetLayout", pBindings=[binding])
@@ -34,12 +37,6 @@ class Counter:
         self.stack.callback(vk.vkDestroyPipeline, device, self.pipeline, None)
         self.sets = self.descriptor_sets(set_layout)
         fill(device.compute, self.buffer, 0).wait()
-
-    def create(self, kind, **fields):
-        info = getattr(vk, f"Vk{kind}CreateInfo")(**fields)
-        handle = getattr(vk, f"vkCreate{kind}")(self.device, info, None)
-        self.stack.callback(getattr(vk, f"vkDestroy{kind}"), self.device, handle, None)
-        return handle
 
     def descriptor_sets(self, set_layout):
         sizes = [vk.VkDescriptorPoolSize(STORAGE, 1)]
