@@ -3,6 +3,7 @@
 import dis
 import inspect
 import re
+from itertools import pairwise
 
 import pytest
 from helpers import ROOT, run_program
@@ -63,6 +64,15 @@ def signature(function):
     return re.sub(r"<(Use\.\w+): \d+>", r"\1", text).replace("'", '"')
 
 
+def fields_set_by(method):
+    """Only those of `self`: a method may also set fields of the private half."""
+    for load, store in pairwise(dis.get_instructions(inspect.unwrap(method))):
+        # From Python 3.13 on, one instruction can name two variables.
+        owner = load.argval[-1:] if isinstance(load.argval, tuple) else (load.argval,)
+        if store.opname == "STORE_ATTR" and owner == ("self",):
+            yield store.argval
+
+
 def members(cls):
     """The public methods and properties of a class, and the fields that its methods set."""
     names = set(getattr(cls, "__dataclass_fields__", ()))
@@ -70,10 +80,7 @@ def members(cls):
         if base.__module__.startswith("timeline"):
             names |= vars(base).keys()
             for method in filter(inspect.isfunction, vars(base).values()):
-                if method.__name__.startswith("vkCmd"):  # it sets fields of the private half
-                    continue
-                steps = dis.get_instructions(inspect.unwrap(method))
-                names |= {step.argval for step in steps if step.opname == "STORE_ATTR"}
+                names |= set(fields_set_by(method))
     return {name for name in names if re.match("(?!vkCmd)[a-z]", name)} - COMMON
 
 
