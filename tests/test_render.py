@@ -301,6 +301,7 @@ def test_a_loader_streams_into_a_table_while_frames_draw(device, queue):
     assert loaded == sorted(loaded) and loaded[-1] == count
 
 
+@pytest.mark.window
 def test_a_recording_goes_with_any_frame_that_has_its_image(screen, surface):
     swapchain = Swapchain(screen, surface, usage=vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT)
     source = Image(screen, (1, 1), FLOAT)
