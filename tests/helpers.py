@@ -15,10 +15,10 @@ import pytest
 import vulkan as vk
 
 import timeline
+from timeline._driver.table import NOT_READY, TIMEOUT
 
 ROOT = Path(__file__).parent.parent
 NO_HOST_MEMORY, NO_DEVICE_MEMORY, LOST, UNKNOWN = -1, -2, -4, -13
-TIMEOUT, SUBOPTIMAL, OUT_OF_DATE, SURFACE_LOST = 2, 1000001003, -1000001004, -1000000000
 
 
 def table_of(owner):
@@ -55,7 +55,10 @@ def count_calls(device):
     def counting(name, real):
         def call(*arguments):
             calls[name] += 1
-            return real(*arguments)
+            result = real(*arguments)
+            if name == "vkAcquireNextImageKHR" and result in (NOT_READY, TIMEOUT):
+                calls[name] -= 1  # how often a frame asks in vain depends on the window system
+            return result
 
         return call
 
