@@ -15,10 +15,11 @@ import pytest
 import vulkan as vk
 
 import timeline
-from timeline._driver.table import NOT_READY, TIMEOUT
 
 ROOT = Path(__file__).parent.parent
 NO_HOST_MEMORY, NO_DEVICE_MEMORY, LOST, UNKNOWN = -1, -2, -4, -13
+NOT_READY, TIMEOUT = 1, 2
+SUBOPTIMAL, OUT_OF_DATE, SURFACE_LOST = 1000001003, -1000001004, -1000000000
 
 
 def table_of(owner):
