@@ -69,6 +69,11 @@ def count_calls(device):
     return calls
 
 
+def between_submits(message):
+    """Layer 1.4.341 loses earlier waits when one signal lets submits on several queues go."""
+    return message.startswith("SYNC-HAZARD") and "submitted on" in message
+
+
 def live_handles(calls):
     """Made minus freed, by kind. Command buffers and descriptor sets go with their pools."""
     live = Counter()

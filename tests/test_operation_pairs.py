@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import destroy_with_children
+from helpers import between_submits, destroy_with_children
 from operation_shaders import FEATURES, TARGET_BUFFER, Pipelines, Shader
 from operations import BUFFER, GRAPHICS, NUMBERS, READERS, WRITERS, Pair
 from raw_vulkan import let_run
@@ -41,7 +41,7 @@ def check(device, pipelines, kind, messages):
     """Runs a pair. `order` records and submits the operations, and returns what the reader does."""
     numbers = itertools.cycle(NUMBERS)
 
-    def check(reader, order, *arguments):
+    def check(reader, order, *arguments, gated=False):
         pair = Pair(device, pipelines, kind, next(numbers))
         try:
             found = order(pair, reader, *arguments)
@@ -53,6 +53,8 @@ def check(device, pipelines, kind, messages):
         finally:
             device.wait_idle()
             pair.destroy()
+        if gated:
+            messages[:] = [message for message in messages if not between_submits(message)]
         assert not messages, f"read by {reader.name}"
         assert np.array_equal(found, pair.data), f"read by {reader.name}"
 
@@ -122,7 +124,7 @@ def test_across_queues(check, device, two_queues, kind, writer):
     queues = device.transfer, device.compute, device.graphics
     gate = timeline.TimelineSemaphore(device, name="gate")
     for reader, first, second in crossings(kind, writer):
-        check(reader, order, queues[first], queues[second])
+        check(reader, order, queues[first], queues[second], gated=True)
 
 
 @pytest.mark.parametrize("kind", [BUFFER], ids=["buffer"])

@@ -16,7 +16,7 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 import pytest
 import vulkan as vk
-from helpers import (
+from helpers import between_submits, (
     NO_HOST_MEMORY,
     count_calls,
     destroy_with_children,
@@ -357,11 +357,6 @@ def polls_see_no_progress(device):
     with intercepted(device, "vkWaitSemaphores", wait):
         with intercepted(device, "vkGetSemaphoreCounterValue", read):
             yield
-
-
-def between_submits(message):
-    """Layer 1.4.341 loses earlier waits when one signal lets submits on several queues go."""
-    return message.startswith("SYNC-HAZARD") and "submitted on" in message
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
