@@ -16,8 +16,9 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 import pytest
 import vulkan as vk
-from helpers import between_submits, (
+from helpers import (
     NO_HOST_MEMORY,
+    between_submits,
     count_calls,
     destroy_with_children,
     failing,
