@@ -1,6 +1,8 @@
 """Closing a device under other threads, and destroying things in the middle of other calls."""
 
+import gc
 import os
+import sys
 import threading
 from contextlib import suppress
 
@@ -61,6 +63,14 @@ def test_busy_workers_are_refused(new_device, messages, scale, error):
             closed.set()
             assert_all_refused(workers)
             assert "destroyed" in repr(device) and not messages
+
+
+def test_no_collection_starts_while_closing_reads_the_stacks(new_device, monkeypatch):
+    """Python 3.11 can deadlock if it collects inside `sys._current_frames`."""
+    real, enabled = sys._current_frames, []
+    monkeypatch.setattr(sys, "_current_frames", lambda: enabled.append(gc.isenabled()) or real())
+    new_device().destroy()
+    assert enabled and not any(enabled) and gc.isenabled()
 
 
 def close_while_stopped_at(sleepers, position, device, operation):

@@ -258,13 +258,24 @@ def _wait_for_waiters(logical: LogicalDevice) -> None:
 
 def _wait_for_recording_threads(logical: LogicalDevice) -> None:
     """Wait for threads that are in the middle of one command. Their next command is refused."""
+    block(Polled(lambda: not _is_recording(logical, _other_stacks()), "a thread is recording"))
 
-    def quiet() -> bool:
+
+def _other_stacks() -> dict[int, FrameType]:
+    """The top frame of each other thread.
+
+    Before 3.12, Python may start a collection while it holds the lock of its list of threads, and
+    that collection can deadlock on the lock. So the collector is off meanwhile.
+    """
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
         tops = sys._current_frames()  # noqa: SLF001
-        del tops[threading.get_ident()]
-        return not _is_recording(logical, tops)
-
-    block(Polled(quiet, "a thread is still recording"))
+    finally:
+        if was_enabled:
+            gc.enable()
+    del tops[threading.get_ident()]
+    return tops
 
 
 def _is_recording(logical: LogicalDevice, tops: dict[int, FrameType]) -> bool:
