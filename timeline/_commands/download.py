@@ -165,7 +165,7 @@ class Download(HasPoint):
             start = perf_counter_ns()
             self._wait_for_submit(limit)
             limit = time_left(limit, start)
-        value = self._recording.value or self._value()
+        value = self._value()
         if not timeline.destroyed and not logical.wait(timeline, value, limit):
             raise TimeoutError(logical.explainer.explain(timeline, value))
         if timeline.destroyed and (value > timeline.poll(value) or logical.health.was_lost):

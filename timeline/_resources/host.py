@@ -85,13 +85,10 @@ def fill_with_zeros(target: Any, size: int) -> None:
 def write(target: Any, view: memoryview, threads: int = _THREADS) -> None:
     """Copy the elements to a cffi pointer, in C order."""
     size = view.nbytes
-    if not view.c_contiguous:
-        if not _gather(ffi.buffer(target, size), view):
-            copy(target, view.tobytes(), size, threads)
-    elif size < SMALL:
-        ffi.memmove(target, view, size)
-    else:
+    if view.c_contiguous:
         copy(target, view, size, threads)
+    elif not _gather(ffi.buffer(target, size), view):
+        copy(target, view.tobytes(), size, threads)
 
 
 def _gather(target: Any, view: memoryview) -> bool:
