@@ -21,7 +21,7 @@ class Halves:
     """What the `vkCmdBeginRendering` and `vkCmdEndRendering` methods of a command buffer saw."""
 
     def __init__(self, barrier: Callable[[int, int], object]) -> None:
-        self.suspended = False  # whether its last pass is
+        self.suspended = False  # whether the command buffer's last pass is suspended
         self.resumes = False  # whether it continues a pass of the command buffer before it
         self._barrier = barrier
         self._continuing = False  # whether that pass has yet to end

@@ -39,8 +39,8 @@ class BufferState(ResourceState):
     """Thread-safe."""
 
     kind = "BUFFER"
-    copied_by_host = False  # see `direct.py` for these two
-    shown_writes: Sequence[Moment] = ()
+    copied_by_host = False  # whether `direct.py` may have read or written the buffer's memory
+    shown_writes: Sequence[Moment] = ()  # the writes that a barrier to the host has followed
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ class LayoutBinding(NamedTuple):
 
 
 def _key_of(bindings: Sequence[Binding]) -> object:
-    """The descriptors of a set depend on the types of its images, so those count too."""
+    """Equal for bindings that take the same descriptors, which depend on an image's type too."""
     return tuple(
         (each.binding, each.type, each.count, each.is_array, each.view_type, each.multisampled)
         for each in bindings

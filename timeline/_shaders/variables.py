@@ -315,7 +315,7 @@ class Variables:
         return index
 
     def holding(self, given: Sequence[Any], resource: object) -> list[Variable]:
-        """Those that are given the resource."""
+        """The variables to which `given` binds the resource."""
         pairs = zip(self.each, given, strict=True)
         return [variable for variable, item in pairs if variable.describe(item)[1] is resource]
 

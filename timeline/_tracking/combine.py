@@ -65,7 +65,7 @@ class ShaderUses:
         for use in each:
             resources.add(use[0])
         self.each = combined(each, names) if len(resources) < len(each) else each
-        self.resources = resources  # less those of the tables
+        self.resources = resources  # the resources of `each`, without the tables
         self.tables = tables
         self.names = names
         self._split: Any = None

@@ -33,7 +33,9 @@ class Plan:
         # The barrier in front of the command buffer that is being entered.
         self.source = self.target = 0
         self.transitions: list[ImageBarrier] = []
-        self.steps: dict[object, tuple[Any, Any]] = {}  # its histories, before and after
+        # The buffers' histories before and after that command buffer. Keeping the history from
+        # before keeps its `id`, which is part of the key, from being reused.
+        self.steps: dict[object, tuple[Any, Any]] = {}
         # What the submit needs.
         self.fronts: list[Front] = []
         self.waits: dict[Counter, tuple[int, object]] = {}  # the value, and what it is for
