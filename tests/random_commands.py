@@ -6,8 +6,10 @@ import numpy as np
 import vulkan as vk
 from happens_before import HappensBefore
 from raw_vulkan import scrambled
+from sampling import WAYS, Sampling
+from transitions import Transitions
 
-from timeline import Use
+from timeline import Buffer, Use
 
 WORDS = 64
 SIDE, LEVELS, LAYERS = 8, 3, 3
@@ -29,6 +31,7 @@ class Resource:
         self.number = next(NUMBERS)
         self.born_as = self.kind = kind
         self.real = real  # None once it is dropped
+        self.sets = {}  # the descriptor sets that hold an image
         self.destroyed = self.raw = self.used = False
         # Only a "transfer" orders an undeclared "raw" use with a "seen" use, or with another.
         self.last_use = "transfer"
@@ -77,6 +80,8 @@ class Commands:
         self.raw = raw
         self.resources = []
         self.order = HappensBefore()
+        self.transitions = Transitions()
+        self.sampling = Sampling(device, self.transitions)
         self.expected = []  # downloads, each with its words
 
     def expect(self, download, words):
@@ -127,7 +132,7 @@ class Commands:
             self.copy, self.dispatch, self.clear, self.copy_with_image, self.only_declare,
             self.raw_between_transfers, self.seen_fill, self.seen_update, self.seen_copy,
             self.seen_copy, self.seen_clear, self.seen_copy_with_image, self.seen_copy_with_image,
-            self.seen_image_copy, self.seen_blit,
+            self.seen_image_copy, self.seen_blit, self.sample, self.sample, self.sample,
         ]  # fmt: skip
         wanted = len(recording.named) + self.chance.choice([1, 1, 2, 4])
         while len(recording.named) < wanted:
@@ -231,7 +236,8 @@ class Commands:
             uses = [Use.ANY, Use.TRANSFER_READ, Use.TRANSFER_WRITE]
             uses += [Use.COMPUTE_READ] * self.has_shaders(recording.queue)
             uses += [Use.GRAPHICS_READ] * (recording.queue is self.device.graphics)
-            *_, part = self.subresources() if resource.kind in IMAGES else [None]
+            partly = resource.kind in IMAGES and self.chance.random() < 0.7
+            *_, part = self.subresources() if partly else [None]
             recording.commands.use(resource.real, self.chance.choice(uses), subresources=part)
             recording.named.append(resource)
             recording.uses.append((resource, "seen"))
@@ -341,3 +347,25 @@ class Commands:
         recording.commands.vkCmdBlitImage(*ends, 1, [region], vk.VK_FILTER_NEAREST)
         k = len(new) // len(old)
         self.note(recording, lambda: np.copyto(new, old.repeat(k, 0).repeat(k, 1)), source, target)
+
+    def sample(self, recording):
+        """Whole reads in one layout have no summary, and are planned one by one. So one image is
+        read several times in a row, by other stages and through other binds."""
+        if (image := self.pick(ALL_IMAGES)) and self.has_shaders(recording.queue):
+            draws = recording.queue is self.device.graphics
+            ways = [way for way in WAYS if draws or way[0] == "comp"]
+            for way in self.chance.choices(ways, k=self.chance.randint(1, 3)):
+                self.sample_once(recording, image, way)
+
+    def sample_once(self, recording, image, way):
+        """The barrier between two writes of one buffer would hide a fault, so most go elsewhere."""
+        buffer, word = self.chance.random() < 0.4 and self.pick(ALL_BUFFERS), self.span(WORDS).start
+        target = buffer.real if buffer else Buffer(self.device, 4 * WORDS)
+        self.sampling.record(recording.commands, way, image.real, image.sets, target, word)
+
+        def effect():
+            self.order.access((image, 0, 0), False)
+            if buffer:
+                buffer.words[word] = image.words[0, 0, 0]
+
+        self.note(recording, effect, *filter(None, (image, buffer)))

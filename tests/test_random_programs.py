@@ -3,7 +3,8 @@
 Each program runs twice. With gates, which stand for slow work, a queue is held back while the
 others run on, so a missing wait gives wrong data. Without them, the validation layer judges the
 barriers and the waits. It forgets the work that it has seen finish, so polls are kept from it.
-In both runs, the waits that the driver is given have to order each pair of conflicting uses.
+In both runs, the waits that the driver is given have to order each pair of conflicting uses, and
+its barriers have to order each shader that samples an image after that image's transition.
 
 Each seed picks its own kinds of resource, since the strong ordering of one kind would hide the gaps
 of another. A third of the seeds declare nothing and make no raw call.
@@ -104,6 +105,7 @@ class Program(Commands):
         self.open_all_gates()
         for each in [*(r.commands for r in self.recordings), *(r.real for r in self.resources)]:
             each.destroy()
+        self.sampling.destroy()
         self.device.wait_idle()
         for staging in self.stagings:
             staging.destroy()
@@ -177,7 +179,7 @@ class Program(Commands):
             old.destroyed = True
         elif old.raw and not old.kind.startswith("adopted"):
             self.kept["Image" if old.kind in ALL_IMAGES else "Buffer"] += 1
-        old.real = None
+        old.real = old.sets = None
         self.resources.append(self.make(old.born_as))
 
     def map(self):
@@ -369,7 +371,7 @@ def test_a_random_program(new_device, messages, scale, first_seed, gated):
         device = new_device()
         calls, program = count_calls(device), Program(device, seed, gated)
         with nullcontext() if gated else polls_see_no_progress(device):
-            with program.order.watching(device):
+            with program.order.watching(device), program.transitions.watching(device):
                 program.run(scale(200, 600))
         program.finish()
         live = live_handles(calls)

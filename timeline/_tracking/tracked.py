@@ -201,8 +201,12 @@ class TrackedImage(Tracked):
             plan.fill_with_zeros(self, runs.ranges(self._aspects, start, end, self._layers))
             layout = TRANSFER_DST_OPTIMAL
         if transition:
+            # A command buffer that only reads an image has it planned once for each kind of read.
+            # Only the first of those finds the transition, and the barriers of one call do not
+            # chain. So that transition is ordered before all stages.
+            target = use.first if use.write else ANY
             layouts = layout, use.first_layout
-            plan.add_transitions(self.barriers(start, end, DISCARD, use.first, *layouts))
+            plan.add_transitions(self.barriers(start, end, DISCARD, target, *layouts))
         order_after(history, use, transition, plan, self)
         if transition or use.write:  # a write follows all earlier uses, so it stands for them
             history = NO_HISTORY
