@@ -1,11 +1,20 @@
 """Ordinary slips get an error that names the cure, or a default that does what was meant."""
 
+import computing
 import numpy as np
 import pytest
 import vulkan as vk
 from drawing import D32, attachment
 
-from timeline import Buffer, ComputePipeline, UsageTypeError, UsageValueError, glsl
+from timeline import (
+    Buffer,
+    ComputePipeline,
+    DescriptorSet,
+    UsageTypeError,
+    UsageValueError,
+    Use,
+    glsl,
+)
 
 
 def test_an_array_in_place_of_a_size(device, queue):
@@ -65,3 +74,16 @@ def test_a_copy_beside_itself(device, queue):
     download = commands.download(buffer)
     queue.submit(commands)
     assert download.result() == b"ababab"
+
+
+@pytest.mark.parametrize("kind", ["pipeline", "set"])
+def test_a_pipeline_or_a_set_in_place_of_a_resource(device, queue, kind):
+    buffer, pipeline = Buffer(device, 4), computing.giving(device, "", "1")
+    given = pipeline if kind == "pipeline" else DescriptorSet(pipeline, buffer)
+    commands, use = queue.begin(), Use.COMPUTE_READ
+    for arguments in ((given, use), ([given], use), ([buffer, given], use), ([(given, use)],)):
+        with pytest.raises(UsageTypeError, match="a Buffer or an Image"):
+            commands.use(*arguments)
+    with pytest.raises(TypeError):
+        commands.vkCmdFillBuffer(given, 0, 4, 0)
+    assert queue.submit(commands).wait(30)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from .._basics.errors import UsageValueError
+from .._basics.errors import UsageTypeError, UsageValueError
 from .._basics.interrupts import uninterrupted
 from .._commands.resource import Resource
 from .._device.logical import LogicalDevice
@@ -35,7 +35,8 @@ class ResourceState(Resource):
         raise NotImplementedError
 
     def why_not(self, use: int) -> str:
-        raise NotImplementedError
+        """Buffers and images say what the use needs. A pipeline or a set has no uses at all."""
+        raise UsageTypeError(f"a Buffer or an Image is needed here, not {self}")
 
     def refuse(self, use: int) -> None:
         missing = use & ~self.serves
