@@ -2,10 +2,11 @@
 
 import _thread
 import threading
+import time
 
 import pytest
 import vulkan as vk
-from helpers import count_calls, eventually, table_of
+from helpers import TIMEOUT, count_calls, destroy_with_children, eventually, intercepted, table_of
 
 import timeline
 from timeline import BinarySemaphore, DeadlockError, TimelineSemaphore
@@ -201,3 +202,85 @@ def test_a_destroyed_gate_whose_signal_is_submitted_is_not_dead(device, two_queu
     point = second.submit()
     gate.signal(1)
     assert point.wait(10)
+
+
+@pytest.mark.isolated
+@pytest.mark.parametrize("wait", ["point", "fence", "download", "binary"])
+def test_a_thread_that_threading_does_not_list_may_end_the_wait(
+    device, queue, gate, sleepers, wait
+):
+    fence, binary, commands = timeline.Fence(device), BinarySemaphore(device), queue.begin()
+    download = commands.download(timeline.Buffer(device, 4))
+    point = queue.submit(wait=gate.at(1), signal=binary)
+    waiting, started = sleepers.has_slept(), threading.Event()
+
+    def unlisted():
+        started.set()
+        eventually(waiting)
+        gate.signal(1)
+        queue.submit(commands, fence=fence)
+
+    _thread.start_new_thread(unlisted, ())
+    assert started.wait(30) and threading.active_count() == 1
+    waits = {"point": point.wait, "fence": fence.wait, "download": download.wait}
+    assert waits.get(wait, lambda: queue.submit(wait=binary).wait())()
+    assert fence.wait(30)
+    with pytest.raises(DeadlockError):  # once that thread has ended
+        gate.at(2).wait()
+
+
+@pytest.mark.isolated
+def test_a_qthread_may_open_the_gate(queue, gate, sleepers):
+    class Opener(pytest.importorskip("PySide6.QtCore").QThread):
+        def run(self):
+            started.set()
+            eventually(waiting)
+            gate.signal(1)
+
+    opener, waiting, started = Opener(), sleepers.has_slept(), threading.Event()
+    opener.start()
+    assert started.wait(30)
+    assert queue.submit(wait=gate.at(1)).wait() and opener.wait()
+
+
+def test_closing_takes_the_objects_of_an_unlisted_thread_along(device):
+    made, closed = [], threading.Event()
+    _thread.start_new_thread(lambda: (made.append(timeline.Fence(device)), closed.wait(60)), ())
+    eventually(lambda: made)
+    device.destroy()
+    closed.set()
+    assert "destroyed" in repr(made[0])
+
+
+@pytest.mark.parametrize("wait", ["point", "signal", "fence", "any", "download", "closing"])
+def test_a_long_wait_for_the_gpu_logs_nothing(
+    device, queue, gate, caplog, monkeypatch, sleepers, wait
+):
+    def not_yet(real, *arguments):
+        return real(*arguments) if finished.is_set() else time.sleep(0.001) or TIMEOUT
+
+    def at_zero(real, handle, semaphore, value):
+        result = real(handle, semaphore, value)
+        value[0] *= finished.is_set()
+        return result
+
+    monkeypatch.setattr(timeline._sync.blocking, "COMPLAIN_AFTER_NS", 0)
+    finished, fence, commands = threading.Event(), timeline.Fence(device), queue.begin()
+    download = commands.download(timeline.Buffer(device, 4))
+    with (
+        intercepted(device, "vkWaitSemaphores", not_yet),
+        intercepted(device, "vkGetSemaphoreCounterValue", at_zero),
+    ):
+        point = queue.submit(commands, signal=gate.at(1), fence=fence)
+        waits = {
+            "point": point.wait,
+            "signal": gate.at(1).wait,
+            "fence": fence.wait,
+            "any": lambda: timeline.wait_any([gate.at(2), point]),
+            "download": download.result,
+            "closing": lambda: destroy_with_children(device),
+        }
+        (waiter,) = sleepers.start(waits[wait])
+        finished.set()
+        waiter.result(30)
+    assert "still waiting" not in caplog.text

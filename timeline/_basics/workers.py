@@ -5,6 +5,7 @@ look like threads of the program that could still open a gate.
 """
 
 import atexit
+import gc
 import os
 import queue
 import sys
@@ -12,10 +13,11 @@ import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
-from typing import Any
+from typing import Any, TypeVar
 
 from .interrupts import uninterrupted
 
+_Value = TypeVar("_Value")
 _IDLE_SECONDS = 1.0  # until a worker with nothing to do ends
 _disregarded: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
@@ -31,17 +33,38 @@ def disregard_this_thread() -> None:
     _disregarded.add(threading.current_thread())
 
 
+def by_thread(look: Callable[[], dict[int, _Value]]) -> dict[int, _Value]:
+    """Call `sys._current_frames` or `sys._current_exceptions`.
+
+    Before 3.12, Python may start a collection while it holds the lock of its list of threads, and
+    that collection can deadlock on the lock. So the collector is off meanwhile.
+    """
+    if not gc.isenabled():
+        return look()
+    try:
+        gc.disable()
+        return look()
+    finally:
+        gc.enable()
+
+
+def running_threads() -> set[int]:
+    """The ids of Python's threads, also of those that `threading` does not list, as a QThread."""
+    return set(by_thread(sys._current_exceptions))  # noqa: SLF001
+
+
 def alone() -> bool:
     """Whether there is no other thread that could end this thread's wait."""
     if sys.is_finalizing():  # the other threads are still listed, but will never run again
         return True
     me, main = threading.current_thread(), threading.main_thread()
-    for thread in threading.enumerate():
+    listed = threading.enumerate()
+    for thread in listed:
         if thread is me or thread in _disregarded or (thread is main and not main.is_alive()):
             continue
         if not isinstance(thread, LibraryThread) or thread.could_signal():
             return False
-    return True
+    return running_threads() <= {thread.ident for thread in listed}
 
 
 class Job(Future[Any]):

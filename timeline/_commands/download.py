@@ -11,7 +11,6 @@ from contextlib import suppress
 from time import perf_counter_ns
 from typing import Any, Protocol
 
-from .._basics import workers
 from .._basics.errors import DestroyedObjectError, UsageError
 from .._basics.interrupts import locked
 from .._lifetime import new_token
@@ -156,7 +155,7 @@ class Download(HasPoint):
 
     def _wait_for_submit(self, limit: int | None) -> None:
         reason = f"this download is in {self._recording}, which has not been submitted"
-        if not block(Polled(self._abandoned, reason, workers.alone), limit):  # a submit, too
+        if not block(Polled(self._abandoned, reason, gated=True), limit):  # a submit, too
             raise TimeoutError(reason)
 
     def _wait(self, limit: int | None) -> None:

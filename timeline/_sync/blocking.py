@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from .._basics.arguments import UINT64_MAX
 from .._basics.errors import DeadlockError, UsageValueError, wrong_type
 from .._basics.interrupts import checkpoint
-from .._basics.workers import stop_if_cancelled
+from .._basics.workers import alone, stop_if_cancelled
 from .counter import Moment
 
 log = logging.getLogger("timeline")
@@ -44,6 +44,9 @@ class Waitable(Protocol):
     def hopeless(self) -> bool:
         """Whether the wait is certain never to end while this thread waits."""
 
+    def gated(self) -> bool:
+        """Whether the wait needs a signal or a submit that the program has not made yet."""
+
     def moment(self) -> Moment | None:
         """The point that is waited for, if that is known yet."""
 
@@ -51,14 +54,15 @@ class Waitable(Protocol):
 
 
 class Polled:
-    """A wait for something that can only be looked at now and then."""
+    """A wait for something that can only be looked at now and then.
 
-    def __init__(
-        self, done: Callable[[], object], explanation: str, hopeless: Callable[[], bool] = bool
-    ) -> None:
+    `gated` says that only another thread of the program can end the wait.
+    """
+
+    def __init__(self, done: Callable[[], object], explanation: str, gated: bool = False) -> None:
         self._done = done
         self._explanation = explanation
-        self._hopeless = hopeless
+        self._gated = gated
 
     def sleep(self, nanoseconds: int) -> bool:
         deadline = perf_counter_ns() + nanoseconds
@@ -69,7 +73,10 @@ class Polled:
         return True
 
     def hopeless(self) -> bool:
-        return self._hopeless() and not self._done()
+        return self._gated and alone() and not self._done()
+
+    def gated(self) -> bool:
+        return self._gated
 
     def moment(self) -> None:
         return None
@@ -117,7 +124,7 @@ def _keep_waiting(item: Waitable, limit: int | None, start: int) -> bool:
         if limit is None:
             if item.hopeless():
                 raise DeadlockError(f"this wait could never end: {item.explain()}")
-            if not complained and perf_counter_ns() - start > COMPLAIN_AFTER_NS:
+            if not complained and perf_counter_ns() - start > COMPLAIN_AFTER_NS and item.gated():
                 complained = True
                 log.warning("still waiting: %s", item.explain())
         if item.sleep(SLICE_NS if left is None else min(left, SLICE_NS)):

@@ -133,6 +133,11 @@ class FenceWait:
             return MomentWait(fence.logical, *submit).hopeless()
         return lonely and not fence.raw and not self._done()
 
+    def gated(self) -> bool:
+        if submit := self._fence.submit:
+            return MomentWait(self._fence.logical, *submit).gated()
+        return not self._fence.raw  # a raw submit may have the fence
+
     def moment(self) -> Moment | None:
         return self._fence.submit
 

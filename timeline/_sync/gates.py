@@ -11,7 +11,7 @@ from time import perf_counter_ns
 
 from .._basics.errors import DeadlockError
 from .._basics.workers import alone
-from .blocking import block
+from .blocking import SLICE_NS, block
 from .counter import Counter
 from .logical import LogicalDeviceBase, MomentWait
 
@@ -31,13 +31,14 @@ class _BackedWait(MomentWait):
         self._start = perf_counter_ns()
 
     def sleep(self, nanoseconds: int) -> bool:
-        logical, lonely = self._logical, alone()
+        logical, waited = self._logical, perf_counter_ns() - self._start
+        lonely = waited >= SLICE_NS and alone()  # a QThread that is just starting cannot be seen
         logical.health.check()
         missing = logical.order.missing(self._counter, self._value)
         if missing is None:
             return True
         counter, value = missing
-        impatient = lonely and perf_counter_ns() - self._start > RAW_SIGNAL_PATIENCE_NS
+        impatient = lonely and waited > RAW_SIGNAL_PATIENCE_NS
         if logical.order.hopeless(counter, value, not lonely) or (impatient and not counter.shared):
             logical.health.check()  # closing may have destroyed the gate just now
             raise DeadlockError(

@@ -187,6 +187,10 @@ class MomentWait:
             self._logical.health.check()  # closing destroys the gates, which is no deadlock
         return stuck and not self._counter.destroyed  # then the next read raises just that
 
+    def gated(self) -> bool:
+        missing = self._logical.order.missing(self._counter, self._value)
+        return missing is not None and missing[1] > missing[0].promised
+
     def moment(self) -> Moment:
         return self._counter, self._value
 

@@ -123,6 +123,9 @@ class _Race:
     def hopeless(self) -> bool:
         return all(wait.hopeless() for wait in self._waits)
 
+    def gated(self) -> bool:
+        return all(wait.gated() for wait in self._waits)
+
     def moment(self) -> Moment | None:
         return self._waits[self._winner or 0].moment()
 
