@@ -83,6 +83,7 @@ class Commands:
         self.transitions = Transitions()
         self.sampling = Sampling(device, self.transitions)
         self.expected = []  # downloads, each with its words
+        self.expected_arrays = []  # the same for the arrays of downloads that were dropped
 
     def expect(self, download, words):
         self.expected.append((download, words.ravel().tolist()))
@@ -166,9 +167,18 @@ class Commands:
             return self.upload(recording, resource)
         resource = resource or self.pick()
         part, where = self.place(resource, whole_rows=not self.has_shaders(recording.queue))
+        if self.chance.random() < 0.3:
+            return self.drop_download(recording, resource, part, where)
         download = recording.commands.download(resource.real, part.nbytes, **where)
         recording.downloads.append(download)
         self.note(recording, lambda: self.expect(download, part), resource, how="download")
+
+    def drop_download(self, recording, resource, part, where):
+        def effect():
+            self.expected_arrays.append((into, part.tolist()))
+
+        recording.commands.download(resource.real, into=(into := self.noise(part.shape)), **where)
+        self.note(recording, effect, resource, how="download")
 
     def fill(self, recording):
         if resource := self.pick(BUFFERS):

@@ -26,12 +26,13 @@ ENDS = 4  # of the first and the last positions in a sample, where Ctrl-C is not
 class At:
     """Calls `action` at one position of what this thread runs inside `run`."""
 
-    def __init__(self, position, action=None):
-        self.left, self.action = position, action
+    def __init__(self, position, action=None, collecting=False):
+        self.left, self.action, self.collecting = position, action, collecting
         self.place = None  # until it has happened
 
     def run(self, function):
-        gc.disable()  # the hook would count the finalisers of other tests' garbage
+        if not self.collecting:
+            gc.disable()  # the hook would count the finalisers of other tests' garbage
         sys.setprofile(self._hook)
         try:
             function()
@@ -70,7 +71,7 @@ class Operations:
         *("make_buffers", "make_images", "make_semaphores", "barriers", "raw_calls", "methods"),
         *("uses", "transfers", "image_transfers", "staging", "map", "record", "defer", "signals"),
         *("waits", "future", "trace", "zeros", "repeats", "becoming_raw"),
-        *("make_pipelines", "dispatch", "descriptor_sets", "recycling"),
+        *("make_pipelines", "dispatch", "descriptor_sets", "recycling", "dropped_downloads"),
     )
 
     def __init__(self, device):
@@ -181,6 +182,14 @@ class Operations:
             self.stager.upload(self.buffer, data, **options)
             download = self.stager.download(self.buffer, into=bytearray(64), **options)
             assert download.result() == data
+
+    def dropped_downloads(self):
+        data, commands, into = self.new_data(), self.first.begin(), memoryview(bytearray(64))
+        commands.download(self.buffer, into=into)
+        commands.upload(self.buffer, data)
+        commands.download(self.buffer, into=into[:32])
+        commands.download(self.buffer, offset=32, into=into[32:])
+        assert self.first.submit(commands).wait() and into == data
 
     def map(self):
         data = self.new_data()

@@ -1,7 +1,6 @@
 """Transfers that the host makes by itself, to and from an idle buffer that it can map."""
 
 import asyncio
-import gc
 import random
 from types import SimpleNamespace
 
@@ -232,14 +231,6 @@ def test_an_await_collects_in_slices(device, staging):
         return await staging.download(buffer)
 
     assert asyncio.run(main()) == data.tobytes()
-
-
-def test_an_array_that_is_never_filled_is_warned_of(device, staging):
-    buffer = Buffer(device, 4)
-    staging.upload(buffer, b"abcd")
-    with pytest.warns(ResourceWarning, match="dropped before it had filled"):
-        staging.download(buffer, into=bytearray(4))
-        gc.collect()
 
 
 @pytest.mark.parametrize("other", ["submit", "destroy"])

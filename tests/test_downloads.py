@@ -4,7 +4,6 @@ import asyncio
 import ctypes
 import gc
 import threading
-import warnings
 
 import numpy as np
 import pytest
@@ -228,30 +227,6 @@ def test_awaits_before_the_submit_take_no_threads(device, queue, end):
 
     for result in asyncio.run(main()):
         assert result == b"AAAA" if end == "submitted" else type(result) is DestroyedObjectError
-
-
-# Forgetting to collect
-
-
-@pytest.mark.parametrize("dropped", ["before", "after"])
-@pytest.mark.parametrize("end", ["submitted", "destroyed", "dropped"])
-def test_a_download_that_never_fills_its_array_warns_if_it_ran(device, queue, end, dropped):
-    buffer, commands = filled(device, 4), queue.begin()
-    with warnings.catch_warnings(record=True) as seen:
-        warnings.simplefilter("always")
-        kept = [commands.download(buffer, into=bytearray(4))][: dropped == "after"]
-        commands.download(buffer)
-        if end == "submitted":
-            collected = commands.download(buffer, into=bytearray(4))
-            queue.submit(commands)
-            collected.result(10)
-            del collected
-        elif end == "destroyed":
-            commands.destroy()
-        del commands, kept
-        device.wait_idle()
-    assert [each.category for each in seen] == [ResourceWarning] * (end == "submitted")
-    assert all("call result()" in str(each.message) for each in seen)
 
 
 # Python objects

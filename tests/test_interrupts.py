@@ -61,7 +61,6 @@ def assert_left_the_library(device):
     assert not device._logical.holds_a_lock() and not device._logical.health.called_from_here()
 
 
-@pytest.mark.filterwarnings("ignore:a Download of:ResourceWarning")  # Ctrl-C drops some
 def test_ctrl_c_at_every_call_of_every_operation(new_device, messages, scale):
     for name in Operations.NAMES:
         device = new_device()

@@ -338,6 +338,10 @@ class Program(Commands):
         while self.expected:
             download, words = self.expected.pop()
             assert np.frombuffer(download.result(30), np.uint32).tolist() == words
+        assert all(queue.last_point.wait(30) for queue in self.device.queues)
+        while self.expected_arrays:
+            array, words = self.expected_arrays.pop()
+            assert array.tolist() == words
 
 
 @contextmanager

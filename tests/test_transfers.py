@@ -285,7 +285,6 @@ def test_waiting_alone_for_a_download_that_is_not_submitted(queue, buffer):
         commands.download(buffer).result()
 
 
-@pytest.mark.filterwarnings("ignore:a Download of:ResourceWarning")
 @pytest.mark.parametrize("older", ["dropped", "kept"])
 def test_an_older_download_does_not_overwrite_a_newer_result(device, buffer, older):
     staging, into = Staging(device.transfer, 16), bytearray(8)

@@ -185,7 +185,8 @@ class CommandBuffer(Object[Recording]):
         """Record a copy from a `Buffer` or an `Image` to the host. Collect it after the submit.
 
         `size` defaults to that of `into`, or else to the rest of the buffer. `into` is a writable
-        array in C order, which `result()` fills. The rest is as for `upload`.
+        array in C order. `result()` fills it, and if you drop the `Download`, so does any wait
+        for the submit. The rest is as for `upload`.
         """
         recording = self._inner
         if recording.reusable:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
-import weakref
 from _thread import RLock  # `threading` wraps it in a Python function
 from collections.abc import Generator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from time import perf_counter_ns
-from typing import Any, Protocol
+from typing import Any
 
 from .._basics.errors import DestroyedObjectError, UsageError
 from .._basics.interrupts import locked
@@ -18,36 +16,22 @@ from .._sync.awaiting import let_others_run, outcome
 from .._sync.blocking import Polled, block, time_left, time_limit
 from .._sync.semaphore import HasPoint, TimelinePoint, TimelineSemaphore, point_at
 from .._sync.timelines import QueueTimeline
+from .._sync.uncollected import Destination, Readback
 from .recording import Recording
 
 # An await copies this many bytes at a time on the loop's own thread, and lets other tasks run in
 # between. A worker would still be writing the program's array after the await was cancelled.
 _SLICE = 4 << 20
-_uncollected: dict[weakref.ref[Any], tuple[Any, int]] = {}  # downloads with `into`, and sizes
-
-
-class Readback(Protocol):
-    """The staging memory that the GPU copies to. It is reused once this object is gone."""
-
-    size: int
-    into: Any
-
-    def read(self, start: int, stop: int) -> Any:
-        """Copy these bytes out, to the caller's array or to a new `bytearray`, and return that."""
-
-    def release(self) -> None:
-        """Nothing more will be read."""
 
 
 class Submit:
     """Stands for the recording of a download that needed no commands, and follows this submit."""
 
-    __slots__ = ("health", "timeline", "value")
+    __slots__ = ("timeline", "value")
     transfers = None
 
     def __init__(self, timeline: QueueTimeline) -> None:
         self.timeline = timeline
-        self.health = timeline.logical.health
         self.value = timeline.last
 
     def __str__(self) -> str:
@@ -58,7 +42,8 @@ class Download(HasPoint):
     """From `commands.download` or `staging.download`. Collect it with `result()` or `await`.
 
     It stays available for as long as you keep this object, even after the device is gone. It goes
-    wherever a point does. Thread-safe.
+    wherever a point does. If you drop it uncollected, its `into` is filled before any wait that
+    covers the download returns. Thread-safe.
     """
 
     def __init__(
@@ -71,13 +56,15 @@ class Download(HasPoint):
         self._size = readback.size
         self._result: Any = None
         self._lock = RLock()
-        self._alarm: weakref.ref[Any] | None = None
+        self._lease = readback.take_lease()
+        self._destination: Destination | None = None
         if readback.into is not None and readback.size:
-            self._token = token = new_token()
-            if recording.transfers is not None:  # whether to warn is known only at its end
-                recording.transfers.waiters[token] = None
-            self._alarm = weakref.ref(token, _warn_of_uncollected)
-            _uncollected[self._alarm] = recording, readback.size
+            self._token = new_token()
+            self._destination = destination = Destination(readback, self._token)
+            if recording.transfers is None:
+                self._timeline.logical.uncollected.add([destination], ())
+            else:
+                recording.transfers.destinations.append(destination)
 
     @property
     def point(self) -> TimelinePoint:
@@ -92,8 +79,12 @@ class Download(HasPoint):
         With no timeout, raises `DeadlockError` if nothing could submit it or open its gate.
         """
         if self._readback is not None:
-            self._wait(None if timeout is None else time_limit(timeout))
-            self._timeline.logical.health.keep_open(self._collect, 0, self._size)
+            try:
+                self._wait(None if timeout is None else time_limit(timeout))
+                self._timeline.logical.health.keep_open(self._collect, 0, self._size)
+            except BaseException as error:
+                self._note_failure(error)
+                raise
             if self._size >= _SLICE:
                 self._timeline.logical.reclaim()  # staging memory beyond the budget
         return self._result
@@ -109,13 +100,23 @@ class Download(HasPoint):
     def __await__(self) -> Generator[Any, None, Any]:
         if self._readback is None:
             return self._result
-        if not self._recording.value:
-            yield from self._submit_or_discard().__await__()
-        if not self._timeline.destroyed:
-            yield from self.point.__await__()
-        if self._size > _SLICE:
-            yield from self._collect_in_slices().__await__()
+        try:
+            if not self._recording.value:
+                yield from self._submit_or_discard().__await__()
+            if not self._timeline.destroyed:
+                yield from self.point.__await__()
+            if self._size > _SLICE:
+                yield from self._collect_in_slices().__await__()
+        except BaseException as error:
+            self._note_failure(error)
+            raise
         return self.result()
+
+    def _note_failure(self, error: BaseException) -> None:
+        """After Ctrl-C or a cancellation the array is the program's again. The traceback keeps this
+        download for any time, so its drop must not write the array."""
+        if self._destination is not None and not isinstance(error, Exception):
+            self._destination.leave_unfilled()
 
     async def _submit_or_discard(self) -> None:
         recording, future = self._recording, Future[None]()
@@ -181,27 +182,14 @@ class Download(HasPoint):
         if (readback := self._readback) is not None:
             if self._timeline.destroyed and self._timeline.logical.health.was_lost:
                 self._timeline.check()  # closing has freed the memory without saving it
+            if self._destination is not None and not start:
+                self._timeline.logical.uncollected.note_collecting(self._destination)
             result = readback.read(start, stop)
             if stop == self._size:
                 self._result, self._readback = result, None
-                if self._alarm is not None:
-                    del _uncollected[self._alarm]
-                    self._alarm = None
                 readback.release()
+                self._lease = self._destination = None
 
     def __repr__(self) -> str:
         where = f"at {self.point}" if self._recording.value else "not submitted"
         return f"<Download of {self._size} bytes, {where}>"
-
-
-def _warn_of_uncollected(alarm: weakref.ref[Any]) -> None:
-    recording, size = _uncollected.pop(alarm, (None, 0))
-    if recording is None or not recording.value or recording.health.was_lost:
-        return
-    if not recording.timeline.was_forced(recording.value):
-        warnings.warn(
-            f"a Download of {size} bytes from {recording} was dropped before it had filled its "
-            "`into` array: call result() on it, or await it",
-            ResourceWarning,
-            stacklevel=2,
-        )

@@ -256,7 +256,8 @@ def _convert(given: Any, pointer: Any) -> Any:
     if isinstance(given, Object):
         return given.handle
     if pointer.item.kind == "void" and given is not None and not isinstance(given, int):
-        return ffi.from_buffer(given)  # also a NumPy scalar, which the binding takes for an address
+        # Also a NumPy scalar, which the binding takes for an address. A copy exports nothing.
+        return memoryview(given).tobytes()
     return _auto_handle(given, pointer)
 
 

@@ -15,6 +15,7 @@ from .._sync.counter import Moment
 from .._sync.deferred import Once
 from .._sync.logical import LogicalDeviceBase
 from .._sync.timelines import QueueTimeline
+from .._sync.uncollected import Destination
 from .._tracking.plan import Plan
 from .._tracking.planner import Planner
 from .._tracking.tracker import Tracker
@@ -50,7 +51,8 @@ RECORDING, PAUSED, ENDED, SUBMITTED, DISCARDED = State
 class Transfers(Protocol):
     """The uploads and downloads of one recording. Its staging memory goes when this does."""
 
-    waiters: dict[Any, Any]  # each key is kept until `close`, which calls the value, if any
+    waiters: dict[object, Callable[[], None]]  # `close` calls each
+    destinations: list[Destination]
 
     def finish(self, recording: Recording) -> None:
         """The recording is about to be ended."""
@@ -309,6 +311,8 @@ class Recording(Child, Once):
     def enter(self, plan: Plan, planner: Planner) -> None:
         plan.refuses_destroyed = self.reusable
         self.tracker.enter(plan, planner)
+        if self.transfers is not None:
+            plan.destinations += self.transfers.destinations
 
     def end(self) -> int:
         """Returns its address."""

@@ -165,6 +165,9 @@ class Submitter(Child):
                     self._recover(False, value, batch, links, plan)
                     raise NotYet(plan.first)
                 batch = self._prologues.around(batch, plan)
+                if plan.destinations:
+                    signals = links.signalled.items() if links else ()
+                    self.logical.uncollected.add(plan.destinations, (plan.moment, *signals))
             if hook is not None:
                 batch = hook.before(value, batch, label)
             queue, count, infos, fence = self._batches.fill(value, batch, links)
@@ -216,6 +219,8 @@ class Submitter(Child):
                 self._submit_stand_in()
             return
         self.timeline.claim(self.timeline.last)
+        if plan is not None:
+            self.logical.uncollected.cancel(plan.destinations, self.timeline)
         if links is not None:
             links.cancel(value)
         if self._schedule.awaited(self.timeline) >= value:

@@ -202,6 +202,7 @@ class Closer(Child):
         self._drain.finish_all()
         if self._owns_handle:
             logical.table.vkDeviceWaitIdle(logical.handle)  # for presents and raw submits
+        logical.uncollected.fill_dropped()
         _wait_for_waiters(logical)
         for add_on in logical.add_ons.values():
             add_on.let_go()

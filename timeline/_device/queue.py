@@ -45,7 +45,8 @@ class Queue(Object[Submitter]):
     def begin(self) -> CommandBuffer:
         """A command buffer that is recording, for one submit. It is recycled after that."""
         logical = self._parent
-        if logical.dropped or logical.frees.pending or logical.callbacks.pending:
+        deferred = logical.frees.pending or logical.callbacks.pending
+        if deferred or logical.dropped or logical.uncollected.by_queue:
             logical.catch_up()
         return CommandBuffer(self._inner.begin, self._semaphore)
 

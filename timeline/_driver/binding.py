@@ -30,6 +30,7 @@ except OSError:
     vk = ffi = _NoLoader()
 
 NULL: Any = ffi.NULL
+_BYTES: Any = ffi and ffi.typeof("char*")
 API_VERSION = 1 << 22 | 3 << 12  # the binding has no VK_API_VERSION_1_3
 
 
@@ -58,6 +59,16 @@ def checked_handle(what: str, value: Any, kind: str) -> Any:
 
 def address(handle: Any) -> int:
     return int(ffi.cast("uintptr_t", handle))
+
+
+def pointer_to(data: Any) -> Any:
+    """A `char*` to contiguous data. It is valid for as long as the caller keeps a view of the data.
+
+    What `ffi.from_buffer` returns is an export of its argument, and must never be given a name or
+    be passed to a Python function. A traceback would keep the export, and Python 3.11 and 3.12
+    crash when the collector finds a cycle with a `memoryview` that is still exported.
+    """
+    return ffi.cast(_BYTES, ffi.from_buffer(data))
 
 
 def text(characters: Any) -> str:

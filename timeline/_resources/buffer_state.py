@@ -97,45 +97,46 @@ class BufferState(ResourceState):
         recording.table.vkCmdFillBuffer(recording.handle, self.handle, 0, WHOLE_SIZE, 0)
 
     def upload(self, recording: Recording, data: Any, where: Place, room: int | None) -> None:
-        view = host.checked_view(data, "data")
-        size = view.nbytes
-        offset = self.checked_offset(recording.parent, where, size, room)
-        if not self.serves & TRANSFER_WRITE:
-            self.refuse(TRANSFER_WRITE)
-        transfers = recording.start_transfer(Transfers)
-        if size:
+        with host.checked_view(data, "data") as view:
+            size = view.nbytes
+            offset = self.checked_offset(recording.parent, where, size, room)
+            if not self.serves & TRANSFER_WRITE:
+                self.refuse(TRANSFER_WRITE)
+            transfers = recording.start_transfer(Transfers)
+            if not size:
+                return
             source, position = transfers.write(recording, view, _ALIGNMENT)
-            recording.tracker.upload(self, _UPLOADS[size == self.size], offset, offset + size)
-            _copy(recording, source, self.handle, _region(position, offset, size))
+        recording.tracker.upload(self, _UPLOADS[size == self.size], offset, offset + size)
+        _copy(recording, source, self.handle, _region(position, offset, size))
 
     def checked_download(
         self, logical: Any, size: int | None, into: Any, where: Place, room: int | None
-    ) -> tuple[int, int, memoryview | None]:
-        """The offset, the size, and a view of `into`."""
-        view = None if into is None else host.writable_view(into)
+    ) -> tuple[int, int]:
+        """The offset and the size."""
         size = None if size is None else integer("size", size)
-        if view is not None:
-            if size not in (None, view.nbytes):
-                raise UsageValueError(f"into has {view.nbytes} bytes, but size is {size}")
-            size = view.nbytes
+        if into is not None:
+            with host.checked_view(into, "into", writable=True) as view:
+                if size not in (None, view.nbytes):
+                    raise UsageValueError(f"into has {view.nbytes} bytes, but size is {size}")
+                size = view.nbytes
         offset = self.checked_offset(logical, where, size or 0, room)
         if not self.serves & TRANSFER_READ:
             self.refuse(TRANSFER_READ)
         if size is None:
             size = self.size - offset if room is None else room
-        return offset, size, view
+        return offset, size
 
     def download(
         self, recording: Recording, size: int | None, into: Any, where: Place, room: int | None
     ) -> Readback:
-        offset, size, view = self.checked_download(recording.parent, size, into, where, room)
+        offset, size = self.checked_download(recording.parent, size, into, where, room)
         transfers = recording.start_transfer(Transfers)
         if not size:
-            return Readback(None, 0, 0, into, view)
+            return Readback(None, 0, 0, into)
         lease, position = transfers.room_for_download(recording, size, _ALIGNMENT)
         recording.tracker.perform(((self, _DOWNLOAD, None),))
         _copy(recording, self.handle, lease.chunk.handle, _region(offset, position, size))
-        return Readback(lease, position, size, into, view)
+        return Readback(lease, position, size, into)
 
     def checked_offset(self, logical: Any, where: Place, size: int, room: int | None) -> int:
         if self.parent is not logical or self.destroyed:

@@ -10,7 +10,8 @@ the command buffer's slot, whose next recording begins only when the GPU is done
 
 A download that the program keeps must hold no more memory than its size calls for. So a large
 download has a chunk to itself, and holds the lease too. A small download shares a chunk and holds
-no lease: if it has not been collected when the chunk is taken back, its bytes are copied out.
+no lease: if it has not been collected when the chunk is taken back, its bytes are copied out. So
+are the bytes of a dropped download that has yet to fill its `into`.
 """
 
 from __future__ import annotations
@@ -61,19 +62,20 @@ class Chunk:
         self.recording: Any = None  # the last that had it
         self.lease: weakref.ref[Any] | None = None  # to the lease's token
         self.alarm: weakref.ref[Any] | None = None  # the same, to tell the device of a large chunk
-        # By offset, the size of each uncollected download, and the list that takes its saved bytes.
-        self.unread: dict[int, tuple[int, list[Any]]] = {}
+        # By offset, each uncollected download: its size, the list that takes its saved bytes, and
+        # whether those bytes may be wanted once the lease is gone.
+        self.unread: dict[int, tuple[int, list[Any], bool]] = {}
         self.readers: dict[object, None] = {}
 
     def save_unread(self) -> None:
-        """A large download that has let go of the lease is gone, and needs no copy."""
+        """No worker helps, since a finaliser on the worker could ask for the caller's lock."""
         leased = self.lease is not None and self.lease() is not None
-        for offset, (size, saved) in self.unread.copy().items():
-            if not saved and (leased or size < LARGE_DOWNLOAD):
+        for offset, (size, saved, outlasts_lease) in self.unread.copy().items():
+            if not saved and (leased or outlasts_lease):
                 if not self.coherent:
                     self.allocator.invalidate(self.allocation, offset, size)
                 copy = host.new_bytearray(size)
-                host.copy(copy, self.pointer + offset, size)
+                host.copy(copy, self.pointer + offset, size, threads=1)
                 saved.append(copy)
 
 

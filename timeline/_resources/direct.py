@@ -17,7 +17,7 @@ from typing import Any
 
 from .._basics.errors import ResultError
 from .._basics.interrupts import uninterrupted
-from .._driver.binding import ffi
+from .._driver.binding import ffi, pointer_to
 from .._lifetime import new_token
 from .._sync.counter import Moment
 from . import host
@@ -46,8 +46,8 @@ def write(buffer: BufferState, offset: int, view: memoryview) -> bool:
     return bool(_holding_off_submits(_write, buffer, offset, view))
 
 
-def read(buffer: BufferState, offset: int, size: int, into: Any, view: Any) -> Found:
-    found: Found = _holding_off_submits(_read, buffer, offset, size, into, view)
+def read(buffer: BufferState, offset: int, size: int, into: Any) -> Found:
+    found: Found = _holding_off_submits(_read, buffer, offset, size, into)
     return found
 
 
@@ -95,55 +95,58 @@ def _write(buffer: BufferState, offset: int, view: memoryview) -> bool:
     return True
 
 
-def _read(buffer: BufferState, offset: int, size: int, into: Any, view: Any) -> Found:
+def _read(buffer: BufferState, offset: int, size: int, into: Any) -> Found:
     if not (address := _address_if_idle(buffer)) or (buffer.wants_zeros and not buffer.state):
         return None
     if (writes := buffer.known_writes()) != buffer.shown_writes:
         return writes
     if size < LARGE_DOWNLOAD:
         copy = bytearray(ffi.buffer(ffi.cast(_BYTES, address + offset), size))
-        return Snapshot(copy, into, view)
+        return Snapshot(copy, into)
     assert buffer.allocation is not None
     memory = buffer.logical.add_on(Handles).allocator.view(buffer.allocation, buffer.size)
-    snapshot = Snapshot(memory[offset : offset + size], into, view)
+    snapshot = Snapshot(memory[offset : offset + size], into)
     snapshot.watch(buffer)
     return snapshot
 
 
 class Snapshot:
-    """The bytes that a buffer had at a download. `into` is written only when they are asked for.
+    """The bytes that a buffer had at a download.
 
-    Many bytes stay in the buffer until then, so that they are copied only once. Reading takes no
-    lock: if the bytes were saved meanwhile, the buffer may have changed, and they are read again.
+    Many bytes stay in the buffer until they are read, so that they are copied only once. Reading
+    takes no lock: if the bytes were saved meanwhile, the buffer may have changed, and they are read
+    again.
     """
 
     __slots__ = ("_source", "_token", "_view", "into", "size")
 
-    def __init__(self, source: Any, into: Any, view: memoryview | None) -> None:
+    def __init__(self, source: Any, into: Any) -> None:
         self.size = len(source)
         self.into = into
-        self._view: Any = view
+        self._view: Any = None if into is None else memoryview(into)  # so it cannot be resized
         self._source = [source]  # a bytearray of its own, or a view that keeps the buffer's memory
 
     def watch(self, buffer: BufferState) -> None:
         self._token = new_token()
         _Saver(self._source, weakref.ref(self._token)).join(buffer)
 
-    def read(self, start: int, stop: int) -> Any:
+    def take_lease(self) -> None:
+        """It needs no staging memory."""
+
+    def read(self, start: int, stop: int, threads: int = host.THREADS) -> Any:
         source = self._source[0]
-        if self._view is None:
-            if type(source) is bytearray:
-                self._view = self.into = source
-            else:
-                self._view = self.into = host.new_bytearray(self.size)
+        if self.into is None:
+            owned = type(source) is bytearray
+            self._view = self.into = source if owned else host.new_bytearray(self.size)
         if self.into is not source:
-            host.copy(ffi.from_buffer(self._view) + start, memoryview(source)[start:], stop - start)
+            target = pointer_to(self._view) + start
+            host.copy(target, memoryview(source)[start:], stop - start, threads)
             if self._source[0] is not source:
-                return self.read(start, stop)
+                return self.read(start, stop, threads)
         return self.into
 
     def release(self) -> None:
-        self._token = None
+        self._token = self._view = None
 
 
 # The bytes of a download, or the finished writes that have to be shown first, or nothing.

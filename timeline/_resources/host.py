@@ -11,13 +11,13 @@ from typing import Any
 from .._basics import workers
 from .._basics.errors import UsageTypeError, UsageValueError
 from .._basics.interrupts import checkpoint, uninterrupted
-from .._driver.binding import address, ffi
+from .._driver.binding import address, ffi, pointer_to
 
 SMALL = 256 << 10  # below this, a copy is over before another thread could use the GIL
 _LEAST_FOR_A_THREAD = 2 << 20
 _LEAST_FOR_NUMPY = 1 << 10
 _ROUND = 256 << 20  # between two looks for Ctrl-C
-_THREADS = min(4, os.cpu_count() or 1)  # more do not add to the memory's bandwidth
+THREADS = min(4, os.cpu_count() or 1)  # more do not add to the memory's bandwidth
 _KNOWN_MODULES = r"^(builtins|timeline)\b.*\."
 _FOREIGN_ORDER = (">", "!") if sys.byteorder == "little" else ("<",)
 # A new bytearray that is not filled with zeros first, which would take as long as the copy.
@@ -26,7 +26,8 @@ _unfilled_bytearray = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctype
 )
 
 
-def checked_view(data: Any, what: str) -> memoryview:
+def checked_view(data: Any, what: str, writable: bool = False) -> memoryview:
+    """For `with`. A view that stayed in a traceback would keep an `mmap` from being closed."""
     try:
         view = memoryview(data)
     except (TypeError, ValueError):
@@ -35,6 +36,17 @@ def checked_view(data: Any, what: str) -> memoryview:
             f"{what} must be bytes, an array or another buffer of plain data, "
             f"not {re.sub(_KNOWN_MODULES, '', kind)}"
         ) from None
+    try:
+        _check_plain(view, what)
+        if writable and (view.readonly or not view.c_contiguous):
+            raise UsageValueError(f"{what} must be writable and C-contiguous")
+    except BaseException:
+        view.release()
+        raise
+    return view
+
+
+def _check_plain(view: memoryview, what: str) -> None:
     codes = view.format
     if len(codes) > 1 or codes == "O" or (codes == "B" and view.itemsize > 1):
         codes = "".join(codes.split(":")[::2])  # field names stand between colons
@@ -45,7 +57,6 @@ def checked_view(data: Any, what: str) -> memoryview:
                 f"{what} is not in this machine's byte order, which is the GPU's: "
                 "convert it with array.astype(array.dtype.newbyteorder('='))"
             )
-    return view
 
 
 def _hides_objects(data: Any) -> bool:
@@ -67,13 +78,6 @@ def _has_object_field(kind: Any) -> bool:
     return issubclass(kind, ctypes.py_object)
 
 
-def writable_view(into: Any) -> memoryview:
-    view = checked_view(into, "into")
-    if view.readonly or not view.c_contiguous:
-        raise UsageValueError("into must be writable and C-contiguous")
-    return view
-
-
 def new_bytearray(size: int) -> bytearray:
     return bytearray(size) if size < SMALL else _unfilled_bytearray(None, size)
 
@@ -82,7 +86,7 @@ def fill_with_zeros(target: Any, size: int) -> None:
     ctypes.memset(address(target), 0, size)
 
 
-def write(target: Any, view: memoryview, threads: int = _THREADS) -> None:
+def write(target: Any, view: memoryview, threads: int = THREADS) -> None:
     """Copy the elements to a cffi pointer, in C order."""
     size = view.nbytes
     if view.c_contiguous:
@@ -98,21 +102,18 @@ def _gather(target: Any, view: memoryview) -> bool:
         return False
     try:
         opaque = f"V{view.itemsize}"  # so that every byte is copied as it is, padding included
-        source = numpy.asarray(view).view(opaque)
-        numpy.ndarray(view.shape, opaque, target)[...] = source
+        numpy.ndarray(view.shape, opaque, target)[...] = numpy.asarray(view).view(opaque)
     except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError):
         return False  # NumPy does not know the format, or is still being imported
     return True
 
 
-def copy(target: Any, source: Any, size: int, threads: int = _THREADS) -> None:
+def copy(target: Any, source: Any, size: int, threads: int = THREADS) -> None:
     """Each is a cffi pointer or a contiguous buffer. A long copy releases the GIL."""
     if size < SMALL:
         ffi.memmove(target, source, size)
     else:
-        ends = [
-            end if isinstance(end, ffi.CData) else ffi.from_buffer(end) for end in (target, source)
-        ]
+        ends = [end if isinstance(end, ffi.CData) else pointer_to(end) for end in (target, source)]
         _copy_long(address(ends[0]), address(ends[1]), size, threads)
 
 
@@ -128,15 +129,17 @@ def _copy_long(target: int, source: int, size: int, most_threads: int) -> None:
             (target + at, source + at, min(share, end - at)) for at in range(start, end, share)
         ]
         jobs = [workers.start(ctypes.memmove, *part) for part in parts[1:]]
-        ctypes.memmove(*parts[0])
-        for job in jobs:
-            job.result()
+        try:
+            ctypes.memmove(*parts[0])
+        finally:  # the handler of another signal than SIGINT may raise
+            for job in jobs:
+                job.result()
 
 
 def flat(view: memoryview) -> memoryview:
-    """Its bytes in C order, with no copy if they are so already."""
+    """For `with`: its bytes in C order, with no copy if they are so already."""
     if view.c_contiguous:
-        return memoryview(ffi.buffer(ffi.from_buffer(view)))
+        return view.cast("B")
     gathered = new_bytearray(view.nbytes)
-    write(ffi.from_buffer(gathered), view)
+    write(pointer_to(gathered), view)
     return memoryview(gathered)

@@ -121,11 +121,11 @@ class ImageState(ResourceState, TrackedImage):
     # Transfers
 
     def upload(self, recording: Recording, data: Any, where: Place, room: int | None) -> None:
-        view = host.checked_view(data, "data")
-        region = self._checked_region(recording, where, TRANSFER_WRITE)
-        check_data(view, region, "data", self)
-        transfers = recording.start_transfer(Transfers)
-        source, offset = transfers.write(recording, view, math.lcm(region.block_size, 16))
+        with host.checked_view(data, "data") as view:
+            region = self._checked_region(recording, where, TRANSFER_WRITE)
+            check_data(view, region, "data", self)
+            transfers = recording.start_transfer(Transfers)
+            source, offset = transfers.write(recording, view, math.lcm(region.block_size, 16))
         self._before_copy(recording, TRANSFER_WRITE, region)
         target = self.handle, vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL
         copy = _copy_of(region, offset)
@@ -134,14 +134,14 @@ class ImageState(ResourceState, TrackedImage):
     def download(
         self, recording: Recording, size: int | None, into: Any, where: Place, room: int | None
     ) -> Readback:
-        view = None if into is None else host.writable_view(into)
         region = self._checked_region(recording, where, TRANSFER_READ)
         if size not in (None, region.size):
             raise UsageValueError(
                 f"this part of {self} has {region.size} bytes, but size is {size}"
             )
-        if view is not None:
-            check_data(view, region, "into", self)
+        if into is not None:
+            with host.checked_view(into, "into", writable=True) as view:
+                check_data(view, region, "into", self)
         alignment = math.lcm(region.block_size, 16)
         transfers = recording.start_transfer(Transfers)
         lease, offset = transfers.room_for_download(recording, region.size, alignment)
@@ -151,7 +151,7 @@ class ImageState(ResourceState, TrackedImage):
         recording.table.vkCmdCopyImageToBuffer(
             recording.handle, *source, lease.chunk.handle, 1, copy
         )
-        return Readback(lease, offset, region.size, into, view)
+        return Readback(lease, offset, region.size, into)
 
     def _checked_region(self, recording: Recording, where: Place, use: int) -> Region:
         self.check_for(recording.parent)

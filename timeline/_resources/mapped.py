@@ -11,7 +11,7 @@ from typing import Any
 
 from .._basics.errors import UsageError
 from .._device.logical import LogicalDevice
-from .._driver.binding import ffi
+from .._driver.binding import pointer_to
 from .._sync.awaiting import ends_within
 from .._sync.blocking import time_left
 from .._sync.counter import Moment
@@ -125,7 +125,7 @@ class MappedState(BufferState):
 
     def _fill_on_host(self, view: memoryview) -> None:
         if self.wants_zeros:  # or another thread has mapped it, and may have written it since
-            host.fill_with_zeros(ffi.from_buffer(view), self.size)
+            host.fill_with_zeros(pointer_to(view), self.size)
             self.wants_zeros = False
 
     def _flush(self) -> None:
@@ -167,6 +167,7 @@ class Mapping:
 
     def _open(self) -> memoryview:
         try:
+            self._buffer.logical.uncollected.fill_dropped()
             self._view = self._buffer.view()
         except BaseException:
             self._buffer.unmap(self)

@@ -119,4 +119,6 @@ class ResourceObject(Object[_Inner]):
         inner.check()
         logical = inner.logical
         logical.health.check_waits()
-        return logical.wait_all(logical.planner.holding_lock(inner.last_uses), limit)
+        done = logical.wait_all(logical.planner.holding_lock(inner.last_uses), limit)
+        logical.uncollected.fill_dropped()  # a direct download is no use to wait for
+        return done

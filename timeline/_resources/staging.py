@@ -122,19 +122,13 @@ class Staging(Object[Throttle]):
         self._inner.check()
         given = offset, extent, level, layer, aspect
         target, where, room = transferred(buffer, "buffer", given)
-        view = host.checked_view(data, "data")
-        if not isinstance(target, BufferState):
-            return self._send(self._queue_for(target, where), buffer, view, given, wait)
-        start = target.checked_offset(self._logical, where, view.nbytes, room)
-        whole = buffer.buffer if type(buffer) is BufferPart else buffer
-        if view.nbytes <= self.capacity:
-            return self._write(whole, target, start, view, wait)
-        flat = host.flat(view)
-        step = max(self.capacity // 2, host.SMALL)  # the host fills one while the GPU empties one
-        for done in range(0, len(flat), step):
-            point = self._write(whole, target, start + done, flat[done : done + step], wait)
-            wait = NOT_GIVEN if wait is NOT_GIVEN else ()  # a wait covers the later pieces, too
-        return point
+        with host.checked_view(data, "data") as view:
+            if not isinstance(target, BufferState):
+                return self._send(self._queue_for(target, where), buffer, view, given, wait)
+            start = target.checked_offset(self._logical, where, view.nbytes, room)
+            whole = buffer.buffer if type(buffer) is BufferPart else buffer
+            write = self._write if view.nbytes <= self.capacity else self._write_in_pieces
+            return write(whole, target, start, view, wait)
 
     def download(
         self,
@@ -160,17 +154,28 @@ class Staging(Object[Throttle]):
             isinstance(source, BufferState) and direct.can_read(source)
         ):
             return self._fetch(self._queue_for(source, where), buffer, size, given, wait, into)
-        start, size, view = source.checked_download(self._logical, size, into, where, room)
+        start, size = source.checked_download(self._logical, size, into, where, room)
         self._logical.catch_up()
-        found = direct.read(source, start, size, into, view) if size else None
+        found = direct.read(source, start, size, into) if size else None
         if type(found) is tuple and size >= _WORTH_A_BARRIER and self._show(buffer, source, found):
-            found = direct.read(source, start, size, into, view)
+            found = direct.read(source, start, size, into)
         if type(found) is direct.Snapshot and self._timeline.last:  # it needs a submit's value
             return Download(Submit(self._timeline), self._semaphore, found)
         download = self._fetch(self.queue, buffer, size, given, wait, into)
         if type(found) is tuple:
             source.note_shown(found)
         return download
+
+    def _write_in_pieces(
+        self, public: WholeOrPart, buffer: BufferState, start: int, view: memoryview, wait: Waits
+    ) -> TimelinePoint:
+        step = max(self.capacity // 2, host.SMALL)  # the host fills one while the GPU empties one
+        with host.flat(view) as flat:
+            for done in range(0, len(flat), step):
+                with flat[done : done + step] as piece:
+                    point = self._write(public, buffer, start + done, piece, wait)
+                wait = NOT_GIVEN if wait is NOT_GIVEN else ()  # a wait covers the later pieces, too
+        return point
 
     def _write(
         self, public: WholeOrPart, buffer: BufferState, start: int, view: memoryview, wait: Waits

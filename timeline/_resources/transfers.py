@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from .._commands.recording import Recording
-from .._driver.binding import ffi
+from .._driver.binding import pointer_to
+from .._sync.uncollected import Destination
 from .._tracking.use import HOST_READ, TRANSFER_WRITE
 from . import host
 from .chunks import LARGE_DOWNLOAD, LARGEST_STEP, SMALLEST_CHUNK, Chunks, Lease
@@ -14,12 +16,15 @@ from .chunks import LARGE_DOWNLOAD, LARGEST_STEP, SMALLEST_CHUNK, Chunks, Lease
 class Transfers:
     """Those of one recording. Staging memory is handed out from front to back."""
 
-    __slots__ = ("_chunks", "_leases", "_size", "_slot", "_to_host", "_used", "waiters")
+    __slots__ = (
+        "_chunks", "_leases", "_size", "_slot", "_to_host", "_used", "destinations", "waiters",
+    )  # fmt: skip
 
     def __init__(self, recording: Recording, slot: object) -> None:
         logical = recording.parent
         self._chunks: Chunks = logical.add_ons.get(Chunks) or logical.add_on(Chunks)
-        self.waiters: dict[Any, Any] = {}
+        self.waiters: dict[object, Callable[[], None]] = {}
+        self.destinations: list[Destination] = []
         self._slot = slot
         lease = self._chunks.renew(slot, recording)
         self._leases = [lease] if lease else []
@@ -72,51 +77,52 @@ class Transfers:
                 self._chunks.keep(self._slot, lease)
         if self.waiters:
             for wake in self.waiters.copy().values():
-                if wake is not None:
-                    wake()
+                wake()
             self.waiters.clear()
 
 
 class Readback:
-    """Where a download lands. `into` is written only when the program asks for the result."""
+    """The staging memory that a download lands in."""
 
     __slots__ = ("_chunk", "_lease", "_offset", "_saved", "_unread", "_view", "into", "size")
 
-    def __init__(
-        self, lease: Lease | None, offset: int, size: int, into: Any, view: memoryview | None
-    ) -> None:
+    def __init__(self, lease: Lease | None, offset: int, size: int, into: Any) -> None:
         """There is no lease if there is nothing to copy."""
         self.size = size
         self.into = into
-        self._view: Any = view  # it keeps `into` from being resized meanwhile
+        self._view: Any = None if into is None else memoryview(into)  # so it cannot be resized
         self._offset = offset
         self._saved: list[Any] = []  # the bytes, once the chunk has been taken back
+        self._lease = lease if size >= LARGE_DOWNLOAD else None
         if lease is not None:
-            self._lease = lease if size >= LARGE_DOWNLOAD else None
             self._chunk = lease.chunk
             self._unread = lease.chunk.unread
-            self._unread[offset] = size, self._saved
+            self._unread[offset] = size, self._saved, size < LARGE_DOWNLOAD or into is not None
 
-    def read(self, start: int, stop: int) -> Any:
-        if self._view is None:
+    def take_lease(self) -> object:
+        lease, self._lease = self._lease, None
+        return lease
+
+    def read(self, start: int, stop: int, threads: int = host.THREADS) -> Any:
+        if self.into is None:
             self._view = self.into = host.new_bytearray(self.size)
         if start == stop:
             return self.into
-        target = ffi.from_buffer(self._view) + start if start else self._view
+        target = pointer_to(self._view) + start
         chunk, size, reader = self._chunk, stop - start, object()
         try:
             chunk.readers[reader] = None
             if self._saved:
-                host.copy(target, memoryview(self._saved[0])[start:], size)
+                host.copy(target, memoryview(self._saved[0])[start:], size, threads)
             else:
                 if not chunk.coherent:
                     chunk.allocator.invalidate(chunk.allocation, self._offset + start, size)
-                host.copy(target, chunk.pointer + self._offset + start, size)
+                host.copy(target, chunk.pointer + self._offset + start, size, threads)
         finally:
             del chunk.readers[reader]
         return self.into
 
     def release(self) -> None:
+        self._view = None
         if self.size:
             self._unread.pop(self._offset, None)
-            self._lease = None

@@ -110,7 +110,8 @@ class PipelineState(ResourceState, Pipeline):
                 f"push must be bytes or an array, not {type(push).__name__}: "
                 'give the shader\'s types, as in np.float32(2) or struct.pack("If", 1, 2)'
             )
-        data = host.checked_view(push, "push").tobytes()
+        with host.checked_view(push, "push") as view:
+            data = view.tobytes()
         if len(data) != self._push_size:
             wanted = f"{self._push_size} bytes of push constants, {self._push_name!r}"
             raise UsageValueError(

@@ -121,6 +121,10 @@ class Counter(Child):
             self.value = reading
         return reading
 
+    def was_forced(self, value: int) -> bool:
+        """Whether that submit of a queue has run only because closing has opened its gate."""
+        return False
+
     def doubt(self, reading: int) -> None:
         """Raise if this reading shows that the device is lost."""
 

@@ -211,8 +211,9 @@ class Deferred:
 class Callbacks(Deferred):
     """The program's callbacks, which may do anything: raise, take long, or call back in."""
 
-    def __init__(self, lock: Any, health: Health) -> None:
+    def __init__(self, lock: Any, health: Health, before_each: Callback) -> None:
         super().__init__(lock, health)
+        self._before_each = before_each
         self._runners: set[int] = set()
 
     def running_on(self, thread: int) -> bool:
@@ -226,6 +227,7 @@ class Callbacks(Deferred):
         me = get_ident()
         try:
             self._runners.add(me)
+            self._before_each()
             interruptibly(callback)
         except Exception:
             # The caller's submit has nothing to do with the failure, and must not be lost.

@@ -125,7 +125,9 @@ class FenceWait:
         return self._done()
 
     def _done(self) -> bool:
-        return self._fence.signaled() or self._fence.resets != self._resets
+        if done := self._fence.signaled() or self._fence.resets != self._resets:
+            self._fence.logical.uncollected.fill_dropped()
+        return done
 
     def hopeless(self) -> bool:
         fence, lonely = self._fence, alone()
@@ -159,7 +161,9 @@ class Fence(Object[FenceState]):
     @property
     def signaled(self) -> bool:
         """Never blocks."""
-        return self._inner.signaled()
+        if signaled := self._inner.signaled():
+            self._inner.logical.uncollected.fill_dropped()
+        return signaled
 
     def wait(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
         """Block until the fence is signalled, or return False after `timeout` seconds.

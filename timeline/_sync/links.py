@@ -203,7 +203,10 @@ class Links:
     def _claim_binaries(self, source: Moment) -> None:
         self._before = tuple((b, b.state) for b in (*self.binary_waits, *self.binary_signals))
         for binary in self.binary_waits:
+            signal = binary.state.last_use
             binary.claim_wait(source)
+            if signal and signal[0] in self._logical.uncollected.by_queue:
+                self.follow(signal)  # only its point shows that the signaller's downloads are there
         for binary in self.binary_signals:
             if earlier_wait := binary.claim_signal(source):
                 self.follow(earlier_wait)

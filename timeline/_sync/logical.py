@@ -6,7 +6,8 @@ lock is ever held over a wait, while the swapchain is destroyed.
 1. the lock of one object: a swapchain, CUDA's bridge, a `Download`, an exclusive resource
 2. a queue's lock, over a submit or a present
 3. the resources' lock, over a submit that uses resources
-4. the device's lock, `LogicalDeviceBase.lock`, over short bookkeeping that never blocks
+4. the lock of the uncollected downloads, over filling their arrays
+5. the device's lock, `LogicalDeviceBase.lock`, over short bookkeeping that never blocks
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from .deferred import Callbacks, Deferred
 from .explain import Explainer
 from .order import Order
 from .schedule import Schedule
+from .uncollected import Uncollected
 
 
 class Device(Protocol):
@@ -68,16 +70,17 @@ class LogicalDeviceBase(Parent):
         self.handle = handle
         self.table = DeviceTable(handle, self.health)
         self.lock = self._lock = threading.RLock()
+        self._ownership_tests = [self.lock._is_owned]  # type: ignore[attr-defined]  # noqa: SLF001
+        self.uncollected = Uncollected(self.new_lock(), self.health, self.holds_a_lock)
         self.order = Order(self.lock)
         self.explainer = Explainer(self.lock, self.order)
         self.schedule = Schedule(self.lock, self.order, self.explainer, max_difference)
         self.frees = Deferred(self.lock, self.health)
-        self.callbacks = Callbacks(self.lock, self.health)
+        self.callbacks = Callbacks(self.lock, self.health, self.uncollected.fill_dropped)
         self.queue_counters: list[Counter] = []
         self.observer: Observer | None = None
         self.identity = b""  # the UUIDs of device and driver, if timelines can be shared
         self.add_ons: dict[type, Any] = {}
-        self._ownership_tests = [self.lock._is_owned]  # type: ignore[attr-defined]  # noqa: SLF001
 
     def new_lock(self) -> Any:
         """A lock that lives as long as the device, and that `holds_a_lock` knows of."""
@@ -143,6 +146,8 @@ class LogicalDeviceBase(Parent):
 
     def catch_up(self) -> None:
         """Reclaim, and run the program's callbacks that are due."""
+        if self.uncollected.by_queue:
+            self.uncollected.fill_dropped()
         if self.dropped or self.frees.pending:
             self.reclaim()
         if self.callbacks.pending and not self.holds_a_lock() and self.callbacks.run():
@@ -157,8 +162,14 @@ class LogicalDeviceBase(Parent):
         add_ons = reversed(self.add_ons.copy().values()) if self.health.alive else ()
         return any([add_on.trim(everything) for add_on in add_ons])  # noqa: C419  # all of them
 
+    def reaches(self, counter: Counter, value: int, nanoseconds: int = 0) -> bool:
+        """`Counter.reaches`, for an answer that goes to the program."""
+        if reached := counter.reaches(value, nanoseconds):
+            self.uncollected.fill_dropped()
+        return reached
+
     def wait(self, counter: Counter, value: int, limit: int | None = None) -> bool:
-        if limit is None and self.observer is None and counter.reaches(value, SLICE_NS):
+        if limit is None and self.observer is None and self.reaches(counter, value, SLICE_NS):
             return True  # as most waits do, in their first slice
         return block(MomentWait(self, counter, value), limit, self.observer)
 
@@ -178,7 +189,7 @@ class MomentWait:
         self._value = value
 
     def sleep(self, nanoseconds: int) -> bool:
-        return self._counter.reaches(self._value, nanoseconds)
+        return self._logical.reaches(self._counter, self._value, nanoseconds)
 
     def hopeless(self) -> bool:
         # Look at the threads first: a thread that has just ended may have signalled before.

@@ -58,7 +58,7 @@ class TimelinePoint:
             return True
         if timeline.destroyed:
             timeline.check()
-        return timeline.reaches(self._value)
+        return timeline.logical.reaches(timeline, self._value)
 
     def wait(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
         """Block until the point is reached, or return False after `timeout` seconds.
@@ -167,6 +167,7 @@ class TimelineSemaphore(Object[Timeline]):
         """The live counter."""
         reading = self._inner.read()
         self._inner.check()
+        self._inner.logical.uncollected.fill_dropped()
         return reading
 
     @property

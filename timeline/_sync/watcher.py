@@ -69,6 +69,7 @@ class Watcher:
         future: Future[_Result] = Future()
 
         def finish(error: Exception | None) -> None:
+            self._logical.uncollected.fill_dropped()
             with suppress(InvalidStateError):  # cancelled just now
                 future.set_exception(error) if error else future.set_result(result)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Protocol
 
 from .._sync.counter import Counter, Moment
+from .._sync.uncollected import Destination
 from .barrier import ImageBarrier, Range
 
 # The barrier in front of one command buffer: its source, its target, and its transitions.
@@ -16,9 +17,9 @@ class Plan:
     """Each resource enters what its first use needs, and the state that it will be left in."""
 
     __slots__ = (
-        "batch", "declared", "first", "fronts", "host_reads", "joining", "moment", "on_behalf_of",
-        "on_commit", "protected", "queue", "refuses_destroyed", "repeats", "source", "stale",
-        "states", "steps", "target", "transitions", "waits", "waits_given", "zeros",
+        "batch", "declared", "destinations", "first", "fronts", "host_reads", "joining", "moment",
+        "on_behalf_of", "on_commit", "protected", "queue", "refuses_destroyed", "repeats", "source",
+        "stale", "states", "steps", "target", "transitions", "waits", "waits_given", "zeros",
     )  # fmt: skip
 
     def __init__(
@@ -42,6 +43,7 @@ class Plan:
         self.zeros: dict[Any, list[Range]] = {}  # new resources, and for an image which parts
         self.protected: dict[Any, None] = {}  # buffers with unseen uses: see `access.PROTECTED`
         self.host_reads = 0  # the writes that the host will read from mapped memory
+        self.destinations: list[Destination] = []  # of its downloads
         self.first: Callable[[], object] | None = None  # submits that have to be made before
         # What the commit does.
         self.states: dict[Any, Any] = {}
