@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import vulkan as vk
 from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, intercepted
+from raw_vulkan import barriers
+from recorded import submit
 
 import timeline
-from timeline import Buffer, Staging
+from timeline import Buffer, Staging, Use
 from timeline._resources import heaps, host, memory
 
 LARGE = 1 << 17
@@ -120,6 +122,45 @@ def test_each_write_of_the_gpu_is_read_only_after_a_barrier(device, queue, stagi
         last = staging.queue.last_point
         assert staging.download(buffer).result(30) == b"\1" * size
         assert staging.queue.last_point == last
+
+
+@pytest.fixture
+def to_host(device):
+    """For each barrier that is recorded from now on, whether it is to the host."""
+    with barriers(device) as seen:
+        yield lambda: [bool(m[2] & Use.HOST_WRITE.stages) for each in seen for m in each.memory]
+
+
+@pytest.mark.parametrize("role", ["graphics", "compute", "transfer"])
+@pytest.mark.parametrize("buffer_is", ["the same", "recycled", "in the same memory", "after raw"])
+def test_the_host_writes_after_the_gpu_only_after_a_barrier(
+    device, staging, to_host, role, buffer_is
+):
+    buffer = Buffer(device, 8, zeroed=False, name="named" if "memory" in buffer_is else None)
+    neighbour, queue = Buffer(device, 8), getattr(device, role)
+    if buffer_is == "after raw":
+        submit(queue, lambda commands: vk.vkCmdFillBuffer(commands, buffer, 0, 8, 7)).wait()
+    else:
+        fill(queue, buffer, 7).wait()
+    if buffer_is != "the same":
+        buffer.destroy()
+        buffer = Buffer(device, 8)
+    calls = count_calls(device)
+    assert not any(to_host())
+    staging.upload(buffer, b"staged..").wait()
+    assert calls["vkQueueSubmit2"] == 1 and any(to_host())
+    for each in (buffer, neighbour):
+        staging.upload(each, b"direct")
+    assert calls["vkQueueSubmit2"] == 1 and on_the_gpu(buffer) == b"direct.."
+
+
+def test_an_upload_is_direct_after_a_download_has_shown_the_write(device, queue, staging):
+    buffer = Buffer(device, 4)
+    for word in range(3):
+        fill(queue, buffer, word)
+        assert staging.download(buffer).result(30) == word.to_bytes(4, "little")
+        last = staging.queue.last_point
+        assert staging.upload(buffer, b"abcd") == last
 
 
 def test_memory_that_is_not_cached_is_only_written(device, staging, monkeypatch):

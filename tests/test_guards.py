@@ -194,12 +194,12 @@ def refuses_the_name(make, *arguments, **keywords):
 
 def test_a_constructor_that_refuses_its_name_leaves_nothing(instance, device, queue):
     with Buffer(device, 16) as buffer, timeline.Image(device, (4, 4), RGBA) as image:
-        calls = count_calls(device)
+        handle, calls = buffer.handle, count_calls(device)
         for kind in (TimelineSemaphore, BinarySemaphore, Fence):
             refuses_the_name(kind, device)
         refuses_the_name(Buffer, device, 16)
         refuses_the_name(Buffer, device, 16, mapped=True)
-        refuses_the_name(Buffer.adopt, device, buffer.handle, 16)
+        refuses_the_name(Buffer.adopt, device, handle, 16)
         refuses_the_name(timeline.Image, device, (4, 4), RGBA)
         refuses_the_name(timeline.Image.adopt, device, image.handle, (4, 4), RGBA)
         refuses_the_name(timeline.Staging, queue)

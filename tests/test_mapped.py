@@ -2,12 +2,14 @@
 
 import ctypes
 import gc
+from functools import partial
 
 import numpy as np
 import pytest
 import vulkan as vk
 from helpers import count_calls, destroy_with_children, intercepted, live_handles, run_program
 from raw_vulkan import Raw, barriers, between, scrambled
+from recorded import contents, leave_old_data
 
 import timeline
 from timeline import Buffer, UsageError, Use
@@ -145,6 +147,53 @@ def test_memory_that_is_not_coherent(device, monkeypatch, size):
     (_, one, start, length), (_, other, next_start, _) = events[0], events[3]
     assert events[0][1:] == events[2][1:] and length >= size
     assert one != other or start + length <= next_start
+
+
+@pytest.fixture
+def cached(device, monkeypatch):
+    """The host sees a copy of mapped memory, which only flushes and invalidates bring in step."""
+
+    def map_memory(real, handle, memory, offset, size, flags, out):
+        result, cache = real(handle, memory, offset, size, flags, out), vk.ffi.new("char[]", size)
+        both[memory], out[0] = (vk.ffi.cast("char*", out[0]), cache), cache
+        return result
+
+    def move(to, real, handle, count, span):
+        ends = [end + span.offset for end in both[span.memory]]
+        vk.ffi.memmove(ends[to], ends[1 - to], span.size)
+        return 0
+
+    both = {}
+    monkeypatch.setattr(timeline._resources.memory, "HOST_COHERENT", 0)
+    with (
+        intercepted(device, "vkMapMemory", map_memory),
+        intercepted(device, "vkFlushMappedMemoryRanges", partial(move, 0)),
+        intercepted(device, "vkInvalidateMappedMemoryRanges", partial(move, 1)),
+    ):
+        yield
+
+
+@pytest.mark.parametrize("order", ["nested", "overlapping"])
+def test_a_second_map_keeps_the_writes_of_the_first(device, queue, cached, order):
+    buffer, commands = Buffer(device, 16, mapped=True), queue.begin()
+    commands.upload(buffer, b"gpu.")
+    queue.submit(commands)
+    first, second = buffer.map(), buffer.map()
+    (view := first.__enter__())[4:8] = b"one."
+    (other := second.__enter__())[8:12] = b"two."
+    assert view == other == b"gpu.one.two.\0\0\0\0"
+    closed, still_open = (second, first) if order == "nested" else (first, second)
+    closed.__exit__()
+    (view if order == "nested" else other)[12:] = b"end."
+    with buffer.map():
+        still_open.__exit__()
+    assert contents(queue, buffer) == b"gpu.one.two.end."
+
+
+def test_the_zeros_of_a_raw_buffer_are_flushed(device, queue, cached):
+    leave_old_data(device, partial(Buffer, device, 8, mapped=True))
+    with Buffer(device, 8, mapped=True) as buffer:
+        assert buffer.handle and contents(queue, buffer) == bytes(8)
 
 
 def test_an_array_keeps_the_memory_of_a_destroyed_buffer(device):

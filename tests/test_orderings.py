@@ -291,13 +291,11 @@ def test_raw_work_waits_for_a_transfer_from_before_it_was_raw(two_queues, buffer
     assert waits_of(two_queues[1], raw_fill(buffer)) == points[-1:]
 
 
-@pytest.mark.parametrize("raw_first", [False, True])
-def test_raw_work_waits_for_the_zeros(device, two_queues, raw_first):
+@pytest.mark.parametrize("links", [{}, {"wait": ()}])
+def test_raw_work_waits_for_the_zeros(device, two_queues, links):
     buffer, commands = Buffer(device, SIZE), two_queues[0].begin()
     copy_from(buffer)(commands)
-    if raw_first:
-        make_raw(buffer)
-    point = two_queues[0].submit(commands)
+    point = two_queues[0].submit(commands, **links)
     assert waits_of(two_queues[1], raw_fill(buffer)) == [point]
 
 

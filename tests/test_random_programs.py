@@ -144,7 +144,7 @@ class Program(Commands):
         resource.note_use("transfer")
 
     def make_raw(self):
-        """What was raw before its first use has no zeros, and an image then has no known layout."""
+        """An image that is raw before its first use has no known layout."""
         if not (resource := self.pick(SEEN)):
             return
         if resource.kind in ALL_IMAGES:
@@ -153,8 +153,6 @@ class Program(Commands):
             return
         resource.raw = bool(resource.real.handle)
         resource.kind = self.chance.choice(["buffer", "undeclared", "undeclared"])
-        if not (resource.used or any(resource in each.named for each in self.recordings)):
-            self.overwrite(resource)
         self.use_undeclared(resource if resource.kind == "undeclared" else None)
 
     def declare(self):
@@ -309,7 +307,7 @@ class Program(Commands):
     def use_undeclared(self, resource=None):
         """Nothing orders two raw uses, but a transfer between them does."""
         resource = resource or self.pick(["undeclared"])
-        if resource and resource.last_use == "transfer" and (resource.used or resource.raw):
+        if resource and resource.last_use == "transfer":
             self.raw_fill(recording := Recording(self.any_queue()), resource)
             self.points.append(recording.queue.submit(recording.commands))
             self.apply(recording)

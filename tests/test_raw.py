@@ -3,6 +3,7 @@
 import gc
 import threading
 import warnings
+from concurrent import futures
 
 import pytest
 import vulkan as vk
@@ -236,11 +237,15 @@ def test_a_buffer_that_becomes_raw_while_its_upload_is_in_the_driver(device, two
     (first, second), buffer = two_queues, Buffer(device, 4, zeroed=zeroed)
 
     def expose(real, *arguments):
-        assert in_thread(lambda: buffer.handle).result(60)
+        """A buffer that may still need its zeros waits for the outcome of the submit."""
+        handles.append(in_thread(lambda: buffer.handle))
+        assert futures.wait(handles, 0.05 if zeroed else 60).done or zeroed
         return real(*arguments)
 
+    handles = []
     with intercepted(device, "vkQueueSubmit2", expose):
         uploaded = upload(second, buffer)
+    assert handles[0].result(60)
     with submits(device) as seen:
         raw_fill(first, buffer, 7)
     assert seen[0].waits == [uploaded]

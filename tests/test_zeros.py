@@ -1,5 +1,6 @@
 """New buffers and images read as zeros, also in memory that has held something else."""
 
+import inspect
 from functools import partial
 
 import numpy as np
@@ -154,11 +155,9 @@ def test_map_sees_the_zeros_of_a_submit(device, queue):
         assert as_words(bytes(view)) == [0, 7]
 
 
-@pytest.mark.parametrize("why", ["zeroed=False", "raw"])
-def test_no_zeros_are_made_for(device, queue, why):
-    zeroed, calls = why == "raw", count_calls(device)
-    for resource in Buffer(device, 4, zeroed=zeroed), Image(device, (1, 1), RGBA, zeroed=zeroed):
-        assert why != "raw" or resource.handle
+def test_no_zeros_are_made_if_they_are_turned_off(device, queue):
+    calls, size = count_calls(device), (1, 1)
+    for resource in Buffer(device, 4, zeroed=False), Image(device, size, RGBA, zeroed=False):
         contents(queue, resource)
     assert not zeroings(calls)
 
@@ -186,4 +185,129 @@ def test_a_first_use_that_overwrites_everything_needs_no_zeros(device, queue, ho
     OVERWRITES[how](commands, *resources)
     calls = count_calls(device)
     queue.submit(commands)
+    assert not zeroings(calls)
+
+
+# Resources that become raw before their first use
+
+
+@pytest.fixture(params=["written by the host", "written by the GPU", "out of reach", "mapped"])
+def used_buffer(request, device, monkeypatch):
+    """Makes a new buffer in memory that has held other data."""
+
+    def make(size):
+        if request.param == "written by the host":
+            with Buffer(device, size) as old:
+                timeline.Staging(device.transfer).upload(old, b"\xee" * size).wait()
+            return Buffer(device, size)
+        return in_used_memory(Buffer, device, size, mapped=request.param == "mapped")
+
+    if request.param == "out of reach":
+        monkeypatch.setattr(timeline._resources.memory, "_IN_REACH", 1 << 30)
+    return make
+
+
+def raw_submit(device, gate, queue, record):
+    """The library sees nothing of it."""
+    pool = Raw(device, gate).create(
+        "CommandPool", vk.VkCommandPoolCreateInfo(queueFamilyIndex=queue.family)
+    )
+    info = vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
+    commands = vk.vkAllocateCommandBuffers(device.handle, info)[0]
+    vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo())
+    record(commands)
+    vk.vkEndCommandBuffer(commands)
+    vk.vkQueueSubmit(queue.handle, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands])], None)
+    vk.vkQueueWaitIdle(queue.handle)
+
+
+EXPOSURES = {
+    "address": lambda buffer: buffer.address,
+    "struct": lambda buffer: vk.VkDescriptorBufferInfo(buffer, 0, 4),
+    "debugger": inspect.getmembers,
+}
+
+
+@pytest.mark.parametrize("expose", EXPOSURES.values(), ids=EXPOSURES)
+@pytest.mark.parametrize("size", [7, 3 << 20])
+def test_a_buffer_that_is_raw_before_its_first_use(device, used_buffer, expose, size):
+    for queue in device.queues:
+        with used_buffer(size) as buffer:
+            assert expose(buffer)
+            assert contents(queue, buffer) == bytes(size)
+
+
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("recorded_first", [False, True])
+@pytest.mark.parametrize("submitted", ["by the library", "raw"])
+def test_a_raw_write_stays_among_the_zeros(
+    device, gate, used_buffer, role, recorded_first, submitted
+):
+    def write(commands):
+        vk.vkCmdFillBuffer(commands, buffer, 4, 4, 7)
+
+    buffer, first, queue = used_buffer(12), device.graphics.begin(), getattr(device, role)
+    download = recorded_first and first.download(buffer)
+    if submitted == "raw":
+        raw_submit(device, gate, queue, write)
+    else:
+        submit(queue, write)
+    download = download or first.download(buffer)
+    device.graphics.submit(first)
+    assert as_words(download.result(30)) == [0, 7, 0]
+
+
+def test_a_handle_is_given_out_behind_gates(device, gate, used_buffer):
+    buffer = used_buffer(8)
+    for queue in device.queues:
+        queue.submit(wait=gate.at(1))
+    submit(device.graphics, lambda commands: vk.vkCmdFillBuffer(commands, buffer, 0, 4, 7))
+    gate.signal(1)
+    assert as_words(contents(device.compute, buffer)) == [7, 0]
+
+
+def test_zeros_do_not_wait_behind_the_gate_that_a_raw_write_opens(two_queues, gate, used_buffer):
+    (writer, reader), buffer = two_queues, used_buffer(8)
+    download = timeline.Staging(reader).download(buffer, wait=gate.at(1))
+    submit(writer, lambda c: vk.vkCmdFillBuffer(c, buffer, 0, 4, 7), signal=gate.at(1))
+    assert as_words(download.result(30)) == [7, 0]
+
+
+def test_a_buffer_whose_zeros_fail_does_not_become_raw(device, queue):
+    buffer = in_used_memory(Buffer, device, 8)
+    with failing(device, "vkQueueSubmit2", NO_DEVICE_MEMORY):
+        with pytest.raises(timeline.OutOfMemoryError):
+            int(buffer)
+    assert buffer.handle and contents(queue, buffer) == bytes(8)
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_an_image_that_is_raw_before_its_first_use(device, role):
+    image, queue = in_used_memory(Image, device, (4, 4), RGBA), getattr(device, role)
+    assert inspect.getmembers(image) and contents(queue, Buffer(device, 4)) == bytes(4)
+    assert contents(queue, image) == bytes(64)
+
+
+@pytest.mark.parametrize("submitted", ["before", "together", "raw"])
+def test_zeros_do_not_erase_a_raw_write_to_an_image(device, queue, gate, submitted):
+    def write(commands):
+        barrier = vk.VkImageMemoryBarrier(
+            dstAccessMask=vk.VK_ACCESS_TRANSFER_WRITE_BIT,
+            newLayout=DST,
+            srcQueueFamilyIndex=2**32 - 1,
+            dstQueueFamilyIndex=2**32 - 1,
+            image=image,
+            subresourceRange=image.part(),
+        )
+        stages = [vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT] * 2
+        vk.vkCmdPipelineBarrier(commands, *stages, 0, 0, None, 0, None, 1, [barrier])
+        white = vk.VkClearColorValue(float32=[1] * 4)
+        vk.vkCmdClearColorImage(commands, image, DST, white, 1, [image.part()])
+
+    image, first, second = Image(device, (1, 1), RGBA), queue.begin(), queue.begin()
+    raw_submit(device, gate, queue, write) if submitted == "raw" else write(first)
+    second.download(image)
+    calls = count_calls(device)
+    for batch in [[first], [second]] if submitted == "before" else [[first, second]]:
+        queue.submit(*batch)
     assert not zeroings(calls)

@@ -221,6 +221,7 @@ class CommandBuffer(Object[Recording]):
         else:
             barrier = image_barrier(source, target, image, subresources)
             recording.run(recording.barrier, 0, 0, [barrier])
+            recording.tracker.note_raw_transition()
 
     def hand_over(
         self,

@@ -23,7 +23,7 @@ class RawCommands:
         return False
 
     def enter(self, plan: Plan, planner: Planner) -> None:
-        pass
+        planner.note_raw_work(plan)
 
     def end(self) -> int:
         return self._address

@@ -311,6 +311,8 @@ class Recording(Child, Once):
     def enter(self, plan: Plan, planner: Planner) -> None:
         plan.refuses_destroyed = self.reusable
         self.tracker.enter(plan, planner)
+        if self.tracker.has_raw_calls:
+            planner.note_raw_work(plan)
         if self.transfers is not None:
             plan.destinations += self.transfers.destinations
 

@@ -45,6 +45,10 @@ class Resource(Child, Tracked):
         """Returns a `download.Readback`."""
         raise NotImplementedError
 
+    def zero_on_host(self) -> bool:
+        """Give a new buffer its zeros. False if the GPU has to. Under the resources' lock."""
+        return False
+
     def record_zeros(self, recording: Any, parts: Sequence[Range]) -> None:
         """Fill a new buffer, or these parts of a new image, leaving them as transfer targets."""
         raise NotImplementedError

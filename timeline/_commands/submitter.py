@@ -82,6 +82,10 @@ class Submitter(Child):
         self._room = backlog.limits.interval  # until the backlog is looked at again
         self._hook: SubmitHook | None = None
 
+    def become_raw(self) -> None:
+        self._planner.note_raw_queue()
+        super().become_raw()
+
     def set_hook(self, hook: SubmitHook | None) -> None:
         self._hook = hook
 
@@ -160,6 +164,8 @@ class Submitter(Child):
             if links is not None or self._schedule.may_have_dead_gates:
                 self._claim(links, value)
             if plan is not None:
+                if plan.zeros and plan.waits_given and self.logical.order.gated(self.timeline):
+                    self._planner.keep_zeros_from_gate(plan)
                 if plan.first:  # only now, when nothing is left that could refuse the submit
                     # Undone here, where a Ctrl-C that lands in the undoing is still caught below.
                     self._recover(False, value, batch, links, plan)

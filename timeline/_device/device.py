@@ -119,6 +119,7 @@ class Device(Object[Closer]):
             self._start(gpu, device, enabled, name, False, raw)
             on_failure.callback(self._inner.destroy_with_children)
             self._add_queues(queues)
+            self._logical.planner.note_raw_queue()
             checkpoint()  # now, while a failure still destroys the device
             on_failure.pop_all()
         return self

@@ -13,7 +13,7 @@ from .._commands.resource import Resource
 from .._commands.submitter import Submitter
 from .._driver import old_lavapipe, old_layer
 from .._lifetime import Child
-from .._sync.counter import Counter
+from .._sync.counter import Counter, Moment
 from .._sync.links import Links
 from .._sync.logical import Device, LogicalDeviceBase, logical_base_of
 from .._sync.timelines import QueueTimeline
@@ -64,13 +64,29 @@ class LogicalDevice(LogicalDeviceBase):
     def wait_unless_gated(self, timeline: object, value: int) -> bool:
         return self.submitter_of(timeline).backlog.wait_unless_gated(value)
 
-    def fill_with_zeros(self, buffers: list[Resource], preferred: Counter) -> None:
-        """Give new buffers their zeros now, by a submit that uses them. All raw work will follow
-        that submit, so it goes to a queue that is behind no gate, if there is one."""
-        timeline = min((preferred, *self.queue_counters), key=self.order.gated)
+    @uninterrupted
+    def fill_with_zeros(
+        self, buffers: list[Resource], preferred: Counter | None = None
+    ) -> Moment | None:
+        """Give new buffers their zeros now. Returns the submit, unless the host could do it all.
+
+        All raw work will follow that submit. So it goes to a queue that is behind no gate, and with
+        no `preferred` queue to an idle queue, where there are such queues.
+        """
+        if not (rest := self.health.keep_open(self.planner.holding_lock, self._unzeroed, buffers)):
+            return None
+        timeline = min(
+            reversed(self.queue_counters),
+            key=lambda q: (self.order.gated(q), q is not preferred, q.poll(q.last) < q.last),
+        )
         queue = self.submitter_of(timeline)
-        uses = [(buffer, access_of(TRANSFER_READ), None) for buffer in buffers]
-        queue.submit_own(lambda own: own.tracker.perform(uses), Links(queue.timeline), "zeros")
+        links = Links(queue.timeline)
+        uses = [(buffer, access_of(TRANSFER_READ), None) for buffer in rest]
+        return timeline, queue.submit_own(lambda own: own.tracker.perform(uses), links, "zeros")
+
+    def _unzeroed(self, buffers: list[Resource]) -> list[Resource]:
+        self.health.check()
+        return [buffer for buffer in buffers if not buffer.zero_on_host()]
 
     @uninterrupted
     def make_for(self, child: Child, make: Callable[[Any], _Result], argument: Any) -> _Result:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._basics.arguments import integer
-from .._basics.errors import UsageValueError
+from .._basics.errors import ResultError, UsageValueError
 from .._basics.interrupts import uninterrupted
 from .._commands.barriers import WHOLE_SIZE
 from .._commands.recording import Recording
@@ -24,7 +24,7 @@ from .._tracking.summary import Summary
 from .._tracking.use import HOST, TRANSFER_READ, TRANSFER_WRITE
 from . import host, usage_bits
 from .handles import Handles
-from .memory import Allocation
+from .memory import Allocation, Allocator
 from .ownership import Ownership
 from .resource import ResourceState
 from .transfers import Readback, Transfers
@@ -80,15 +80,58 @@ class BufferState(ResourceState):
 
     def note_shown(self, writes: Sequence[Moment]) -> None:
         """A submit that uses the buffer has a barrier to the host after these writes."""
+        assert self.allocation is not None
         self.shown_writes = writes
+        self.allocation[0].unshown.discard(self.allocation[1])
+
+    def is_shown(self) -> bool:
+        """Whether a barrier to the host follows each write of the GPU to the buffer's memory, even
+        a write to an earlier buffer there. Under the resources' lock."""
+        assert self.allocation is not None
+        block, offset = self.allocation
+        if offset in block.unshown:
+            return False
+        return not self.state or set(self.known_writes()).issubset(self.shown_writes)
+
+    def host_address(self) -> int:
+        """Of memory that is host visible. It is 0 if the driver fails to map that memory."""
+        assert self.allocation is not None
+        block, offset = self.allocation
+        if not block.address:
+            try:
+                uninterrupted(self.logical.add_on(Allocator).map)(block)
+            except ResultError:
+                return 0
+        return block.address + offset
 
     @uninterrupted
     def become_raw(self) -> None:
-        """No plan may see the next write, so an uncollected direct download saves its bytes now."""
-        super().become_raw()
+        """No plan may see the next write. So a new buffer gets its zeros now, when they cannot
+        erase that write, and an uncollected direct download saves its bytes."""
         logical = self.logical
+        if self.needs_zeros() and logical.health.alive:
+            fill = logical.fill_with_zeros([self])
+            if fill and len(logical.queues) > 1:  # a raw submit on another queue would not wait
+                logical.wait_unless_gated(*fill)
+        super().become_raw()
+        if not (self.declared or self.destroyed):
+            logical.planner.add_unseen(self, self.has_a_use())
         if self.copied_by_host and logical.health.alive and not logical.holds_a_lock():
             logical.planner.holding_lock(self.leave_repeats)
+
+    def needs_zeros(self) -> bool:
+        return self.wants_zeros and not self.state
+
+    def zero_on_host(self) -> bool:
+        if self.needs_zeros():
+            assert self.allocation is not None
+            block, _ = self.allocation
+            allowed = block.kind.mapped or (block.in_reach and self.is_shown())
+            if not (allowed and (start := self.host_address())):
+                return False
+            host.fill_with_zeros(start, self.size)
+            self.wants_zeros = False
+        return True
 
     def is_unused(self) -> bool:
         return not self.copied_by_host and super().is_unused()

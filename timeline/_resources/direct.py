@@ -4,9 +4,10 @@ They need no staging memory and no submit, but only an idle buffer can have them
 lock is held from the test for idleness to the end of the copy, which holds off submits and frees.
 No worker helps with a copy under that lock, since a finaliser on the worker could ask for the lock.
 
-A later submit sees what the host has written. But the host sees what the GPU has written only after
-a barrier to the host. A staged download ends with such a barrier, and so *shows* the writes that
-came before it. Memory that is not cached is never read, as that is a hundred times slower.
+A later submit sees what the host has written. But after a write of the GPU, the host may neither
+read nor write until a barrier to the host has come between. A staged transfer ends with such a
+barrier, and so *shows* the writes that came before it. Memory that is not cached is never read, as
+that is a hundred times slower.
 """
 
 from __future__ import annotations
@@ -15,8 +16,6 @@ import weakref
 from collections.abc import Collection
 from typing import Any
 
-from .._basics.errors import ResultError
-from .._basics.interrupts import uninterrupted
 from .._driver.binding import ffi, pointer_to
 from .._lifetime import new_token
 from .._sync.counter import Moment
@@ -67,39 +66,28 @@ def _address_if_idle(buffer: BufferState) -> int:
     for queue, value in buffer.known_uses():
         if value > queue.value and not queue.reaches(value):
             return 0
-    assert buffer.allocation is not None
-    block, offset = buffer.allocation
-    return block.address + offset if block.address or _map(buffer, block) else 0
-
-
-@uninterrupted
-def _map(buffer: BufferState, block: Any) -> bool:
-    try:
-        buffer.logical.add_on(Handles).allocator.map(block)
-    except ResultError:
-        return False
-    return True
+    return buffer.host_address()
 
 
 def _write(buffer: BufferState, offset: int, view: memoryview) -> bool:
-    if not (address := _address_if_idle(buffer)):
+    if not (address := _address_if_idle(buffer)) or not buffer.is_shown():
         return False
-    pointer, end = ffi.cast(_BYTES, address), offset + view.nbytes
-    if buffer.wants_zeros and not buffer.state and view.nbytes < buffer.size:
+    end = offset + view.nbytes
+    if buffer.needs_zeros() and view.nbytes < buffer.size:
         if buffer.size - view.nbytes > _MOST_ZEROS:
             return False
-        host.fill_with_zeros(pointer, offset)
-        host.fill_with_zeros(pointer + end, buffer.size - end)
-    host.write(pointer + offset, view, threads=1)
+        host.fill_with_zeros(address, offset)
+        host.fill_with_zeros(address + end, buffer.size - end)
+    host.write(ffi.cast(_BYTES, address + offset), view, threads=1)
     buffer.wants_zeros = False  # last, so that Ctrl-C cannot leave old contents to be read
     return True
 
 
 def _read(buffer: BufferState, offset: int, size: int, into: Any) -> Found:
-    if not (address := _address_if_idle(buffer)) or (buffer.wants_zeros and not buffer.state):
+    if not (address := _address_if_idle(buffer)) or buffer.needs_zeros():
         return None
-    if (writes := buffer.known_writes()) != buffer.shown_writes:
-        return writes
+    if not buffer.is_shown():
+        return buffer.known_writes()
     if size < LARGE_DOWNLOAD:
         copy = bytearray(ffi.buffer(ffi.cast(_BYTES, address + offset), size))
         return Snapshot(copy, into)

@@ -82,8 +82,8 @@ def new_bytearray(size: int) -> bytearray:
     return bytearray(size) if size < SMALL else _unfilled_bytearray(None, size)
 
 
-def fill_with_zeros(target: Any, size: int) -> None:
-    ctypes.memset(address(target), 0, size)
+def fill_with_zeros(start: int, size: int) -> None:
+    ctypes.memset(start, 0, size)
 
 
 def write(target: Any, view: memoryview, threads: int = THREADS) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._basics.errors import UsageValueError
-from .._basics.interrupts import locked
+from .._basics.interrupts import locked, uninterrupted
 from .._commands.family import QueueFamily
 from .._commands.recording import Recording
 from .._commands.resource import Place
@@ -83,6 +83,12 @@ class ImageState(ResourceState, TrackedImage):
         if bit := usage_bits.image_bit_for(use):
             return f"that needs {bit[0]} in its usage, and a format that allows it"
         return "an image of this kind has no such use"
+
+    @uninterrupted
+    def become_raw(self) -> None:
+        super().become_raw()
+        if self.wants_zeros and not (self.has_a_use() or self.destroyed):
+            self.logical.planner.add_unused_image(self)
 
     def enter(self, summary: Runs, plan: Plan) -> None:
         if self._ownership:

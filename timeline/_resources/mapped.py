@@ -11,7 +11,6 @@ from typing import Any
 
 from .._basics.errors import UsageError
 from .._device.logical import LogicalDevice
-from .._driver.binding import pointer_to
 from .._sync.awaiting import ends_within
 from .._sync.blocking import time_left
 from .._sync.counter import Moment
@@ -19,7 +18,6 @@ from .._sync.links import Links
 from .._tracking.plan import Plan
 from .._tracking.summary import Summary
 from .._tracking.use import ANY, HOST, HOST_READ
-from . import host
 from .buffer_state import BufferState
 from .handles import Handles
 from .memory import Allocation
@@ -50,10 +48,20 @@ class MappedState(BufferState):
         self._own_barrier: list[Moment] = []
 
     def enter(self, summary: Summary, plan: Plan) -> None:
-        if self._mappings and any(mapping() for mapping in self._mappings):
+        if self._mappings and self._is_mapped():
             raise UsageError(f"{self} is mapped: leave its `with buffer.map()` before the submit")
         super().enter(summary, plan)
         plan.show_to_host(summary.write)
+
+    def _is_mapped(self) -> bool:
+        return any(mapping() for mapping in self._mappings)
+
+    def zero_on_host(self) -> bool:
+        flushes = self.needs_zeros() and not self._is_mapped()  # or else the mapping's end does
+        super().zero_on_host()
+        if flushes:
+            self._allocator.flush(self.allocation)
+        return True
 
     def _declare(self, plan: Plan) -> None:
         """Show the raw writes to the host now. At the next `map` the queue may be behind a gate."""
@@ -69,9 +77,8 @@ class MappedState(BufferState):
     def try_to_map(self, mapping: Mapping, unseen: Sequence[Moment]) -> tuple[Moment, bool] | None:
         """Map it if the GPU has finished with it. Otherwise returns a submit to wait for first, and
         whether that is the library's own. A caller who gives up has changed nothing."""
-        self.check()
-        self.logical.health.check()
-        busy, raw_work = self.logical.planner.holding_lock(self._map_if_idle, mapping, unseen)
+        health, holding_lock = self.logical.health, self.logical.planner.holding_lock
+        busy, raw_work = health.keep_open(holding_lock, self._map_if_idle, mapping, unseen)
         if busy:
             return busy, False
         return (self._show_to_host(raw_work), True) if raw_work else None
@@ -79,13 +86,18 @@ class MappedState(BufferState):
     def _map_if_idle(
         self, mapping: Mapping, unseen: Sequence[Moment]
     ) -> tuple[Moment | None, list[Moment]]:
+        self.check()
+        self.logical.health.check()
         # Asking for the known uses ends its repeats, so the next submit sees the mapping.
         moments = [*self.known_uses(), *unseen, *self._own_barrier]
         if busy := next((each for each in moments if not each[0].reaches(each[1])), None):
             return busy, []
         raw_work = [(q, value) for q, value in unseen if value > self._shown_to_host.get(q, 0)]
         if not raw_work:
+            if not self._is_mapped():  # an invalidate would discard the other mapping's writes
+                self._allocator.invalidate(self.allocation)
             self._mappings.append(weakref.ref(mapping))
+            self.zero_on_host()
         return None, raw_work
 
     def _show_to_host(self, raw_work: list[Moment]) -> Moment:
@@ -118,15 +130,7 @@ class MappedState(BufferState):
     def _view(self) -> memoryview:
         view = self._allocator.view(self.allocation, self.size)
         self.check()  # after the view, which keeps the memory from being freed
-        self._allocator.invalidate(self.allocation)
-        if self.wants_zeros and not self.state:
-            self.logical.planner.holding_lock(self._fill_on_host, view)
         return view
-
-    def _fill_on_host(self, view: memoryview) -> None:
-        if self.wants_zeros:  # or another thread has mapped it, and may have written it since
-            host.fill_with_zeros(pointer_to(view), self.size)
-            self.wants_zeros = False
 
     def _flush(self) -> None:
         if not self.destroyed:

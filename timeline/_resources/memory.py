@@ -70,6 +70,8 @@ class Block:
         self.address = 0  # if it is mapped
         self.shared = True  # whether other resources may have its slots
         self.taken = 0
+        # The slots in which a buffer that has gone has left writes with no barrier to the host.
+        self.unshown: set[int] = set()
         self._untouched = 0  # slots from this offset on have never been taken
         self._returned: list[int] = []
 

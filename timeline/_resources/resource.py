@@ -44,19 +44,17 @@ class ResourceState(Resource):
             raise UsageValueError("DISCARD is for barrier(): here, give the use and discard=True")
         raise UsageValueError(f"{self} cannot serve {name_of(missing)}: {self.why_not(missing)}")
 
-    @uninterrupted
     def become_raw(self) -> None:
-        """Raw calls may write it from now on, so it keeps its zeros only if it has been used.
+        self.raw_since = self.raw_since or dict(self.logical.submitted())
+        super().become_raw()
+
+    def has_a_use(self) -> bool:
+        """Whether it has a tracked use, be that submitted or only recorded. Ask once it is raw.
 
         Another thread may be submitting a use. That submit either finds `raw` set, or has its use
         found here: a command buffer counts as recorded until its uses are in the histories.
         """
-        self.raw_since = self.raw_since or dict(self.logical.submitted())
-        super().become_raw()
-        used = self.logical.pins.is_recorded(self) or not self.is_unused()
-        self.wants_zeros &= used
-        if self.kind == "BUFFER" and not (self.declared or self.destroyed):
-            self.logical.planner.add_unseen(self, used)
+        return self.logical.pins.is_recorded(self) or not self.is_unused()
 
     def adopt(self) -> None:
         """The handle is the program's, which has promised to declare every use."""
@@ -99,7 +97,10 @@ class ResourceState(Resource):
     def uses_to_outlive(self) -> list[Moment] | None:
         """None while a command buffer pins it, and once released. Under the resources' lock."""
         moments = self.known_uses()  # this also tells the reusable command buffers that use it
-        return None if self.released or self.logical.pins.hold_destroyed(self) else moments
+        if self.released or self.logical.pins.hold_destroyed(self):
+            return None
+        self.wants_zeros = False  # another thread may be in the middle of `become_raw`
+        return moments
 
 
 _Inner = TypeVar("_Inner", bound=ResourceState)

@@ -21,6 +21,7 @@ from .._lifetime import Child, Object, inner_of
 from .._sync.counter import Moment
 from .._sync.links import NOT_GIVEN, Waits
 from .._sync.semaphore import TimelinePoint, point_at
+from .._tracking.use import Use
 from . import direct, host
 from .buffer_state import BufferState
 from .image_state import ImageState
@@ -29,6 +30,7 @@ DEFAULT_CAPACITY = 64 << 20
 # From this size on, a barrier to the host and a short wait cost less than the GPU's copy.
 _WORTH_A_BARRIER = 4 << 20
 _BARRIER_SECONDS = 0.002
+_HOST = Use.HOST_READ | Use.HOST_WRITE
 
 
 class Throttle(Child):
@@ -180,11 +182,17 @@ class Staging(Object[Throttle]):
     def _write(
         self, public: WholeOrPart, buffer: BufferState, start: int, view: memoryview, wait: Waits
     ) -> TimelinePoint:
-        if wait is NOT_GIVEN and direct.can_write(buffer):
-            self._logical.catch_up()
-            if direct.write(buffer, start, view):
-                return point_at(self._semaphore, self._timeline, self._timeline.last)
-        return self._send(self.queue, public, view, (start, None, 0, None, None), wait)
+        where = start, None, 0, None, None
+        if wait is not NOT_GIVEN or not direct.can_write(buffer):
+            return self._send(self.queue, public, view, where, wait)
+        self._logical.catch_up()
+        if direct.write(buffer, start, view):
+            return point_at(self._semaphore, self._timeline, self._timeline.last)
+        # The staged copy is a write of the GPU too. Its barrier lets the next upload be direct.
+        writes = self._logical.planner.holding_lock(buffer.known_writes)
+        point = self._send(self.queue, public, view, where, wait, to_host=True)
+        buffer.note_shown((*writes, (self._timeline, point.value)))
+        return point
 
     def _show(self, public: WholeOrPart, buffer: BufferState, writes: tuple[Moment, ...]) -> bool:
         """Download one byte for the sake of its barrier to the host, if the queue is idle."""
@@ -222,7 +230,13 @@ class Staging(Object[Throttle]):
         return self.queue.device.graphics if unable else self.queue
 
     def _send(
-        self, queue: Queue, target: WholeOrPart, view: memoryview, where: Any, wait: Waits
+        self,
+        queue: Queue,
+        target: WholeOrPart,
+        view: memoryview,
+        where: Any,
+        wait: Waits,
+        to_host: bool = False,
     ) -> TimelinePoint:
         offset, extent, level, layer, aspect = where
         self._inner.make_room(view.nbytes)
@@ -230,6 +244,8 @@ class Staging(Object[Throttle]):
             commands.upload(
                 target, view, offset=offset, extent=extent, level=level, layer=layer, aspect=aspect
             )
+            if to_host:
+                commands.barrier(Use.TRANSFER_WRITE, _HOST)
             point = queue.submit(commands, wait=wait, label="upload")
         if queue is self.queue:
             self._inner.add(point.value, view.nbytes)

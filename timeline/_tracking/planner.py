@@ -47,14 +47,15 @@ class Planner:
     """
 
     def __init__(self, lock: Any, fill_ahead: Callable[[list[Any], Counter], object]) -> None:
-        """`fill_ahead` makes a submit that uses these new buffers, on that queue if it can."""
+        """`fill_ahead` gives new buffers their zeros now, on that queue if it needs one and can."""
         self.unseen: set[Tracked] = set()  # buffers that are raw and were never declared
         self.recent_reads: Callable[[Counter, Access, bool], RecentReads]
         self.recent_reads = functools.cache(RecentReads)
         self._lock = lock
         self._queues: dict[Counter, _Queue] = {}
         self._newly_raw: deque[Tracked] = deque()
-        self._unzeroed: dict[Tracked, None] = {}  # raw, with a first use that is not submitted yet
+        self._unused_images: set[Tracked] = set()  # raw, and still to be zeroed at their first use
+        self._has_raw_queue = False
         self._fill_ahead = fill_ahead
 
     def add_queue(self, queue: Counter) -> None:
@@ -73,12 +74,32 @@ class Planner:
         if used:
             self._newly_raw.append(buffer)
 
-    def forget(self, buffer: Tracked) -> None:
-        self.unseen.discard(buffer)
+    def add_unused_image(self, image: Tracked) -> None:
+        """An image has become raw before its first tracked use. It takes no lock.
+
+        Its zeros cannot come early, since raw calls may change its layout and so discard them. They
+        come with the first tracked use as ever, unless raw work could have written it by then.
+        """
+        self._unused_images.add(image)
+
+    def note_raw_queue(self) -> None:
+        """The program may submit unseen from now on."""
+        self._has_raw_queue = True
+
+    def note_raw_work(self, plan: Plan) -> None:
+        """Raw work follows what the plan has so far. Later zeros would erase what that writes."""
+        for image in self._unused_images.copy():
+            if image not in plan.states:
+                image.wants_zeros &= image.declared
+                self._unused_images.discard(image)
+
+    def forget(self, resource: Tracked) -> None:
+        self.unseen.discard(resource)
+        self._unused_images.discard(resource)
 
     def has_work(self, queue: Counter) -> object:
         """Whether even a submit that uses no resource needs a plan."""
-        return self._newly_raw or self._unzeroed or self._queues[queue].owed
+        return self._newly_raw or self._unused_images or self._queues[queue].owed
 
     def plan(
         self,
@@ -93,6 +114,8 @@ class Planner:
             self._newly_raw.popleft()
         while True:
             plan = Plan((queue, value), batch, waits_given, actor)
+            if self._unused_images and self._has_raw_queue:
+                self.note_raw_work(plan)
             for commands in batch:
                 commands.enter(plan, self)
                 plan.end_command_buffer()
@@ -100,8 +123,6 @@ class Planner:
                 break
         if plan.protected:
             self._stand_between_all_work(plan)
-        if self._unzeroed:
-            self._fill_ahead_of_raw_work(plan)
         memory = self._queues[queue]
         if memory.owed:
             self._pay(memory.owed, plan)
@@ -116,8 +137,6 @@ class Planner:
     def _have_raw_work_follow(self, buffer: Tracked) -> None:
         """Any later submit may hold raw uses of the buffer, so it follows the protected uses."""
         buffer.leave_repeats()
-        if buffer.wants_zeros and not buffer.state:
-            self._unzeroed[buffer] = None
         for queue, (_, _, used, _, followed) in buffer.state.items():
             for other, memory in self._queues.items():
                 memory.owe(queue, used if other is queue else followed, buffer)
@@ -130,15 +149,11 @@ class Planner:
                 for queue in self._queues:
                     plan.wait_for(queue, queue.last, next(iter(plan.protected)))
 
-    def _fill_ahead_of_raw_work(self, plan: Plan) -> None:
-        """This submit may write these buffers unseen, and later zeros would erase that."""
-        self._unzeroed = {
-            buffer: None
-            for buffer in self._unzeroed
-            if buffer.wants_zeros and not (buffer.state or buffer.destroyed)
-        }
-        if not self._unzeroed.keys() <= plan.states.keys():
-            fill = functools.partial(self._fill_ahead, list(self._unzeroed), plan.queue)
+    def keep_zeros_from_gate(self, plan: Plan) -> None:
+        """The submit's `wait=` puts it behind a gate. Its new buffers may become raw meanwhile, and
+        raw work need not follow such a submit, so zeros behind the gate could erase that work."""
+        if buffers := [each for each in plan.zeros if not each.is_image]:
+            fill = functools.partial(self._fill_ahead, buffers, plan.queue)
             plan.submit_first(fill, plan.queue, None)
 
     def _pay(self, owed: dict[Counter, tuple[int, object]], plan: Plan) -> None:
@@ -159,7 +174,7 @@ class Planner:
             repeat.join(resource)
         for resource, unseen in plan.declared.items():
             resource.declare(unseen)
-            self.unseen.discard(resource)
+            self.forget(resource)
         for callback in plan.on_commit:
             callback()
         memory = self._queues[queue]
@@ -168,8 +183,6 @@ class Planner:
         if memory.owed:
             barrier = memory.owed.get(queue)  # only a submit with a command buffer pays for that
             memory.owed = {queue: barrier} if barrier and not plan.fronts else {}
-        if plan.zeros:
-            self._newly_raw.extend(self.unseen.intersection(plan.zeros))
         if plan.protected and not plan.waits_given:
             for other, others_memory in self._queues.items():
                 if other is not queue:

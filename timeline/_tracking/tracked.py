@@ -70,7 +70,7 @@ class Tracked:
                 rewritten |= bool(plan.declared[self]) and not plan.waits_given
             elif self.raw and summary.origin & PROTECTED:
                 plan.protected[self] = None
-        protected = (zeros or summary.origin & PROTECTED) and not plan.waits_given
+        protected = zeros or (summary.origin & PROTECTED and not plan.waits_given)
         # Buffers that are used alike share their histories, so most steps have been taken before.
         key = id(history), summary, rewritten, protected
         step = plan.steps.get(key)

@@ -61,6 +61,7 @@ class Tracker(Uses):
         "compute_pipeline",
         "escaped",
         "graphics",
+        "has_raw_calls",
         "in_pass",
         "rebind",
         "unbound",
@@ -71,6 +72,7 @@ class Tracker(Uses):
         Uses.__init__(self)
         self.after_raw_call = False  # whether a further raw call needs no step here
         self.escaped = False  # whether the program has the bare handle, for raw calls at any time
+        self.has_raw_calls = False  # whether any command so far may have used a resource unseen
         self.in_pass = False  # whether a pass is known to be open
         # What `commands.bind` has given the next dispatches and draws. None for a raw pipeline.
         self.compute: ShaderUses | None = None
@@ -275,6 +277,9 @@ class Tracker(Uses):
     def note_raw_binding(self) -> None:
         """A method has bound a raw handle. Beginning its pass counts as a raw call anyway."""
 
+    def note_raw_transition(self) -> None:
+        self.has_raw_calls = True
+
     def note_raw_pipeline(self, computes: bool) -> None:
         if computes:
             self.compute = self.compute_pipeline = None
@@ -357,7 +362,7 @@ class Tracker(Uses):
                 self.summaries[resource] = resource.performed(self.summaries[resource])
             self._announced.clear()
         if unseen:
-            self._raw_calls_unordered = True
+            self._raw_calls_unordered = self.has_raw_calls = True
 
     def before_raw_call(self) -> None:
         if self._unordered:
