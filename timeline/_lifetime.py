@@ -67,6 +67,10 @@ class Parent:
         """Those that the program made, newest first."""
         return [child for child in reversed(self._children.copy()) if not child.internal]
 
+    def is_abandoned(self) -> bool:
+        """Whether the program has no way left to use any child."""
+        return all(child.is_abandoned() for child in self._children.copy())
+
     def release(self, child: Child) -> None:
         child.release()
 
@@ -217,6 +221,11 @@ class Child:
 
     def reachable(self) -> bool:
         return self._reference is not None and self._reference() is not None
+
+    def is_abandoned(self) -> bool:
+        """Whether neither its object nor its handle is with the program, even in a finaliser."""
+        dropper = self._dropper
+        return not self.raw and (dropper is None or dropper() is None)
 
     def must_be_destroyed(self) -> bool:
         return not self.goes_with_parent and self.reachable()

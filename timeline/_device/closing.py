@@ -51,7 +51,7 @@ class Closer(Child):
         self.handle = logical.handle
         self._logical = logical
         self._drain = Drain(logical)
-        self._owns_handle = owns_handle
+        self.owns_handle = owns_handle
         self._owns_instance = owns_instance
         self._closer: dict[str, int] = {}  # the thread that is closing it; a dict, for `setdefault`
 
@@ -77,6 +77,18 @@ class Closer(Child):
     def destroy_with_children(self) -> None:
         if not self.destroyed and not self._inside_the_library():
             self._close(force=True)
+
+    def catch_up(self) -> bool:
+        """Destroy what is dropped and run the due callbacks. False if there was nothing to do."""
+        found = bool(self._logical.dropped) or self._logical.callbacks.pending
+        self._logical.catch_up()
+        return found
+
+    def close_if_dropped(self) -> None:
+        if self.is_abandoned() and self._logical.is_abandoned():
+            self._owns_instance = False  # the program may still have the instance
+            self.destroy_with_children()
+            self.parent.dropped.pop(self, None)
 
     def _inside_the_library(self) -> bool:
         """Whether closing would wait for, or free things under, a call further up this stack."""
@@ -200,7 +212,7 @@ class Closer(Child):
             log.warning(_LEFT, reason)
             return None
         self._drain.finish_all()
-        if self._owns_handle:
+        if self.owns_handle:
             logical.table.vkDeviceWaitIdle(logical.handle)  # for presents and raw submits
         logical.uncollected.fill_dropped()
         _wait_for_waiters(logical)
@@ -224,14 +236,14 @@ class Closer(Child):
         self.parent.remove(self)
         self.invalidate()
         if viewers is not None:
-            _once_gone(viewers if self._owns_handle else [], self._free_device)
+            _once_gone(viewers if self.owns_handle else [], self._free_device)
         if self._owns_instance:
             instance.destroy()
 
     def _free_device(self) -> None:
         for add_on in self._logical.add_ons.values():
             add_on.free()
-        if self._owns_handle:
+        if self.owns_handle:
             self._logical.table.vkDestroyDevice(self.handle, NULL)
         self._logical.instance.let_go(self)
 

@@ -16,6 +16,7 @@ from .._sync.blocking import time_limit
 from .._sync.links import as_items
 from .._sync.semaphore import Point, moment_of
 from .closing import Closer
+from .dropped import close_dropped
 from .features import split_features
 from .gpu import SWAPCHAIN, Enabled, Gpu, choose_gpu, create_device, with_defaults
 from .instance import Instance, borrowed, instance_of
@@ -42,6 +43,8 @@ class Device(Object[Closer]):
     The features of ordinary shaders are on where the GPU offers them. So is robust access, which
     keeps a shader inside its buffers; `robust=False` turns that off.
 
+    It first closes each device that you have dropped with all its objects, unless one is raw.
+
     Raises `SetupError` if there is no driver, or no GPU has all that is asked for.
     """
 
@@ -64,6 +67,7 @@ class Device(Object[Closer]):
         names, structs = split_features(features)
         given = _given_instance(instance, surface, validation, shader_printing)
         target = None if surface is None else _surface_handle(surface)
+        close_dropped()
         with ExitStack() as on_failure:
             self.instance = given or on_failure.enter_context(
                 Instance(validation=validation, shader_printing=shader_printing)
@@ -127,7 +131,6 @@ class Device(Object[Closer]):
     def _start(
         self, gpu: Gpu, handle: Any, enabled: Enabled, name: str | None, *owns: bool
     ) -> None:
-        self.physical_device = gpu.handle
         self.gpu_name = gpu.name
         self.limits = copy.copy(gpu.limits)
         self.extensions, self.features = enabled
@@ -149,6 +152,12 @@ class Device(Object[Closer]):
         self.graphics, self.compute, self.transfer = (by_handle[handle] for handle, _ in queues)
         self._inner.warn_if_dropped()
 
+    @property
+    def physical_device(self) -> Any:
+        """The raw `VkPhysicalDevice`."""
+        self._logical.instance.become_raw()
+        return self._logical.gpu.handle
+
     def sampler(self, **fields: Any) -> Sampler:
         """A sampler with these fields of `VkSamplerCreateInfo`. By default it is linear, repeats,
         and uses all levels. Equal samplers are shared, and last as long as the device."""
@@ -168,8 +177,8 @@ class Device(Object[Closer]):
         return done
 
     def defer(self, points: Point | Iterable[Point], callback: Callable[[], object]) -> None:
-        """Run `callback` once, on a later `submit`, `begin`, `wait_idle` or `destroy` that finds
-        all the `points` reached. If it raises, that is logged and the others still run.
+        """Run `callback` once, on a later `submit`, `begin`, `wait_idle`, `destroy` or `Device()`
+        that finds all the `points` reached. If it raises, that is logged and the others still run.
 
         Raises `UsageError` for a point of another device.
         """

@@ -70,6 +70,9 @@ class Counter(Child):
         """Whether a signal may come that the library is not told of."""
         return self.shared or self.raw
 
+    def is_abandoned(self) -> bool:
+        return not self.shared and super().is_abandoned()
+
     def check(self) -> None:
         if self.destroyed:
             super().check()
