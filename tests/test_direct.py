@@ -145,6 +145,7 @@ def test_the_host_writes_after_the_gpu_only_after_a_barrier(
     if buffer_is != "the same":
         buffer.destroy()
         buffer = Buffer(device, 8)
+    assert staging.download(buffer, 0).result(30) == b""
     calls = count_calls(device)
     assert not any(to_host())
     staging.upload(buffer, b"staged..").wait()
@@ -154,11 +155,18 @@ def test_the_host_writes_after_the_gpu_only_after_a_barrier(
     assert calls["vkQueueSubmit2"] == 1 and on_the_gpu(buffer) == b"direct.."
 
 
-def test_an_upload_is_direct_after_a_download_has_shown_the_write(device, queue, staging):
-    buffer = Buffer(device, 4)
-    for word in range(3):
-        fill(queue, buffer, word)
-        assert staging.download(buffer).result(30) == word.to_bytes(4, "little")
+@pytest.mark.parametrize("cached", [True, False])
+def test_an_upload_is_direct_after_a_download_has_shown_the_write(
+    device, queue, staging, gate, monkeypatch, cached
+):
+    if not cached:
+        monkeypatch.setattr(memory, "HOST_CACHED", 0)
+    buffer = Buffer(device, 5000)
+    for word in range(1, 4):
+        fill(queue, buffer, word, wait=gate.at(word))
+        download = staging.download(buffer, 4)
+        gate.signal(word)
+        assert download.result(30) == word.to_bytes(4, "little")
         last = staging.queue.last_point
         assert staging.upload(buffer, b"abcd") == last
 

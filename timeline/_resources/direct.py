@@ -18,7 +18,6 @@ from typing import Any
 
 from .._driver.binding import ffi, pointer_to
 from .._lifetime import new_token
-from .._sync.counter import Moment
 from . import host
 from .buffer_state import BufferState
 from .chunks import LARGE_DOWNLOAD
@@ -26,6 +25,7 @@ from .handles import Handles
 from .recycling import RecyclableState
 
 _BYTES = ffi and ffi.typeof("char*")
+NOT_SHOWN = object()
 _MOST_ZEROS = 1 << 20  # the GPU fills more than this sooner than the host does
 
 
@@ -45,9 +45,9 @@ def write(buffer: BufferState, offset: int, view: memoryview) -> bool:
     return bool(_holding_off_submits(_write, buffer, offset, view))
 
 
-def read(buffer: BufferState, offset: int, size: int, into: Any) -> Found:
-    found: Found = _holding_off_submits(_read, buffer, offset, size, into)
-    return found
+def read(buffer: BufferState, offset: int, size: int, into: Any) -> object:
+    """A `Snapshot`; `NOT_SHOWN` if only a barrier to the host is missing; or else None."""
+    return _holding_off_submits(_read, buffer, offset, size, into)
 
 
 def _holding_off_submits(function: Any, buffer: BufferState, *arguments: Any) -> Any:
@@ -83,11 +83,11 @@ def _write(buffer: BufferState, offset: int, view: memoryview) -> bool:
     return True
 
 
-def _read(buffer: BufferState, offset: int, size: int, into: Any) -> Found:
+def _read(buffer: BufferState, offset: int, size: int, into: Any) -> object:
     if not (address := _address_if_idle(buffer)) or buffer.needs_zeros():
         return None
     if not buffer.is_shown():
-        return buffer.known_writes()
+        return NOT_SHOWN
     if size < LARGE_DOWNLOAD:
         copy = bytearray(ffi.buffer(ffi.cast(_BYTES, address + offset), size))
         return Snapshot(copy, into)
@@ -135,10 +135,6 @@ class Snapshot:
 
     def release(self) -> None:
         self._token = self._view = None
-
-
-# The bytes of a download, or the finished writes that have to be shown first, or nothing.
-Found = Snapshot | tuple[Moment, ...] | None
 
 
 class _Saver:

@@ -152,21 +152,29 @@ class Staging(Object[Throttle]):
         self._inner.check()
         given = offset, extent, level, layer, aspect
         source, where, room = transferred(buffer, "buffer", given)
-        if wait is not NOT_GIVEN or not (
-            isinstance(source, BufferState) and direct.can_read(source)
-        ):
+        if not (isinstance(source, BufferState) and direct.can_write(source)):
             return self._fetch(self._queue_for(source, where), buffer, size, given, wait, into)
         start, size = source.checked_download(self._logical, size, into, where, room)
-        self._logical.catch_up()
-        found = direct.read(source, start, size, into) if size else None
-        if type(found) is tuple and size >= _WORTH_A_BARRIER and self._show(buffer, source, found):
+        if size and wait is NOT_GIVEN and direct.can_read(source):
+            self._logical.catch_up()
             found = direct.read(source, start, size, into)
-        if type(found) is direct.Snapshot and self._timeline.last:  # it needs a submit's value
-            return Download(Submit(self._timeline), self._semaphore, found)
+            if (
+                found is direct.NOT_SHOWN
+                and size >= _WORTH_A_BARRIER
+                and self._show(buffer, source)
+            ):
+                found = direct.read(source, start, size, into)
+            if type(found) is direct.Snapshot and self._timeline.last:  # it needs a submit's value
+                return Download(Submit(self._timeline), self._semaphore, found)
+        writes = self._writes_to(source)
         download = self._fetch(self.queue, buffer, size, given, wait, into)
-        if type(found) is tuple:
-            source.note_shown(found)
+        if size:
+            source.note_shown(writes)
         return download
+
+    def _writes_to(self, buffer: BufferState) -> tuple[Moment, ...]:
+        """The writes that the next staged transfer follows, and so shows to the host."""
+        return self._logical.planner.holding_lock(buffer.known_writes)
 
     def _write_in_pieces(
         self, public: WholeOrPart, buffer: BufferState, start: int, view: memoryview, wait: Waits
@@ -189,15 +197,16 @@ class Staging(Object[Throttle]):
         if direct.write(buffer, start, view):
             return point_at(self._semaphore, self._timeline, self._timeline.last)
         # The staged copy is a write of the GPU too. Its barrier lets the next upload be direct.
-        writes = self._logical.planner.holding_lock(buffer.known_writes)
+        writes = self._writes_to(buffer)
         point = self._send(self.queue, public, view, where, wait, to_host=True)
         buffer.note_shown((*writes, (self._timeline, point.value)))
         return point
 
-    def _show(self, public: WholeOrPart, buffer: BufferState, writes: tuple[Moment, ...]) -> bool:
+    def _show(self, public: WholeOrPart, buffer: BufferState) -> bool:
         """Download one byte for the sake of its barrier to the host, if the queue is idle."""
         if not self._timeline.reaches(self._timeline.last):
             return False
+        writes = self._writes_to(buffer)
         download = self._fetch(self.queue, public, 1, (0, None, 0, None, None), NOT_GIVEN, None)
         buffer.note_shown(writes)
         return download.point.wait(_BARRIER_SECONDS)
