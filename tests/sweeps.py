@@ -40,7 +40,8 @@ class At:
             sys.setprofile(None)
             gc.enable()
 
-    def _hook(self, frame, event, _):
+    def _hook(self, frame, event, method):
+        del method  # or the traceback of an interrupt would keep that method's object
         code = frame.f_code
         # The hook is also told of a generator that is being closed, which runs no handler.
         begins = event == "call" and not code.co_flags & inspect.CO_GENERATOR
