@@ -230,17 +230,29 @@ def test_a_thread_that_threading_does_not_list_may_end_the_wait(
 
 
 @pytest.mark.isolated
-def test_a_qthread_may_open_the_gate(queue, gate, sleepers):
-    class Opener(pytest.importorskip("PySide6.QtCore").QThread):
-        def run(self):
-            started.set()
-            eventually(waiting)
-            gate.signal(1)
+def test_a_qthread_that_is_idle_in_its_event_loop_may_open_the_gate(queue, gate, sleepers):
+    qt = pytest.importorskip("PySide6.QtCore")
 
-    opener, waiting, started = Opener(), sleepers.has_slept(), threading.Event()
-    opener.start()
-    assert started.wait(30)
-    assert queue.submit(wait=gate.at(1)).wait() and opener.wait()
+    class Worker(qt.QObject):
+        def tick(self):
+            if waiting():
+                timer.stop()
+                gate.signal(1)
+
+    application, thread, worker = qt.QCoreApplication(), qt.QThread(), Worker()
+    timer, waiting = qt.QTimer(worker, interval=20), sleepers.has_slept()
+    worker.moveToThread(thread)
+    timer.timeout.connect(worker.tick)
+    thread.started.connect(timer.start)
+    thread.start()
+    try:
+        assert queue.submit(wait=gate.at(1)).wait()
+    finally:
+        thread.quit()
+        thread.wait()
+    assert application.thread().isRunning()
+    with pytest.raises(DeadlockError):
+        gate.at(2).wait()
 
 
 def test_closing_takes_the_objects_of_an_unlisted_thread_along(device):

@@ -1,6 +1,7 @@
 """What changes once the program has had a resource's handle: its order, and its lifetime."""
 
 import gc
+import inspect
 import threading
 import warnings
 from concurrent import futures
@@ -319,3 +320,11 @@ def test_a_refused_submit_moves_no_ownership(device, two_queues, gate):
         declare(first, buffer, signal=gate.at(1))
     gate.signal(1)
     assert not seen
+
+
+def test_a_debugger_that_lists_attributes_makes_nothing_raw(device, queue):
+    image, commands = timeline.Image(device, (1, 1), vk.VK_FORMAT_R8_UINT), queue.begin()
+    listed = [device, queue, image, Buffer(device, 4), timeline.Fence(device)]
+    for each in (*listed, commands):
+        assert "name" in dict(inspect.getmembers(each))
+    assert not any(each._inner.raw for each in listed) and not commands._inner.tracker.escaped

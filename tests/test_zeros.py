@@ -1,6 +1,5 @@
 """New buffers and images read as zeros, also in memory that has held something else."""
 
-import inspect
 from functools import partial
 
 import numpy as np
@@ -224,7 +223,7 @@ def raw_submit(device, gate, queue, record):
 EXPOSURES = {
     "address": lambda buffer: buffer.address,
     "struct": lambda buffer: vk.VkDescriptorBufferInfo(buffer, 0, 4),
-    "debugger": inspect.getmembers,
+    "handle": lambda buffer: buffer.handle,
 }
 
 
@@ -284,7 +283,7 @@ def test_a_buffer_whose_zeros_fail_does_not_become_raw(device, queue):
 @pytest.mark.parametrize("role", ROLES)
 def test_an_image_that_is_raw_before_its_first_use(device, role):
     image, queue = in_used_memory(Image, device, (4, 4), RGBA), getattr(device, role)
-    assert inspect.getmembers(image) and contents(queue, Buffer(device, 4)) == bytes(4)
+    assert image.view and contents(queue, Buffer(device, 4)) == bytes(4)
     assert contents(queue, image) == bytes(64)
 
 

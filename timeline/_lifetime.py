@@ -25,6 +25,7 @@ from ._basics.interrupts import uninterrupted
 from ._driver.binding import NULL, address, ffi
 
 _PRIVATE_MODULES = ("timeline._", "timeline.cuda")
+_RAW_ATTRIBUTES = ("address", "handle", "physical_device", "view")
 _MOST_NAMED = 5  # in a LiveChildrenError
 
 
@@ -390,6 +391,10 @@ class Object(Generic[_Inner]):
     def __repr__(self) -> str:
         details = "destroyed" if self._inner.destroyed else self._inner.details()
         return f"<{self}, {details}>" if details else f"<{self}>"
+
+    def __dir__(self) -> list[str]:
+        """A debugger reads every attribute that is listed, and must not make the object raw."""
+        return [name for name in super().__dir__() if name not in _RAW_ATTRIBUTES]
 
     def __reduce__(self) -> str:
         raise UsageError(f"{self} cannot be copied or pickled: a handle has one owner")

@@ -13,6 +13,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from .interrupts import uninterrupted
@@ -64,7 +65,21 @@ def alone() -> bool:
             continue
         if not isinstance(thread, LibraryThread) or thread.could_signal():
             return False
-    return running_threads() <= {thread.ident for thread in listed}
+    return running_threads() <= {thread.ident for thread in listed} and not _another_qthread_runs()
+
+
+def _another_qthread_runs() -> bool:
+    """Between its slots a QThread has no state in Python, so only its object shows that it runs."""
+    modules = [each for name, each in sys.modules.copy().items() if name.endswith(".QtCore")]
+    if not (bases := tuple(each.QThread for each in modules if hasattr(each, "QThread"))):
+        return False
+    everything = gc.get_objects()
+    kinds = {kind for kind in set(map(type, everything)) if issubclass(kind, bases)}
+    for thread in [each for each in everything if type(each) in kinds]:
+        with suppress(RuntimeError):  # Qt has deleted the thread
+            if thread.isRunning() and thread is not thread.currentThread():
+                return True
+    return False
 
 
 class Job(Future[Any]):

@@ -158,11 +158,8 @@ class Staging(Object[Throttle]):
         if size and wait is NOT_GIVEN and direct.can_read(source):
             self._logical.catch_up()
             found = direct.read(source, start, size, into)
-            if (
-                found is direct.NOT_SHOWN
-                and size >= _WORTH_A_BARRIER
-                and self._show(buffer, source)
-            ):
+            worth_showing = found is direct.NOT_SHOWN and size >= _WORTH_A_BARRIER
+            if worth_showing and self._show(buffer, source):
                 found = direct.read(source, start, size, into)
             if type(found) is direct.Snapshot and self._timeline.last:  # it needs a submit's value
                 return Download(Submit(self._timeline), self._semaphore, found)

@@ -130,10 +130,10 @@ class FenceWait:
         return done
 
     def hopeless(self) -> bool:
-        fence, lonely = self._fence, alone()
+        fence = self._fence
         if submit := fence.submit:
             return MomentWait(fence.logical, *submit).hopeless()
-        return lonely and not fence.raw and not self._done()
+        return not fence.raw and alone() and not (fence.submit or self._done())
 
     def gated(self) -> bool:
         if submit := self._fence.submit:

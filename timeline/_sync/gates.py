@@ -32,7 +32,7 @@ class _BackedWait(MomentWait):
 
     def sleep(self, nanoseconds: int) -> bool:
         logical, waited = self._logical, perf_counter_ns() - self._start
-        lonely = waited >= SLICE_NS and alone()  # a QThread that is just starting cannot be seen
+        lonely = waited >= SLICE_NS and alone()  # a thread that is just starting cannot be seen
         logical.health.check()
         missing = logical.order.missing(self._counter, self._value)
         if missing is None:

@@ -192,6 +192,8 @@ class MomentWait:
         return self._logical.reaches(self._counter, self._value, nanoseconds)
 
     def hopeless(self) -> bool:
+        if not self._logical.order.held_back(self._counter, self._value):
+            return False
         # Look at the threads first: a thread that has just ended may have signalled before.
         stuck = self._logical.order.hopeless(self._counter, self._value, not alone())
         if stuck:
