@@ -1,6 +1,8 @@
 """Deadlocks that can be proved are refused, and the other stuck waits explain themselves."""
 
 import _thread
+import ctypes
+import sys
 import threading
 import time
 
@@ -251,6 +253,26 @@ def test_a_qthread_that_is_idle_in_its_event_loop_may_open_the_gate(queue, gate,
         thread.quit()
         thread.wait()
     assert application.thread().isRunning()
+    with pytest.raises(DeadlockError):
+        gate.at(2).wait()
+
+
+@pytest.mark.isolated
+@pytest.mark.skipif(sys.platform != "linux", reason="needs pthreads")
+def test_a_native_thread_counts_only_while_its_callback_runs(queue, gate, sleepers):
+    @vk.ffi.callback("void*(void*)")
+    def callback(_):
+        started.set()
+        eventually(waiting)
+        gate.signal(1)
+        return vk.ffi.NULL
+
+    libc, thread = ctypes.CDLL(None), ctypes.c_ulong()
+    waiting, started = sleepers.has_slept(), threading.Event()
+    function = ctypes.c_void_p(int(vk.ffi.cast("uintptr_t", callback)))
+    assert libc.pthread_create(ctypes.byref(thread), None, function, None) == 0
+    assert started.wait(30) and queue.submit(wait=gate.at(1)).wait()
+    libc.pthread_join(thread, None)
     with pytest.raises(DeadlockError):
         gate.at(2).wait()
 

@@ -290,3 +290,33 @@ def test_staging_memory_that_is_lent_again_before_the_wait(device, queue, size):
     for commands in others:
         commands.upload(buffer, b"b" * size)
     assert point.wait() and into == b"\7" * size
+
+
+@pytest.mark.isolated
+def test_ctrl_c_in_the_copy_of_a_drop_is_not_lost(device, queue, ctrl_c, monkeypatch):
+    def copy(*arguments):
+        monkeypatch.setattr(host, "copy", real)
+        ctrl_c()
+
+    real = host.copy
+    point, download = fill_and_download(queue, into := bytearray(16))
+    point.wait()
+    monkeypatch.setattr(timeline._sync.uncollected, "CTRL_C_AGAIN_AFTER", 0.5)
+    monkeypatch.setattr(host, "copy", copy)
+    with pytest.raises(KeyboardInterrupt):
+        del download
+        eventually(bool)
+    assert into == b"\7" * 16
+
+
+def test_a_callback_outlasts_ctrl_c_in_the_copy_before_it(device, queue, monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    seen, into = [], bytearray(16)
+    device.defer([], lambda: seen.append(bytes(into)))
+    monkeypatch.setattr(device._logical.callbacks, "_before_each", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        device.wait_idle()
+    assert not seen and device.wait_idle() and len(seen) == 1

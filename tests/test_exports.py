@@ -129,6 +129,7 @@ def test_a_refused_or_failed_transfer_lets_go_of_its_data(device, queue):
 
     slips = [fail_in_the_second_piece, lambda data: commands.bind(pipeline, buffer, push=data)]
     slips += [lambda data: commands.vkCmdUpdateBuffer(buffer, SIZE, 4, data)]
+    slips += [lambda data: staging.download(buffer, into=data, wait="no point")]
     for owner in (commands, staging):
         for target in (buffer[:4], image, gone):
             slips += [lambda data, o=owner, t=target: o.upload(t, data)]

@@ -190,6 +190,16 @@ def test_a_second_map_keeps_the_writes_of_the_first(device, queue, cached, order
     assert contents(queue, buffer) == b"gpu.one.two.end."
 
 
+def test_a_new_buffer_is_mapped_after_a_barrier_from_raw_work_on_its_memory(device, queue):
+    with Buffer(device, 8, mapped=True) as earlier:
+        fill(queue, earlier, 7, declared=False).wait()
+    buffer = Buffer(device, 8, mapped=True)
+    for expected in (1, 0):
+        with barriers(device) as seen, buffer.map() as view:
+            assert view == bytes(8)
+        assert [m[2] for each in seen for m in each.memory] == [Use.HOST_READ.stages] * expected
+
+
 def test_the_zeros_of_a_raw_buffer_are_flushed(device, queue, cached):
     leave_old_data(device, partial(Buffer, device, 8, mapped=True))
     with Buffer(device, 8, mapped=True) as buffer:

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import computing
 import numpy as np
 import pytest
 import vulkan as vk
@@ -270,6 +271,64 @@ def test_zeros_do_not_wait_behind_the_gate_that_a_raw_write_opens(two_queues, ga
     download = timeline.Staging(reader).download(buffer, wait=gate.at(1))
     submit(writer, lambda c: vk.vkCmdFillBuffer(c, buffer, 0, 4, 7), signal=gate.at(1))
     assert as_words(download.result(30)) == [7, 0]
+
+
+def in_reach(buffer):
+    block, _ = buffer._inner.allocation
+    return block.in_reach or block.kind.mapped
+
+
+def test_gated_work_keeps_what_it_writes_through_a_late_address(device, gate, used_buffer):
+    if not in_reach(buffer := used_buffer(8)):
+        pytest.skip("the host cannot write these zeros")
+    write = computing.pipeline(
+        device,
+        """#extension GL_EXT_buffer_reference : require
+        layout(buffer_reference) buffer Out { uint word; };
+        layout(binding = 0) readonly buffer Where { Out target; };
+        void main() { target.word = 7; }""",
+    )
+    with (where := Buffer(device, 8, mapped=True)).map() as view:
+        addresses = np.frombuffer(view, np.uint64)
+    for queue in device.queues:
+        queue.submit(wait=gate.at(1))
+    computing.run(write, 1, where)
+    addresses[0] = buffer.address
+    gate.signal(1)
+    assert as_words(contents(device.transfer, buffer)) == [7, 0]
+
+
+def test_zeros_do_not_follow_a_gated_transfer(device, two_queues, gate, used_buffer):
+    (gated, free), buffer, other = two_queues, used_buffer(8), Buffer(device, 4, zeroed=False)
+    assert other.handle
+    gated.submit(wait=gate.at(1))
+    upload = timeline.Staging(gated).upload(other, b"data")
+    raw_submit(device, gate, free, lambda c: vk.vkCmdFillBuffer(c, buffer, 0, 4, 7))
+    later = free.submit()
+    assert not later.wait(0) and not upload.reached
+    gate.signal(1)
+    assert as_words(contents(free, buffer)) == [7, 0]
+
+
+def test_a_callback_of_a_closing_device_keeps_its_raw_write(new_device):
+    def last_work():
+        buffer = Buffer(device, 8)
+        submit(device.graphics, lambda commands: vk.vkCmdFillBuffer(commands, buffer, 0, 4, 7))
+        found.extend(as_words(contents(device.graphics, buffer)))
+
+    device, found = new_device(), []
+    device.defer([], last_work)
+    device.destroy()
+    assert found == [7, 0]
+
+
+def test_refused_raw_work_leaves_an_images_zeros_to_come(device, queue):
+    image, commands = in_used_memory(Image, device, (1, 1), RGBA), queue.begin()
+    assert image.handle and commands.handle
+    with failing(device, "vkQueueSubmit2", NO_DEVICE_MEMORY):
+        with pytest.raises(timeline.OutOfMemoryError):
+            queue.submit(commands)
+    assert contents(queue, image) == bytes(4)
 
 
 def test_a_buffer_whose_zeros_fail_does_not_become_raw(device, queue):

@@ -14,11 +14,11 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from types import FrameType
+from typing import Any
 
 from .interrupts import uninterrupted
 
-_Value = TypeVar("_Value")
 _IDLE_SECONDS = 1.0  # until a worker with nothing to do ends
 _disregarded: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
@@ -34,24 +34,19 @@ def disregard_this_thread() -> None:
     _disregarded.add(threading.current_thread())
 
 
-def by_thread(look: Callable[[], dict[int, _Value]]) -> dict[int, _Value]:
-    """Call `sys._current_frames` or `sys._current_exceptions`.
+def top_frames() -> dict[int, FrameType]:
+    """By id, each thread that is inside Python code, whether or not `threading` lists the thread.
 
     Before 3.12, Python may start a collection while it holds the lock of its list of threads, and
     that collection can deadlock on the lock. So the collector is off meanwhile.
     """
     if not gc.isenabled():
-        return look()
+        return sys._current_frames()  # noqa: SLF001
     try:
         gc.disable()
-        return look()
+        return sys._current_frames()  # noqa: SLF001
     finally:
         gc.enable()
-
-
-def running_threads() -> set[int]:
-    """The ids of Python's threads, also of those that `threading` does not list, as a QThread."""
-    return set(by_thread(sys._current_exceptions))  # noqa: SLF001
 
 
 def alone() -> bool:
@@ -65,10 +60,10 @@ def alone() -> bool:
             continue
         if not isinstance(thread, LibraryThread) or thread.could_signal():
             return False
-    return running_threads() <= {thread.ident for thread in listed} and not _another_qthread_runs()
+    return not (top_frames().keys() - {thread.ident for thread in listed} or _qthread_runs())
 
 
-def _another_qthread_runs() -> bool:
+def _qthread_runs() -> bool:
     """Between its slots a QThread has no state in Python, so only its object shows that it runs."""
     modules = [each for name, each in sys.modules.copy().items() if name.endswith(".QtCore")]
     if not (bases := tuple(each.QThread for each in modules if hasattr(each, "QThread"))):

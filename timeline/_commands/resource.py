@@ -45,7 +45,7 @@ class Resource(Child, Tracked):
         """Returns a `download.Readback`."""
         raise NotImplementedError
 
-    def zero_on_host(self) -> bool:
+    def zero_on_host(self, even_if_unshown: bool) -> bool:
         """Give a new buffer its zeros. False if the GPU has to. Under the resources' lock."""
         return False
 

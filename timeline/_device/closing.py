@@ -25,7 +25,7 @@ from typing import Any
 from .._basics.errors import DeviceLostError, UsageError
 from .._basics.health import State
 from .._basics.interrupts import postpone, uninterrupted
-from .._basics.workers import by_thread, running_threads
+from .._basics.workers import top_frames
 from .._commands.raw_calls import is_raw_call
 from .._driver.binding import NULL
 from .._lifetime import Child, live_parents, refuse_live_children
@@ -141,7 +141,7 @@ class Closer(Child):
     def _held_children(self) -> list[Child]:
         """Those that the program should have destroyed. A worker that is still running cannot have
         known that it was time."""
-        workers = running_threads() - {threading.get_ident(), self.thread}
+        workers = top_frames().keys() - {threading.get_ident(), self.thread}
         return [c for c in self._children() if c.must_be_destroyed() and c.thread not in workers]
 
     def _require_no_children(self) -> None:
@@ -275,8 +275,7 @@ def _wait_for_recording_threads(logical: LogicalDevice) -> None:
 
 
 def _other_stacks() -> dict[int, FrameType]:
-    """The top frame of each other thread."""
-    tops = by_thread(sys._current_frames)  # noqa: SLF001
+    tops = top_frames()
     del tops[threading.get_ident()]
     return tops
 

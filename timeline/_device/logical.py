@@ -72,21 +72,28 @@ class LogicalDevice(LogicalDeviceBase):
 
         All raw work will follow that submit. So it goes to a queue that is behind no gate, and with
         no `preferred` queue to an idle queue, where there are such queues.
+
+        Zeros behind a gate could erase what the gated work writes through an address. So if every
+        queue is gated, the host writes them even where Vulkan wants a barrier to the host first.
+        The writes that the barrier would show belong to an earlier buffer, and have finished.
         """
-        if not (rest := self.health.keep_open(self.planner.holding_lock, self._unzeroed, buffers)):
+        gated = self.order.gated
+        holding_lock, all_gated = self.planner.holding_lock, all(map(gated, self.queue_counters))
+        if not (rest := self.health.keep_open(holding_lock, self._unzeroed, buffers, all_gated)):
             return None
         timeline = min(
             reversed(self.queue_counters),
-            key=lambda q: (self.order.gated(q), q is not preferred, q.poll(q.last) < q.last),
+            key=lambda queue: (gated(queue), queue is not preferred, queue.poll() < queue.last),
         )
         queue = self.submitter_of(timeline)
         links = Links(queue.timeline)
+        links.act_for(self.planner)
         uses = [(buffer, access_of(TRANSFER_READ), None) for buffer in rest]
         return timeline, queue.submit_own(lambda own: own.tracker.perform(uses), links, "zeros")
 
-    def _unzeroed(self, buffers: list[Resource]) -> list[Resource]:
+    def _unzeroed(self, buffers: list[Resource], even_if_unshown: bool) -> list[Resource]:
         self.health.check()
-        return [buffer for buffer in buffers if not buffer.zero_on_host()]
+        return [buffer for buffer in buffers if not buffer.zero_on_host(even_if_unshown)]
 
     @uninterrupted
     def make_for(self, child: Child, make: Callable[[Any], _Result], argument: Any) -> _Result:

@@ -30,8 +30,7 @@ class Buffer(ResourceObject[BufferState]):
     adds `VK_BUFFER_USAGE_*` bits; one that is unknown, or needs what the device lacks, raises
     `UsageValueError`. With `mapped`, it is in the host's memory, for `map()`.
 
-    It reads as zeros at first, unless a raw call has it before its first use. `zeroed=False` saves
-    that work, and leaves the contents undefined.
+    It reads as zeros at first. `zeroed=False` saves that work, and leaves the contents undefined.
     """
 
     def __init__(

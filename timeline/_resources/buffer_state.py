@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from .._basics.arguments import integer
-from .._basics.errors import ResultError, UsageValueError
+from .._basics.errors import DestroyedObjectError, DeviceLostError, ResultError, UsageValueError
 from .._basics.interrupts import uninterrupted
 from .._commands.barriers import WHOLE_SIZE
 from .._commands.recording import Recording
@@ -109,10 +110,12 @@ class BufferState(ResourceState):
         """No plan may see the next write. So a new buffer gets its zeros now, when they cannot
         erase that write, and an uncollected direct download saves its bytes."""
         logical = self.logical
-        if self.needs_zeros() and logical.health.alive:
-            fill = logical.fill_with_zeros([self])
-            if fill and len(logical.queues) > 1:  # a raw submit on another queue would not wait
-                logical.wait_unless_gated(*fill)
+        if self.needs_zeros() and not self.destroyed:
+            with suppress(DestroyedObjectError, DeviceLostError):  # no work can use the zeros
+                fill = logical.fill_with_zeros([self])
+                if fill and len(logical.queues) > 1:  # a raw submit on another queue would not wait
+                    logical.wait_unless_gated(*fill)
+            self.wants_zeros = False
         super().become_raw()
         if not (self.declared or self.destroyed):
             logical.planner.add_unseen(self, self.has_a_use())
@@ -122,16 +125,24 @@ class BufferState(ResourceState):
     def needs_zeros(self) -> bool:
         return self.wants_zeros and not self.state
 
-    def zero_on_host(self) -> bool:
+    def zero_on_host(self, even_if_unshown: bool) -> bool:
         if self.needs_zeros():
             assert self.allocation is not None
             block, _ = self.allocation
-            allowed = block.kind.mapped or (block.in_reach and self.is_shown())
+            allowed = (block.kind.mapped or block.in_reach) and (even_if_unshown or self.is_shown())
             if not (allowed and (start := self.host_address())):
                 return False
             host.fill_with_zeros(start, self.size)
             self.wants_zeros = False
         return True
+
+    def leaves_unshown_writes(self) -> bool:
+        return self.raw or not self.is_shown()
+
+    def uses_to_outlive(self) -> list[Moment] | None:
+        if self.allocation and self.leaves_unshown_writes():
+            self.allocation[0].unshown.add(self.allocation[1])
+        return super().uses_to_outlive()
 
     def is_unused(self) -> bool:
         return not self.copied_by_host and super().is_unused()

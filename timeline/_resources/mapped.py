@@ -56,12 +56,18 @@ class MappedState(BufferState):
     def _is_mapped(self) -> bool:
         return any(mapping() for mapping in self._mappings)
 
-    def zero_on_host(self) -> bool:
+    def zero_on_host(self, even_if_unshown: bool) -> bool:
         flushes = self.needs_zeros() and not self._is_mapped()  # or else the mapping's end does
-        super().zero_on_host()
-        if flushes:
+        if (done := super().zero_on_host(even_if_unshown)) and flushes:
             self._allocator.flush(self.allocation)
-        return True
+        return done
+
+    def leaves_unshown_writes(self) -> bool:
+        """Each submit shows its seen and declared writes."""
+        return bool(self._not_shown(self.unseen_work()))
+
+    def _not_shown(self, unseen: Sequence[Moment]) -> list[Moment]:
+        return [(q, value) for q, value in unseen if value > self._shown_to_host.get(q, 0)]
 
     def _declare(self, plan: Plan) -> None:
         """Show the raw writes to the host now. At the next `map` the queue may be behind a gate."""
@@ -92,12 +98,16 @@ class MappedState(BufferState):
         moments = [*self.known_uses(), *unseen, *self._own_barrier]
         if busy := next((each for each in moments if not each[0].reaches(each[1])), None):
             return busy, []
-        raw_work = [(q, value) for q, value in unseen if value > self._shown_to_host.get(q, 0)]
+        raw_work = self._not_shown(unseen)
+        block, offset = self.allocation
+        if not raw_work and offset in block.unshown:  # raw work on an earlier buffer has finished
+            order, queues = self.logical.order, self.logical.queue_counters
+            raw_work = [(queue, queue.value) for queue in queues if not order.gated(queue)][:1]
         if not raw_work:
             if not self._is_mapped():  # an invalidate would discard the other mapping's writes
                 self._allocator.invalidate(self.allocation)
             self._mappings.append(weakref.ref(mapping))
-            self.zero_on_host()
+            self.zero_on_host(even_if_unshown=True)
         return None, raw_work
 
     def _show_to_host(self, raw_work: list[Moment]) -> Moment:
@@ -111,6 +121,7 @@ class MappedState(BufferState):
         value = queue.submit_own(lambda commands: commands.barrier(ANY, HOST_READ), links, "map")
         self._own_barrier = [(timeline, value)]  # first, for another thread that is mapping it
         self._shown_to_host.update([*raw_work, (timeline, value)])
+        self.note_shown(())
         return timeline, value
 
     def view(self) -> memoryview:

@@ -61,12 +61,6 @@ class RecyclableState(BufferState):
         elif self.logical.planner.holding_lock(self._become_spare):
             self.spares.trim(True)
 
-    def uses_to_outlive(self) -> list[Moment] | None:
-        if self.raw or not self.is_shown():
-            assert self.allocation is not None
-            self.allocation[0].unshown.add(self.allocation[1])
-        return super().uses_to_outlive()
-
     def _become_spare(self) -> bool:
         """Says whether there are too many spares now."""
         moments = self.uses_to_outlive()

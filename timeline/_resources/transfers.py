@@ -67,6 +67,8 @@ class Transfers:
             recording.barrier(TRANSFER_WRITE, HOST_READ)
 
     def discard(self) -> None:
+        for each in self.destinations:
+            each.readback.release()
         while self._leases:
             self._chunks.revoke(self._leases.pop())
 

@@ -224,10 +224,14 @@ class Callbacks(Deferred):
         return not self.running_on(get_ident()) and super().run(given_up)
 
     def _call(self, callback: Callback) -> None:
+        try:
+            self._before_each()
+        except BaseException:  # Ctrl-C in a long copy must not lose the callback
+            self._ready.appendleft(_Job([], callback, None))
+            raise
         me = get_ident()
         try:
             self._runners.add(me)
-            self._before_each()
             interruptibly(callback)
         except Exception:
             # The caller's submit has nothing to do with the failure, and must not be lost.

@@ -12,7 +12,9 @@ drop would put old data over new.
 from __future__ import annotations
 
 import itertools
+import threading
 import weakref
+from _thread import interrupt_main
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -23,6 +25,8 @@ from .._basics.interrupts import locked
 from .._driver.binding import address, pointer_to
 from .._lifetime import on_drop
 from .counter import Counter, Moment
+
+CTRL_C_AGAIN_AFTER = 0.1  # seconds, by when the callback that caught it has returned
 
 
 class Readback(Protocol):
@@ -111,11 +115,19 @@ class Uncollected:
         self._overtake(destination)
         self._forget(destination)
 
-    def fill_dropped(self, _: object = None) -> None:
+    def fill_dropped(self) -> None:
         """In a finaliser that has cut into the library, this is left to the next call."""
         health, listed = self._health, self.by_queue or self._dropped
         if listed and health.state is not State.FORKED and not self._holds_a_lock():
             health.keep_open(self._fill_all)
+
+    def _fill_at_drop(self, _: object) -> None:
+        """Python swallows what a weak reference's callback raises, so Ctrl-C is sent again."""
+        try:
+            self.fill_dropped()
+        except KeyboardInterrupt:
+            self.fill_dropped()
+            threading.Timer(CTRL_C_AGAIN_AFTER, interrupt_main).start()
 
     @locked
     def _fill_all(self) -> None:
@@ -136,7 +148,7 @@ class Uncollected:
         elif destination.wanted:
             # Python calls the newer callback first. That is no Python function, so it always runs.
             destination.alarms = (
-                weakref.ref(token, self.fill_dropped),
+                weakref.ref(token, self._fill_at_drop),
                 on_drop(token, self._dropped, destination),
             )
         else:

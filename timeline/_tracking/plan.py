@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from typing import Any, Protocol
 
 from .._sync.counter import Counter, Moment
@@ -11,6 +11,7 @@ from .barrier import ImageBarrier, Range
 
 # The barrier in front of one command buffer: its source, its target, and its transitions.
 Front = tuple[int, int, list[ImageBarrier]]
+_NONE: frozenset[Any] = frozenset()
 
 
 class Plan:
@@ -19,7 +20,8 @@ class Plan:
     __slots__ = (
         "batch", "declared", "destinations", "first", "fronts", "host_reads", "joining", "moment",
         "on_behalf_of", "on_commit", "protected", "queue", "refuses_destroyed", "repeats", "source",
-        "stale", "states", "steps", "target", "transitions", "waits", "waits_given", "zeros",
+        "stale", "states", "steps", "target", "transitions", "waits", "waits_given",
+        "without_zeros", "zeros",
     )  # fmt: skip
 
     def __init__(
@@ -47,6 +49,7 @@ class Plan:
         self.first: Callable[[], object] | None = None  # submits that have to be made before
         # What the commit does.
         self.states: dict[Any, Any] = {}
+        self.without_zeros: Set[Any] = _NONE  # new images that raw work may have written
         self.declared: dict[Any, list[Moment]] = {}  # and the raw work that may have used each
         self.repeats: dict[Repeat, list[Collection[Any]]] = {}  # and the resources of each use
         self.joining: dict[Any, Repeat] = {}
@@ -66,6 +69,9 @@ class Plan:
 
     def fill_with_zeros(self, resource: object, parts: Iterable[Range] = ()) -> None:
         self.zeros.setdefault(resource, []).extend(parts)
+
+    def give_up_zeros(self, images: set[Any]) -> None:
+        self.without_zeros = images | self.without_zeros
 
     def show_to_host(self, write: int) -> None:
         self.host_reads |= write

@@ -88,10 +88,9 @@ class Planner:
 
     def note_raw_work(self, plan: Plan) -> None:
         """Raw work follows what the plan has so far. Later zeros would erase what that writes."""
-        for image in self._unused_images.copy():
-            if image not in plan.states:
-                image.wants_zeros &= image.declared
-                self._unused_images.discard(image)
+        if self._unused_images:
+            unused = self._unused_images.difference(plan.states)
+            plan.give_up_zeros({image for image in unused if not image.declared})
 
     def forget(self, resource: Tracked) -> None:
         self.unseen.discard(resource)
@@ -114,7 +113,7 @@ class Planner:
             self._newly_raw.popleft()
         while True:
             plan = Plan((queue, value), batch, waits_given, actor)
-            if self._unused_images and self._has_raw_queue:
+            if self._has_raw_queue:
                 self.note_raw_work(plan)
             for commands in batch:
                 commands.enter(plan, self)
@@ -124,7 +123,7 @@ class Planner:
         if plan.protected:
             self._stand_between_all_work(plan)
         memory = self._queues[queue]
-        if memory.owed:
+        if memory.owed and actor is not self:  # zeros hold no raw work, so they owe nothing
             self._pay(memory.owed, plan)
         if plan.waits:
             plan.waits = {
@@ -172,6 +171,9 @@ class Planner:
                 repeat.submitted(value, resources)
         for resource, repeat in plan.joining.items():
             repeat.join(resource)
+        for image in plan.without_zeros:
+            image.wants_zeros = False
+            self.forget(image)
         for resource, unseen in plan.declared.items():
             resource.declare(unseen)
             self.forget(resource)
@@ -180,7 +182,7 @@ class Planner:
         memory = self._queues[queue]
         for other, (awaited, _) in plan.waits.items():
             memory.waited[other] = awaited
-        if memory.owed:
+        if memory.owed and plan.on_behalf_of is not self:
             barrier = memory.owed.get(queue)  # only a submit with a command buffer pays for that
             memory.owed = {queue: barrier} if barrier and not plan.fronts else {}
         if plan.protected and not plan.waits_given:

@@ -197,7 +197,7 @@ class TrackedImage(Tracked):
         transition = layout != use.first_layout
         if use.overwrites:
             layout = UNDEFINED
-        elif self.wants_zeros and not history:
+        elif self.wants_zeros and not history and self not in plan.without_zeros:
             plan.fill_with_zeros(self, runs.ranges(self._aspects, start, end, self._layers))
             layout = TRANSFER_DST_OPTIMAL
         if transition:
