@@ -4,6 +4,7 @@ import asyncio
 import random
 from types import SimpleNamespace
 
+import computing
 import numpy as np
 import pytest
 import vulkan as vk
@@ -169,6 +170,20 @@ def test_an_upload_is_direct_after_a_download_has_shown_the_write(
         assert download.result(30) == word.to_bytes(4, "little")
         last = staging.queue.last_point
         assert staging.upload(buffer, b"abcd") == last
+
+
+@pytest.mark.parametrize("written", ["before", "after", "after, in another command buffer"])
+def test_a_download_among_commands_shows_only_the_writes_before_it(device, queue, staging, written):
+    buffer, pipeline = Buffer(device, 4), computing.giving(device, "", "1")
+    batch = [queue.begin() for _ in range(1 + ("another" in written))]
+    batch[0].dispatch(pipeline, 1, buffer)
+    batch[0].download(buffer)
+    if written != "before":
+        batch[-1].dispatch(pipeline, 1, buffer)
+    queue.submit(*batch).wait()
+    calls = count_calls(device)
+    staging.upload(buffer, b"abcd")
+    assert calls["vkQueueSubmit2"] == (written != "before") and on_the_gpu(buffer) == b"abcd"
 
 
 def test_memory_that_is_not_cached_is_only_written(device, staging, monkeypatch):

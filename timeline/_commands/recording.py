@@ -54,6 +54,9 @@ class Transfers(Protocol):
     waiters: dict[object, Callable[[], None]]  # `close` calls each
     destinations: list[Destination]
 
+    def enter(self, recording: Recording, plan: Plan) -> None:
+        """The recording's uses are in the plan."""
+
     def finish(self, recording: Recording) -> None:
         """The recording is about to be ended."""
 
@@ -314,7 +317,7 @@ class Recording(Child, Once):
         if self.tracker.has_raw_calls:
             planner.note_raw_work(plan)
         if self.transfers is not None:
-            plan.destinations += self.transfers.destinations
+            self.transfers.enter(self, plan)
 
     def end(self) -> int:
         """Returns its address."""

@@ -45,6 +45,9 @@ class Resource(Child, Tracked):
         """Returns a `download.Readback`."""
         raise NotImplementedError
 
+    def note_shown(self) -> None:
+        """A barrier to the host follows all writes to a buffer. Under the resources' lock."""
+
     def zero_on_host(self, even_if_unshown: bool) -> bool:
         """Give a new buffer its zeros. False if the GPU has to. Under the resources' lock."""
         return False

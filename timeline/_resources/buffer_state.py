@@ -22,7 +22,7 @@ from .._tracking.barrier import BufferBarrier, Range
 from .._tracking.history import last_writes
 from .._tracking.plan import Plan
 from .._tracking.summary import Summary
-from .._tracking.use import HOST, TRANSFER_READ, TRANSFER_WRITE
+from .._tracking.use import HOST, HOST_READ, TRANSFER_READ, TRANSFER_WRITE
 from . import host, usage_bits
 from .handles import Handles
 from .memory import Allocation, Allocator
@@ -79,11 +79,10 @@ class BufferState(ResourceState):
             self.leave_repeats()
         return last_writes(self.state)
 
-    def note_shown(self, writes: Sequence[Moment]) -> None:
-        """A submit that uses the buffer has a barrier to the host after these writes."""
-        assert self.allocation is not None
-        self.shown_writes = writes
-        self.allocation[0].unshown.discard(self.allocation[1])
+    def note_shown(self) -> None:
+        if self.allocation:
+            self.shown_writes = last_writes(self.state)
+            self.allocation[0].unshown.discard(self.allocation[1])
 
     def is_shown(self) -> bool:
         """Whether a barrier to the host follows each write of the GPU to the buffer's memory, even
@@ -92,7 +91,7 @@ class BufferState(ResourceState):
         block, offset = self.allocation
         if offset in block.unshown:
             return False
-        return not self.state or set(self.known_writes()).issubset(self.shown_writes)
+        return not self.state or self.known_writes() == self.shown_writes
 
     def host_address(self) -> int:
         """Of memory that is host visible. It is 0 if the driver fails to map that memory."""
@@ -189,6 +188,7 @@ class BufferState(ResourceState):
             return Readback(None, 0, 0, into)
         lease, position = transfers.room_for_download(recording, size, _ALIGNMENT)
         recording.tracker.perform(((self, _DOWNLOAD, None),))
+        transfers.show_to_host(self, HOST_READ)
         _copy(recording, self.handle, lease.chunk.handle, _region(offset, position, size))
         return Readback(lease, position, size, into)
 

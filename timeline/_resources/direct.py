@@ -5,9 +5,9 @@ lock is held from the test for idleness to the end of the copy, which holds off 
 No worker helps with a copy under that lock, since a finaliser on the worker could ask for the lock.
 
 A later submit sees what the host has written. But after a write of the GPU, the host may neither
-read nor write until a barrier to the host has come between. A staged transfer ends with such a
-barrier, and so *shows* the writes that came before it. Memory that is not cached is never read, as
-that is a hundred times slower.
+read nor write until a barrier to the host has come between. A download ends with such a
+barrier, and so *shows* the writes that came before it. So does an upload that could not be direct.
+Memory that is not cached is never read, as that is a hundred times slower.
 """
 
 from __future__ import annotations

@@ -37,7 +37,9 @@ def checked_view(data: Any, what: str, writable: bool = False) -> memoryview:
             f"not {re.sub(_KNOWN_MODULES, '', kind)}"
         ) from None
     try:
-        _check_plain(view, what)
+        codes = view.format
+        if len(codes) > 1 or codes == "O" or (codes == "B" and view.itemsize > 1):
+            _check_plain(view, what)
         if writable and (view.readonly or not view.c_contiguous):
             raise UsageValueError(f"{what} must be writable and C-contiguous")
     except BaseException:
@@ -47,16 +49,14 @@ def checked_view(data: Any, what: str, writable: bool = False) -> memoryview:
 
 
 def _check_plain(view: memoryview, what: str) -> None:
-    codes = view.format
-    if len(codes) > 1 or codes == "O" or (codes == "B" and view.itemsize > 1):
-        codes = "".join(codes.split(":")[::2])  # field names stand between colons
-        if "O" in codes or _hides_objects(view.obj):
-            raise UsageTypeError(f"{what} holds Python objects, which mean nothing to a GPU")
-        if view.itemsize > 1 and any(mark in codes for mark in _FOREIGN_ORDER):
-            raise UsageValueError(
-                f"{what} is not in this machine's byte order, which is the GPU's: "
-                "convert it with array.astype(array.dtype.newbyteorder('='))"
-            )
+    codes = "".join(view.format.split(":")[::2])  # field names stand between colons
+    if "O" in codes or _hides_objects(view.obj):
+        raise UsageTypeError(f"{what} holds Python objects, which mean nothing to a GPU")
+    if view.itemsize > 1 and any(mark in codes for mark in _FOREIGN_ORDER):
+        raise UsageValueError(
+            f"{what} is not in this machine's byte order, which is the GPU's: "
+            "convert it with array.astype(array.dtype.newbyteorder('='))"
+        )
 
 
 def _hides_objects(data: Any) -> bool:

@@ -121,7 +121,7 @@ class MappedState(BufferState):
         value = queue.submit_own(lambda commands: commands.barrier(ANY, HOST_READ), links, "map")
         self._own_barrier = [(timeline, value)]  # first, for another thread that is mapping it
         self._shown_to_host.update([*raw_work, (timeline, value)])
-        self.note_shown(())
+        self.allocation[0].unshown.discard(self.allocation[1])
         return timeline, value
 
     def view(self) -> memoryview:

@@ -13,24 +13,24 @@ from .._basics.interrupts import locked
 from .._commands.command_buffer import Offset, WholeOrPart
 from .._commands.download import Download, Submit
 from .._commands.parts import BufferPart, transferred
+from .._commands.recording import Recording
 from .._commands.resource import Place, Resource
 from .._commands.submitter import Submitter
 from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
 from .._lifetime import Child, Object, inner_of
-from .._sync.counter import Moment
 from .._sync.links import NOT_GIVEN, Waits
 from .._sync.semaphore import TimelinePoint, point_at
-from .._tracking.use import Use
+from .._tracking.use import HOST
 from . import direct, host
 from .buffer_state import BufferState
 from .image_state import ImageState
+from .transfers import Transfers
 
 DEFAULT_CAPACITY = 64 << 20
 # From this size on, a barrier to the host and a short wait cost less than the GPU's copy.
 _WORTH_A_BARRIER = 4 << 20
 _BARRIER_SECONDS = 0.002
-_HOST = Use.HOST_READ | Use.HOST_WRITE
 
 
 class Throttle(Child):
@@ -152,26 +152,18 @@ class Staging(Object[Throttle]):
         self._inner.check()
         given = offset, extent, level, layer, aspect
         source, where, room = transferred(buffer, "buffer", given)
-        if not (isinstance(source, BufferState) and direct.can_write(source)):
+        if wait is not NOT_GIVEN or not (
+            isinstance(source, BufferState) and direct.can_read(source)
+        ):
             return self._fetch(self._queue_for(source, where), buffer, size, given, wait, into)
         start, size = source.checked_download(self._logical, size, into, where, room)
-        if size and wait is NOT_GIVEN and direct.can_read(source):
-            self._logical.catch_up()
+        self._logical.catch_up()
+        found = direct.read(source, start, size, into) if size else None
+        if found is direct.NOT_SHOWN and size >= _WORTH_A_BARRIER and self._show(buffer):
             found = direct.read(source, start, size, into)
-            worth_showing = found is direct.NOT_SHOWN and size >= _WORTH_A_BARRIER
-            if worth_showing and self._show(buffer, source):
-                found = direct.read(source, start, size, into)
-            if type(found) is direct.Snapshot and self._timeline.last:  # it needs a submit's value
-                return Download(Submit(self._timeline), self._semaphore, found)
-        writes = self._writes_to(source)
-        download = self._fetch(self.queue, buffer, size, given, wait, into)
-        if size:
-            source.note_shown(writes)
-        return download
-
-    def _writes_to(self, buffer: BufferState) -> tuple[Moment, ...]:
-        """The writes that the next staged transfer follows, and so shows to the host."""
-        return self._logical.planner.holding_lock(buffer.known_writes)
+        if type(found) is direct.Snapshot and self._timeline.last:  # it needs a submit's value
+            return Download(Submit(self._timeline), self._semaphore, found)
+        return self._fetch(self.queue, buffer, size, given, wait, into)
 
     def _write_in_pieces(
         self, public: WholeOrPart, buffer: BufferState, start: int, view: memoryview, wait: Waits
@@ -194,18 +186,13 @@ class Staging(Object[Throttle]):
         if direct.write(buffer, start, view):
             return point_at(self._semaphore, self._timeline, self._timeline.last)
         # The staged copy is a write of the GPU too. Its barrier lets the next upload be direct.
-        writes = self._writes_to(buffer)
-        point = self._send(self.queue, public, view, where, wait, to_host=True)
-        buffer.note_shown((*writes, (self._timeline, point.value)))
-        return point
+        return self._send(self.queue, public, view, where, wait, shown=buffer)
 
-    def _show(self, public: WholeOrPart, buffer: BufferState) -> bool:
+    def _show(self, public: WholeOrPart) -> bool:
         """Download one byte for the sake of its barrier to the host, if the queue is idle."""
         if not self._timeline.reaches(self._timeline.last):
             return False
-        writes = self._writes_to(buffer)
         download = self._fetch(self.queue, public, 1, (0, None, 0, None, None), NOT_GIVEN, None)
-        buffer.note_shown(writes)
         return download.point.wait(_BARRIER_SECONDS)
 
     def _fetch(
@@ -242,7 +229,7 @@ class Staging(Object[Throttle]):
         view: memoryview,
         where: Any,
         wait: Waits,
-        to_host: bool = False,
+        shown: BufferState | None = None,
     ) -> TimelinePoint:
         offset, extent, level, layer, aspect = where
         self._inner.make_room(view.nbytes)
@@ -250,8 +237,9 @@ class Staging(Object[Throttle]):
             commands.upload(
                 target, view, offset=offset, extent=extent, level=level, layer=layer, aspect=aspect
             )
-            if to_host:
-                commands.barrier(Use.TRANSFER_WRITE, _HOST)
+            if shown:
+                transfers = inner_of(commands, Recording, "", "").start_transfer(Transfers)
+                transfers.show_to_host(shown, HOST)
             point = queue.submit(commands, wait=wait, label="upload")
         if queue is self.queue:
             self._inner.add(point.value, view.nbytes)

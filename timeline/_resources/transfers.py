@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .._commands.recording import Recording
+from .._commands.resource import Resource
 from .._driver.binding import pointer_to
 from .._sync.uncollected import Destination
-from .._tracking.use import HOST_READ, TRANSFER_WRITE
+from .._tracking.plan import Plan
+from .._tracking.summary import Summary
+from .._tracking.use import HOST_READ, TRANSFER_READ, TRANSFER_WRITE
 from . import host
 from .chunks import LARGE_DOWNLOAD, LARGEST_STEP, SMALLEST_CHUNK, Chunks, Lease
 
@@ -17,7 +21,8 @@ class Transfers:
     """Those of one recording. Staging memory is handed out from front to back."""
 
     __slots__ = (
-        "_chunks", "_leases", "_size", "_slot", "_to_host", "_used", "destinations", "waiters",
+        "_chunks", "_leases", "_shown", "_size", "_slot", "_to_host", "_used", "destinations",
+        "waiters",
     )  # fmt: skip
 
     def __init__(self, recording: Recording, slot: object) -> None:
@@ -29,7 +34,8 @@ class Transfers:
         lease = self._chunks.renew(slot, recording)
         self._leases = [lease] if lease else []
         self._used, self._size = 0, SMALLEST_CHUNK if lease else 0  # of the last
-        self._to_host = False
+        self._to_host = 0  # the host's uses that a barrier at the end of the recording is for
+        self._shown: dict[Resource, None] = {}
 
     def write(self, recording: Recording, view: memoryview, alignment: int) -> tuple[Any, int]:
         """Copy an upload in. Returns the buffer and the offset at which the GPU finds it."""
@@ -44,7 +50,7 @@ class Transfers:
     def room_for_download(
         self, recording: Recording, size: int, alignment: int
     ) -> tuple[Lease, int]:
-        self._to_host = True
+        self._to_host |= HOST_READ
         if size < LARGE_DOWNLOAD:
             return self._room(recording, size, alignment)
         lease = self._chunks.lend(recording, size)
@@ -62,9 +68,26 @@ class Transfers:
         self._used = offset + size
         return self._leases[-1], offset
 
+    def show_to_host(self, buffer: Resource, use: int) -> None:
+        """End with a barrier to the host, which follows the transfer of this buffer."""
+        self._to_host |= use
+        self._shown[buffer] = None
+
+    def enter(self, recording: Recording, plan: Plan) -> None:
+        plan.destinations += self.destinations
+        if self._shown and plan.batch[-1] is recording:  # a later recording may write the buffers
+            plan.call_on_commit(partial(self._note_shown, recording.tracker.summaries))
+
+    def _note_shown(self, summaries: dict[Any, Summary]) -> None:
+        """The barrier follows only transfers, and what is ordered before those."""
+        for buffer in self._shown:
+            last = summaries.get(buffer)
+            if last is None or last.reads & TRANSFER_READ or last.write == TRANSFER_WRITE:
+                buffer.note_shown()
+
     def finish(self, recording: Recording) -> None:
         if self._to_host:
-            recording.barrier(TRANSFER_WRITE, HOST_READ)
+            recording.barrier(TRANSFER_WRITE, self._to_host)
 
     def discard(self) -> None:
         for each in self.destinations:

@@ -48,13 +48,13 @@ class Readback(Protocol):
 class Destination:
     """The library's half of a download that has an `into`."""
 
-    __slots__ = ("alarms", "key", "moments", "readback", "spans", "token", "wanted")
+    __slots__ = ("alarms", "moments", "number", "readback", "spans", "start", "token", "wanted")
 
     def __init__(self, readback: Readback, token: object) -> None:
         self.readback = readback
         self.token = weakref.ref(token)  # the `Download` holds the token
-        # The array's address, and the download's place in the order of the submits.
-        self.key = address(pointer_to(readback.into)), 0
+        self.start = address(pointer_to(readback.into))
+        self.number = 0  # its place in the order of the submits
         self.spans = [(0, readback.size)]  # the bytes that no later download has filled
         self.wanted = True  # until the program has collected it, or has broken that off
         self.moments: Sequence[Moment] = ()  # its submit's point, and the submit's other signals
@@ -62,7 +62,10 @@ class Destination:
 
     def has_arrived(self) -> bool:
         """Any signal will do, since the submit's point comes a moment after its other signals."""
-        return not self.moments or any(value <= each.poll(value) for each, value in self.moments)
+        for counter, value in self.moments:
+            if value <= counter.poll(value):
+                return True
+        return not self.moments
 
     def leave_unfilled(self) -> None:
         self.wanted = False
@@ -87,7 +90,7 @@ class Uncollected:
         self._health = health
         self._holds_a_lock = holds_a_lock
         self._dropped: dict[Destination, object] = {}  # after they had arrived
-        self._by_address: list[tuple[tuple[int, int], Destination]] = []
+        self._by_address: list[tuple[int, int, Destination]] = []  # with its start and its number
         self._largest = 0  # of those
         self._numbers = itertools.count(1)
 
@@ -95,10 +98,10 @@ class Uncollected:
     def add(self, destinations: Iterable[Destination], moments: Sequence[Moment]) -> None:
         """Before the driver has the submit, since another thread may see its signals at once."""
         for each in destinations:
-            each.key, each.moments = (each.key[0], next(self._numbers)), moments
+            each.number, each.moments = next(self._numbers), moments
             self._largest = max(self._largest if self._by_address else 0, each.readback.size)
             self.by_queue.setdefault(moments[0][0] if moments else None, deque()).append(each)
-            insort(self._by_address, (each.key, each))
+            insort(self._by_address, (each.start, each.number, each))
 
     @locked
     def cancel(self, destinations: Sequence[Destination], queue: Counter) -> None:
@@ -166,19 +169,19 @@ class Uncollected:
         self._forget(destination)
 
     def _overtake(self, later: Destination) -> None:
-        (start, number), listed = later.key, self._by_address
-        size = later.readback.size
-        low, own, above, high = (
-            bisect_left(listed, (key,))
-            for key in ((start - self._largest + 1,), later.key, (start + 1,), (start + size,))
-        )
-        # Those that start at the same address and were submitted later are left out.
-        for (other_start, other_number), other in listed[low:own] + listed[above:high]:
-            if other_number < number:
+        listed, start, size = self._by_address, later.start, later.readback.size
+        low = bisect_left(listed, (start - self._largest + 1,))
+        high = bisect_left(listed, (start + size,), low)
+        if high - low == 1 and listed[low][2] is later:  # as mostly: no other array is near
+            return
+        # Those that start at the same address and were submitted later are not visited.
+        own, above = bisect_left(listed, (start, later.number)), bisect_left(listed, (start + 1,))
+        for other_start, number, other in listed[low:own] + listed[above:high]:
+            if number < later.number:
                 other.give_up(start - other_start, start - other_start + size)
 
     def _forget(self, destination: Destination) -> None:
-        destination.alarms = ()
-        index = bisect_left(self._by_address, (destination.key,))
-        if self._by_address[index : index + 1] == [(destination.key, destination)]:
-            del self._by_address[index]
+        destination.alarms, listed = (), self._by_address
+        index = bisect_left(listed, (destination.start, destination.number))
+        if index < len(listed) and listed[index][2] is destination:
+            del listed[index]
