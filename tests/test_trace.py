@@ -84,7 +84,7 @@ def clock(request, device):
 
 
 def test_arrows_and_order(device, path, clock):
-    buffer, point = timeline.Buffer(device, 1 << 24), timeline.TimelinePoint()
+    buffer, point = timeline.Buffer(device, 1 << 24, zeroed=False), timeline.TimelinePoint()
     with timeline.trace(device, path) as trace:
         for number, queue in enumerate([device.transfer, device.compute, device.graphics] * 2):
             point = fill(queue, buffer, number, wait=point, label=f"fill {number}")

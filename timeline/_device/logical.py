@@ -25,6 +25,7 @@ from .gpu import Enabled, Gpu
 from .instance import InstanceState
 
 _Result = TypeVar("_Result")
+MOST_HOST_ZEROS = 1 << 20  # the GPU fills more than this sooner than the host does
 
 
 class LogicalDevice(LogicalDeviceBase):
@@ -93,7 +94,17 @@ class LogicalDevice(LogicalDeviceBase):
 
     def _unzeroed(self, buffers: list[Resource], even_if_unshown: bool) -> list[Resource]:
         self.health.check()
-        return [buffer for buffer in buffers if not buffer.zero_on_host(even_if_unshown)]
+        return [
+            buffer
+            for buffer in buffers
+            if (buffer.size > MOST_HOST_ZEROS and self._has_a_spare_queue())
+            or not buffer.zero_on_host(even_if_unshown)
+        ]
+
+    def _has_a_spare_queue(self) -> bool:
+        """Whether a queue is known to be idle, and is quicker than the host."""
+        idle = any(queue.poll(queue.last) >= queue.last for queue in self.queue_counters)
+        return idle and not (self.planner.has_raw_queue or self.gpu.is_cpu)
 
     @uninterrupted
     def make_for(self, child: Child, make: Callable[[Any], _Result], argument: Any) -> _Result:

@@ -16,6 +16,7 @@ import weakref
 from collections.abc import Collection
 from typing import Any
 
+from .._device.logical import MOST_HOST_ZEROS
 from .._driver.binding import ffi, pointer_to
 from .._lifetime import new_token
 from . import host
@@ -26,7 +27,6 @@ from .recycling import RecyclableState
 
 _BYTES = ffi and ffi.typeof("char*")
 NOT_SHOWN = object()
-_MOST_ZEROS = 1 << 20  # the GPU fills more than this sooner than the host does
 
 
 def can_write(resource: Any) -> bool:
@@ -74,7 +74,7 @@ def _write(buffer: BufferState, offset: int, view: memoryview) -> bool:
         return False
     end = offset + view.nbytes
     if buffer.needs_zeros() and view.nbytes < buffer.size:
-        if buffer.size - view.nbytes > _MOST_ZEROS:
+        if buffer.size - view.nbytes > MOST_HOST_ZEROS:
             return False
         host.fill_with_zeros(address, offset)
         host.fill_with_zeros(address + end, buffer.size - end)

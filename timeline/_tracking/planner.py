@@ -55,7 +55,7 @@ class Planner:
         self._queues: dict[Counter, _Queue] = {}
         self._newly_raw: deque[Tracked] = deque()
         self._unused_images: set[Tracked] = set()  # raw, and still to be zeroed at their first use
-        self._has_raw_queue = False
+        self.has_raw_queue = False
         self._fill_ahead = fill_ahead
 
     def add_queue(self, queue: Counter) -> None:
@@ -84,7 +84,7 @@ class Planner:
 
     def note_raw_queue(self) -> None:
         """The program may submit unseen from now on."""
-        self._has_raw_queue = True
+        self.has_raw_queue = True
 
     def note_raw_work(self, plan: Plan) -> None:
         """Raw work follows what the plan has so far. Later zeros would erase what that writes."""
@@ -113,7 +113,7 @@ class Planner:
             self._newly_raw.popleft()
         while True:
             plan = Plan((queue, value), batch, waits_given, actor)
-            if self._has_raw_queue:
+            if self.has_raw_queue:
                 self.note_raw_work(plan)
             for commands in batch:
                 commands.enter(plan, self)
