@@ -30,7 +30,7 @@ except OSError:
     vk = ffi = _NoLoader()
 
 NULL: Any = ffi.NULL
-_BYTES: Any = ffi and ffi.typeof("char*")
+BYTES: Any = ffi and ffi.typeof("char*")
 API_VERSION = 1 << 22 | 3 << 12  # the binding has no VK_API_VERSION_1_3
 
 
@@ -68,7 +68,7 @@ def pointer_to(data: Any) -> Any:
     be passed to a Python function. A traceback would keep the export, and Python 3.11 and 3.12
     crash when the collector finds a cycle with a `memoryview` that is still exported.
     """
-    return ffi.cast(_BYTES, ffi.from_buffer(data))
+    return ffi.cast(BYTES, ffi.from_buffer(data))
 
 
 def text(characters: Any) -> str:

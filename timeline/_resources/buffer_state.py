@@ -82,14 +82,14 @@ class BufferState(ResourceState):
     def note_shown(self) -> None:
         if self.allocation:
             self.shown_writes = last_writes(self.state)
-            self.allocation[0].unshown.discard(self.allocation[1])
+            self.allocation[0].note_shown(self.allocation[1])
 
     def is_shown(self) -> bool:
         """Whether a barrier to the host follows each write of the GPU to the buffer's memory, even
         a write to an earlier buffer there. Under the resources' lock."""
         assert self.allocation is not None
         block, offset = self.allocation
-        if offset in block.unshown:
+        if not block.is_shown(offset):
             return False
         return not self.state or self.known_writes() == self.shown_writes
 
@@ -140,7 +140,7 @@ class BufferState(ResourceState):
 
     def uses_to_outlive(self) -> list[Moment] | None:
         if self.allocation and self.leaves_unshown_writes():
-            self.allocation[0].unshown.add(self.allocation[1])
+            self.allocation[0].note_unshown(self.allocation[1])
         return super().uses_to_outlive()
 
     def is_unused(self) -> bool:

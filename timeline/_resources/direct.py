@@ -17,7 +17,7 @@ from collections.abc import Collection
 from typing import Any
 
 from .._device.logical import MOST_HOST_ZEROS
-from .._driver.binding import ffi, pointer_to
+from .._driver.binding import BYTES, ffi, pointer_to
 from .._lifetime import new_token
 from . import host
 from .buffer_state import BufferState
@@ -25,7 +25,6 @@ from .chunks import LARGE_DOWNLOAD
 from .handles import Handles
 from .recycling import RecyclableState
 
-_BYTES = ffi and ffi.typeof("char*")
 NOT_SHOWN = object()
 
 
@@ -78,7 +77,7 @@ def _write(buffer: BufferState, offset: int, view: memoryview) -> bool:
             return False
         host.fill_with_zeros(address, offset)
         host.fill_with_zeros(address + end, buffer.size - end)
-    host.write(ffi.cast(_BYTES, address + offset), view, threads=1)
+    host.write(ffi.cast(BYTES, address + offset), view, threads=1)
     buffer.wants_zeros = False  # last, so that Ctrl-C cannot leave old contents to be read
     return True
 
@@ -89,7 +88,7 @@ def _read(buffer: BufferState, offset: int, size: int, into: Any) -> object:
     if not buffer.is_shown():
         return NOT_SHOWN
     if size < LARGE_DOWNLOAD:
-        copy = bytearray(ffi.buffer(ffi.cast(_BYTES, address + offset), size))
+        copy = bytearray(ffi.buffer(ffi.cast(BYTES, address + offset), size))
         return Snapshot(copy, into)
     assert buffer.allocation is not None
     memory = buffer.logical.add_on(Handles).allocator.view(buffer.allocation, buffer.size)

@@ -100,7 +100,7 @@ class MappedState(BufferState):
             return busy, []
         raw_work = self._not_shown(unseen)
         block, offset = self.allocation
-        if not raw_work and offset in block.unshown:  # raw work on an earlier buffer has finished
+        if not (raw_work or block.is_shown(offset)):  # an earlier buffer's raw work has finished
             order, queues = self.logical.order, self.logical.queue_counters
             raw_work = [(queue, queue.value) for queue in queues if not order.gated(queue)][:1]
         if not raw_work:
@@ -121,7 +121,7 @@ class MappedState(BufferState):
         value = queue.submit_own(lambda commands: commands.barrier(ANY, HOST_READ), links, "map")
         self._own_barrier = [(timeline, value)]  # first, for another thread that is mapping it
         self._shown_to_host.update([*raw_work, (timeline, value)])
-        self.allocation[0].unshown.discard(self.allocation[1])
+        self.allocation[0].note_shown(self.allocation[1])
         return timeline, value
 
     def view(self) -> memoryview:

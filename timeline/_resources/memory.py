@@ -71,7 +71,7 @@ class Block:
         self.shared = True  # whether other resources may have its slots
         self.taken = 0
         # The slots in which a buffer that has gone has left writes with no barrier to the host.
-        self.unshown: set[int] = set()
+        self._unshown: set[int] = set()
         self._untouched = 0  # slots from this offset on have never been taken
         self._returned: list[int] = []
 
@@ -89,6 +89,15 @@ class Block:
     def give_back(self, offset: int) -> None:
         self.taken -= 1
         self._returned.append(offset)
+
+    def is_shown(self, offset: int) -> bool:
+        return offset not in self._unshown
+
+    def note_unshown(self, offset: int) -> None:
+        self._unshown.add(offset)
+
+    def note_shown(self, offset: int) -> None:
+        self._unshown.discard(offset)
 
 
 Allocation = tuple[Block, int]  # and the offset of the slot

@@ -63,7 +63,7 @@ def _copy(
     handles, table = logical.add_on(Handles), recording.table
     usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
     buffer, allocation = handles.make_buffer(size, usage, ON_THE_GPU)
-    allocation[0].unshown.add(allocation[1])
+    allocation[0].note_unshown(allocation[1])
     this_submit = recording.timeline, recording.timeline.claimed
     free = functools.partial(handles.free_buffer, buffer, allocation)
     logical.frees.add_or_run([this_submit], free, None, size)

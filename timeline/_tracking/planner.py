@@ -47,7 +47,7 @@ class Planner:
     """
 
     def __init__(self, lock: Any, fill_ahead: Callable[[list[Any], Counter], object]) -> None:
-        """`fill_ahead` gives new buffers their zeros now, on that queue if it needs one and can."""
+        """`fill_ahead` gives new buffers their zeros now. Its second argument is the best queue."""
         self.unseen: set[Tracked] = set()  # buffers that are raw and were never declared
         self.recent_reads: Callable[[Counter, Access, bool], RecentReads]
         self.recent_reads = functools.cache(RecentReads)
