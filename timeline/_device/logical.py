@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .._basics.errors import DestroyedObjectError
 from .._basics.interrupts import locked, uninterrupted
 from .._commands.backlog import Backlog, limits_of
 from .._commands.family import QueueFamily
@@ -60,7 +61,10 @@ class LogicalDevice(LogicalDeviceBase):
         return self.queues[-1]
 
     def submitter_of(self, timeline: object) -> Submitter:
-        return next(queue for queue in self.queues if queue.timeline is timeline)
+        for queue in self.queues:
+            if queue.timeline is timeline:
+                return queue
+        raise DestroyedObjectError("the device has been destroyed")  # closing takes the queues
 
     def wait_unless_gated(self, timeline: object, value: int) -> bool:
         return self.submitter_of(timeline).backlog.wait_unless_gated(value)
