@@ -293,6 +293,26 @@ def test_staging_memory_that_is_lent_again_before_the_wait(device, queue, size):
 
 
 @pytest.mark.isolated
+def test_the_drop_of_a_collected_download_leaves_a_newer_download_its_bytes(device, queue):
+    def download_of(byte):
+        commands = queue.begin()
+        commands.vkCmdFillBuffer(buffer, 0, 16, byte * 0x01010101)
+        download = commands.download(buffer)
+        assert queue.submit(commands).wait()
+        return download
+
+    buffer = Buffer(device, 16)
+    point, collected = fill_and_download(queue, bytearray(16), buffer=buffer)
+    assert point.wait()
+    # Without the GIL, weak references that another thread has made can outlast their last use.
+    alarms = collected._destination.alarms
+    assert alarms and collected.result() == b"\7" * 16
+    newer = [download_of(1)]  # in the same staging memory
+    del collected
+    newer += [download_of(byte) for byte in (2, 3)]
+    assert [each.result() for each in newer] == [bytes([byte]) * 16 for byte in (1, 2, 3)]
+
+
 def test_ctrl_c_in_the_copy_of_a_drop_is_not_lost(device, queue, ctrl_c, monkeypatch):
     def copy(*arguments):
         monkeypatch.setattr(host, "copy", real)

@@ -63,7 +63,8 @@ class Chunk:
         self.lease: weakref.ref[Any] | None = None  # to the lease's token
         self.alarm: weakref.ref[Any] | None = None  # the same, to tell the device of a large chunk
         # By offset, each uncollected download: its size, the list that takes its saved bytes, and
-        # whether those bytes may be wanted once the lease is gone.
+        # whether those bytes may be wanted once the lease is gone. Each recording gets a new dict,
+        # so a download that is released late cannot remove a newer download at the same offset.
         self.unread: dict[int, tuple[int, list[Any], bool]] = {}
         self.readers: dict[object, None] = {}
 
@@ -118,7 +119,7 @@ class Chunks(AddOn):
         chunk = lease.chunk
         if chunk.unread:
             chunk.save_unread()
-            chunk.unread = {}
+        chunk.unread = {}
         if chunk.readers:
             return None
         chunk.recording = recording
