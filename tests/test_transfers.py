@@ -236,6 +236,23 @@ def test_a_discarded_recording_gives_its_staging_memory_back(device, queue, end)
             attempt()
 
 
+def test_staging_memory_of_a_discarded_recording_comes_back_only_once(device, queue):
+    size = chunks.LARGE_DOWNLOAD
+    buffers = Buffer(device, size), Buffer(device, size)
+    discarded, first, second = queue.begin(), queue.begin(), queue.begin()
+    download = discarded.download(buffers[0])
+    # Without the GIL, a weak reference that another thread has made can outlast its last use.
+    reference = download._lease.chunk.lease
+    discarded.destroy()
+    first.upload(buffers[0], b"\1" * size)
+    del download
+    assert reference() is None
+    second.upload(buffers[1], b"\2" * size)
+    downloads = [second.download(buffer) for buffer in buffers]
+    queue.submit(first, second)
+    assert [each.result() for each in downloads] == [b"\1" * size, b"\2" * size]
+
+
 def test_staging_memory_in_flight_is_bounded(new_device, monkeypatch):
     monkeypatch.setattr(chunks, "BUDGET", 4 << 20)
     device = new_device(validated=False)

@@ -87,6 +87,14 @@ class Lease:
     chunk: Chunk
     token: object
 
+    def revoke(self) -> None:
+        """End the lease though a download holds it. That download must never read the chunk.
+
+        Only the token's end returns a chunk. A weak reference cannot be called off by dropping it:
+        without the GIL it lasts until the thread that made it runs again.
+        """
+        self.token = None
+
 
 class Chunks(AddOn):
     """The staging memory of one device. Thread-safe.
@@ -144,14 +152,6 @@ class Chunks(AddOn):
         """Up to a class of sizes, so that the chunk serves again, unless that is too large."""
         rounded, gpu = slot_size_for(size, SMALLEST_CHUNK), self._logical.gpu
         return rounded if rounded <= min(gpu.max_allocation, gpu.max_buffer) else size
-
-    def revoke(self, lease: Lease) -> None:
-        """Take the chunk back though a download holds its lease. That must never read it."""
-        chunk = lease.chunk
-        chunk.lease = chunk.alarm = None  # so that the drop does not return it again
-        self._returned[chunk] = None
-        if chunk.size >= LARGEST_STEP:
-            self._logical.dropped[self] = None
 
     def drop(self) -> None:
         """A large chunk has come back. There may be no later transfer to see to the budget."""

@@ -93,7 +93,7 @@ class Transfers:
         for each in self.destinations:
             each.readback.release()
         while self._leases:
-            self._chunks.revoke(self._leases.pop())
+            self._leases.pop().revoke()
 
     def close(self) -> None:
         while self._leases:
