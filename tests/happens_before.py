@@ -51,6 +51,16 @@ class HappensBefore:
             _join(self._host, self._signals[info.pSemaphores[0]].get(info.pValues[0], {}))
         return result
 
+    def implied_by(self, semaphore, value):
+        """By semaphore, the last value that is certain to be signalled no later than this value."""
+        clock = self._signals[semaphore].get(value, {})
+        return {
+            other: signalled
+            for other, signals in self._signals.items()
+            for signalled, earlier in signals.items()
+            if all(count <= clock.get(queue, 0) for queue, count in earlier.items())
+        }
+
     def submits(self):
         return sum(self._counts.values())
 

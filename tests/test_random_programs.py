@@ -344,21 +344,28 @@ class Program(Commands):
 
 
 @contextmanager
-def polls_see_no_progress(device):
-    """A counter is read from the driver only after a wait. Otherwise it stays where it was."""
-    waited, readings = False, {}
+def polls_see_no_progress(device, order):
+    """A counter reads as the highest value that was waited for, whatever the timing.
 
-    def wait(real, *arguments):
-        nonlocal waited
-        waited = True
-        return real(*arguments)
+    After a wait, layer 1.4.341 forgets that queue's work, but not the work of other queues that
+    the work followed. It would report that older work as a hazard, so it is shown those waits too.
+    """
+    readings = Counter()
+
+    def wait(real, handle, info, timeout):
+        if result := real(handle, info, timeout):
+            return result
+        assert info.semaphoreCount == 1
+        semaphore, value = info.pSemaphores[0], info.pValues[0]
+        readings[semaphore] = max(readings[semaphore], value)
+        for other, implied in order.implied_by(semaphore, value).items():
+            also = vk.VkSemaphoreWaitInfo(pSemaphores=[other], pValues=[implied])
+            assert real(handle, vk.ffi.addressof(also), 10**10) == 0
+        return result
 
     def read(real, handle, semaphore, value):
-        nonlocal waited
-        value[0] = readings.get(semaphore, 0)
-        result = real(handle, semaphore, value) if waited else 0
-        readings[semaphore], waited = value[0], False
-        return result
+        value[0] = readings[semaphore]
+        return 0
 
     with intercepted(device, "vkWaitSemaphores", wait):
         with intercepted(device, "vkGetSemaphoreCounterValue", read):
@@ -375,7 +382,7 @@ def test_a_random_program(new_device, messages, scale, first_seed, gated):
         if gated:  # layer 1.4.341 may look at a gated command buffer after that has run and gone
             device._logical.add_on(KeptCommandPools)
         calls, program = count_calls(device), Program(device, seed, gated)
-        with nullcontext() if gated else polls_see_no_progress(device):
+        with nullcontext() if gated else polls_see_no_progress(device, program.order):
             with program.order.watching(device), program.transitions.watching(device):
                 program.run(scale(200, 600))
         program.finish()
