@@ -127,6 +127,21 @@ def test_closing_with_a_worker_at_every_call(new_device, messages, sleepers, sca
             assert not messages, place
 
 
+@pytest.mark.isolated
+def test_closing_with_a_worker_that_frees_a_pinned_buffer(new_device, messages, sleepers, scale):
+    def prepared():
+        device = new_device()
+        buffer, commands = timeline.Buffer(device, 64, mapped=True), device.graphics.begin()
+        commands.use(buffer, timeline.Use.TRANSFER_WRITE)
+        buffer.destroy()
+        commands.destroy()  # the next call frees the buffer
+        return device, device.graphics.begin
+
+    for position in positions(prepared()[1], scale(16, None)):
+        place = close_while_stopped_at(sleepers, position, *prepared())
+        assert not messages, place
+
+
 @pytest.mark.window
 @pytest.mark.isolated
 def test_closing_with_a_worker_at_every_call_of_a_frame(

@@ -10,7 +10,7 @@ import drawing
 import numpy as np
 import pytest
 import vulkan as vk
-from helpers import count_calls, live_handles, run_program
+from helpers import LOST, count_calls, failing, live_handles, run_program
 from recorded import contents
 
 import timeline
@@ -171,3 +171,13 @@ def test_a_set_up_cell_that_runs_again_and_again():
         map(int, line.split()) for line in done.stdout.splitlines()[2:]
     )
     assert last_memory < memory + 32 and last_threads <= threads
+
+
+def test_a_lost_device_with_a_set_that_keeps_its_buffers(watched):
+    device, calls = watched()
+    copy = computing.pipeline(device, computing.COPY)
+    descriptors = timeline.DescriptorSet(copy, Buffer(device, 4), Buffer(device, 4))
+    with failing(device, "vkQueueSubmit2", LOST), pytest.raises(timeline.DeviceLostError):
+        device.graphics.submit()
+    del device, copy, descriptors
+    assert is_closed_by_the_next(calls)

@@ -51,9 +51,12 @@ class Health:
             if self._closer != get_ident() or not self._closer_may_work:
                 raise DestroyedObjectError("the device has been destroyed")
 
+    def may_clean_up(self) -> bool:
+        """Whether this thread may still leave something for closing to do."""
+        return self.alive or (self.state <= State.LOST and self._closer in (None, get_ident()))
+
     def check_clean_up(self) -> None:
-        """Raise unless this thread may still leave something for closing to do."""
-        if self.state > State.LOST or self._closer not in (None, get_ident()):
+        if not self.may_clean_up():
             self.check()
 
     def check_waits(self) -> None:

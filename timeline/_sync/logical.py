@@ -134,7 +134,8 @@ class LogicalDeviceBase(Parent):
     def reclaim(self) -> None:
         """Free what was dropped or destroyed, as far as the GPU has finished with it."""
         if (self.dropped or self.frees.pending) and not self.holds_a_lock():
-            while True:  # a free may let go of further objects, and a drop may add a free
+            # A free may let go of further objects, and a drop may add a free.
+            while self.health.may_clean_up():
                 if self.dropped:
                     self._collect_dropped()
                 if not ((self.frees.pending and self.frees.run()) or self.dropped):
@@ -142,7 +143,12 @@ class LogicalDeviceBase(Parent):
 
     @uninterrupted
     def _collect_dropped(self) -> None:
-        self.collect_dropped()
+        """Closing cannot find an object that this thread has taken, so closing has to wait."""
+        self.health.keep_open(self._collect_unless_closing)
+
+    def _collect_unless_closing(self) -> None:
+        if self.health.may_clean_up():
+            self.collect_dropped()
 
     def catch_up(self) -> None:
         """Reclaim, and run the program's callbacks that are due."""
