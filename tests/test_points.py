@@ -182,3 +182,10 @@ def test_waiting_for_nothing():
     assert wait_all([])
     with pytest.raises(ValueError, match="at least one"):
         wait_any([])
+
+
+def test_wait_any_ends_after_the_shortest_timeouts(gate):
+    def time_out_often():
+        return {timeline.wait_any([gate.at(1)], timeout=1e-9) for _ in range(20_000)}
+
+    assert in_thread(time_out_often).result(20) == {None}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import queue
 from collections.abc import Iterable
 from contextlib import suppress
+from threading import Lock
 from time import perf_counter_ns
 from typing import TypeVar
 
@@ -79,8 +79,10 @@ class _Race:
         self._winner: int | None = None
         self._waits = waits
         self._watched: dict[Moment, tuple[Watcher, Key]] = {}
-        # Written in C: Ctrl-C can leave the lock of an Event or a Future held for good.
-        self._bell: queue.SimpleQueue[object] = queue.SimpleQueue()
+        # A watcher rings by releasing this lock. Ctrl-C can leave the inner lock of an Event or a
+        # Future held for good, and Python 3.11's SimpleQueue can miss a short timeout.
+        self._bell = Lock()
+        self._bell.acquire()
 
     def run(self, limit: int | None, observer: Observer | None) -> int | None:
         """Returns the index of the wait that is done."""
@@ -101,9 +103,12 @@ class _Race:
             return self._winner is not None
         if not self._watch_all():
             nanoseconds = min(nanoseconds, 5 * POLL_NS)
-        with suppress(queue.Empty):
-            self._bell.get(timeout=nanoseconds / 1e9)
+        self._bell.acquire(timeout=nanoseconds / 1e9)
         return self._poll()
+
+    def _ring(self, _: object) -> None:
+        with suppress(RuntimeError):  # it has rung already
+            self._bell.release()
 
     @uninterrupted
     def _watch_all(self) -> bool:
@@ -113,7 +118,7 @@ class _Race:
             timeline, value = moment
             if moment not in self._watched and isinstance(timeline, Timeline):
                 watcher = timeline.watcher()
-                self._watched[moment] = watcher, watcher.watch(value, self._bell.put)
+                self._watched[moment] = watcher, watcher.watch(value, self._ring)
         return all(moments)
 
     def _poll(self) -> bool:
