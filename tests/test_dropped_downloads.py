@@ -292,7 +292,6 @@ def test_staging_memory_that_is_lent_again_before_the_wait(device, queue, size):
     assert point.wait() and into == b"\7" * size
 
 
-@pytest.mark.isolated
 def test_the_drop_of_a_collected_download_leaves_a_newer_download_its_bytes(device, queue):
     def download_of(byte):
         commands = queue.begin()
@@ -313,6 +312,7 @@ def test_the_drop_of_a_collected_download_leaves_a_newer_download_its_bytes(devi
     assert [each.result() for each in newer] == [bytes([byte]) * 16 for byte in (1, 2, 3)]
 
 
+@pytest.mark.isolated
 def test_ctrl_c_in_the_copy_of_a_drop_is_not_lost(device, queue, ctrl_c, monkeypatch):
     def copy(*arguments):
         monkeypatch.setattr(host, "copy", real)
