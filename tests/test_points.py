@@ -11,6 +11,7 @@ from helpers import count_calls, eventually, fill, in_thread, words
 
 import timeline
 from timeline import TimelinePoint, TimelineSemaphore, UsageError, wait_all, wait_any
+from timeline._sync import blocking
 
 TOP = 2**64 - 1
 
@@ -186,6 +187,14 @@ def test_waiting_for_nothing():
 
 def test_wait_any_ends_after_the_shortest_timeouts(gate):
     def time_out_often():
-        return {timeline.wait_any([gate.at(1)], timeout=1e-9) for _ in range(20_000)}
+        return {wait_any([gate.at(1)], timeout=1e-9) for _ in range(20_000)}
 
     assert in_thread(time_out_often).result(20) == {None}
+
+
+def test_wait_any_is_woken_by_the_signal(gate, monkeypatch):
+    monkeypatch.setattr(blocking, "SLICE_NS", 30 * 10**9)  # so that no poll finds the signal
+    waiter = in_thread(wait_any, [gate.at(1)], 30)
+    eventually(lambda: gate._inner.watcher()._entries)
+    gate.signal(1)
+    assert waiter.result(10) == gate.at(1)
