@@ -90,8 +90,9 @@ class Lease:
     def revoke(self) -> None:
         """End the lease though a download holds it. That download must never read the chunk.
 
-        Only the token's end returns a chunk. A weak reference cannot be called off by dropping it:
-        without the GIL it lasts until the thread that made it runs again.
+        The chunk comes back when the token is freed, and in no other way. Returning the chunk here
+        and dropping `chunk.lease` would return the chunk twice: without the GIL, that weak
+        reference can last, and call back, until the thread that made the reference runs again.
         """
         self.token = None
 

@@ -143,7 +143,7 @@ class LogicalDeviceBase(Parent):
 
     @uninterrupted
     def _collect_dropped(self) -> None:
-        """Closing cannot find an object that this thread has taken, so closing has to wait."""
+        """Closing cannot find an object once that is out of `dropped`, so closing has to wait."""
         self.health.keep_open(self._collect_unless_closing)
 
     def _collect_unless_closing(self) -> None:

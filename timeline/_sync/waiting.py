@@ -107,7 +107,7 @@ class _Race:
         return self._poll()
 
     def _ring(self, _: object) -> None:
-        with suppress(RuntimeError):  # it has rung already
+        with suppress(RuntimeError):  # the bell has rung already
             self._bell.release()
 
     @uninterrupted
