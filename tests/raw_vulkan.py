@@ -7,6 +7,7 @@ import numpy as np
 import vulkan as vk
 from helpers import ROOT, intercepted
 
+from timeline import Use
 from timeline._driver.binding import address
 
 TRANSFERS = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
@@ -192,3 +193,6 @@ def submits(device):
 
     with intercepted(device, "vkQueueSubmit2", spy):
         yield seen
+
+
+FULL = between(Use.ANY, Use.ANY)

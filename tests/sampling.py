@@ -9,7 +9,7 @@ from drawing import UINT, attachment, glsl
 from transitions import COMPUTE, GRAPHICS
 
 from timeline import ComputePipeline, DescriptorSet, GraphicsPipeline, Image
-from timeline._shaders.copies import _LARGE
+from timeline._shaders.copies import LEAST_IN_A_TABLE
 
 STAGES = ["comp", "vert", "frag"]
 BINDS = ["plain", "set", "list", "table"]
@@ -26,11 +26,13 @@ class Sampling:
         self._device = device
         self._transitions = transitions
         self._pipeline = functools.cache(self._make_pipeline)
-        self._others = [Image(device, (1, 1), vk.VK_FORMAT_R32_UINT) for _ in range(_LARGE - 1)]
+        self._others = [
+            Image(device, (1, 1), vk.VK_FORMAT_R32_UINT) for _ in range(LEAST_IN_A_TABLE - 1)
+        ]
         self._target = attachment(device, UINT, (1, 1))
 
     def _make_pipeline(self, stage, is_array):
-        size, index = (f"[{_LARGE}]", "[0]") if is_array else ("", "")
+        size, index = (f"[{LEAST_IN_A_TABLE}]", "[0]") if is_array else ("", "")
         rest = POSITION if stage == "vert" else ""
         shaders = [glsl(SOURCE.format(size=size, index=index, rest=rest), stage)]
         if stage == "comp":

@@ -12,7 +12,7 @@ from helpers import TIMEOUT, count_calls, destroy_with_children, eventually, int
 
 import timeline
 from timeline import BinarySemaphore, DeadlockError, TimelineSemaphore
-from timeline._commands.backlog import limits_of
+from timeline._submit.backlog import limits_of
 
 
 def test_a_signal_behind_the_wait_that_needs_it(device, queue, gate):

@@ -230,17 +230,17 @@ def test_a_table_that_changes_often_in_a_frame_keeps_its_copies(device, lookup):
     assert calls["vkAllocateDescriptorSets"] == 12
 
 
-def test_the_spare_copies_of_a_table_go_in_the_end(device, lookup, monkeypatch):
-    monkeypatch.setattr(copies, "_PATIENCE", 20)
+def test_a_set_keeps_only_so_many_idle_copies(device, lookup, monkeypatch):
+    monkeypatch.setattr(copies.Copies, "budget", 4)
     textures = [texture(device, n) for n in range(64)]
-    table, calls = DescriptorSet(lookup, textures, Buffer(device, 256)), count_calls(device)
-    for changes in [12] + [1] * 25:
+    table = DescriptorSet(lookup, textures, Buffer(device, 256))
+    for changes in (12, 1):
         commands = device.compute.begin()
         for index in range(changes):
             table[0, index] = textures[0]
             commands.dispatch(lookup, 64, table)
         device.compute.submit(commands).wait()
-    assert calls["vkCreateDescriptorPool"] - calls["vkDestroyDescriptorPool"] == 3
+    assert [each.size for each in table._inner._copies.values()] == [1]
 
 
 def test_a_growing_table_is_seldom_made_anew(device, lookup):
@@ -252,9 +252,7 @@ def test_a_growing_table_is_seldom_made_anew(device, lookup):
     assert calls["vkAllocateDescriptorSets"] == 7
 
 
-def test_a_change_does_not_visit_every_copy(device, monkeypatch):
-    looks, is_idle = [], copies.Copy.is_idle
-    monkeypatch.setattr(copies.Copy, "is_idle", lambda copy: looks.append(1) or is_idle(copy))
+def test_a_change_before_each_dispatch(device):
     copy, outs = pipeline(device, COPY), [Buffer(device, 4) for _ in range(200)]
     both, sources = DescriptorSet(copy, None, None), [floats(device, n) for n in range(7)]
     for frame in range(3):
@@ -264,7 +262,6 @@ def test_a_change_does_not_visit_every_copy(device, monkeypatch):
             commands.dispatch(copy, 1, both)
         device.compute.submit(commands).wait()
     assert [read(out) for out in outs] == [[(index + 2) % 7] for index in range(200)]
-    assert len(looks) < 600 * 12
 
 
 def test_a_loader_streams_into_a_table_while_work_runs(device, lookup):

@@ -1,4 +1,4 @@
-"""Transfers that the host makes by itself, to and from an idle buffer that it can map."""
+"""Uploads that the host makes by itself, to an idle buffer that it can map."""
 
 import asyncio
 import random
@@ -8,13 +8,13 @@ import computing
 import numpy as np
 import pytest
 import vulkan as vk
-from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, intercepted
+from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread
 from raw_vulkan import barriers
 from recorded import submit
 
 import timeline
 from timeline import Buffer, Staging, Use
-from timeline._resources import heaps, host, memory
+from timeline._memory import heaps, host, memory
 
 LARGE = 1 << 17
 
@@ -23,9 +23,9 @@ LARGE = 1 << 17
 def staging(device):
     with Buffer(device, 4) as probe:
         block, _ = probe._inner.allocation
-        if not (block.in_reach and block.cached):
+        if not block.in_reach:
             assert "llvmpipe" not in device.gpu_name
-            pytest.skip(f"the host cannot read the memory of {device.gpu_name} directly")
+            pytest.skip(f"the host cannot write the memory of {device.gpu_name} directly")
     device.transfer.submit().wait()
     return Staging(device.transfer)
 
@@ -50,8 +50,6 @@ def test_an_idle_buffer_needs_no_submit_and_is_mapped_once(device, staging, size
     calls = count_calls(device)
     for _ in range(2):
         assert staging.upload(buffer, data).wait(0)
-        assert staging.download(buffer[3:50], offset=2).result(0) == data[5:50]
-        assert staging.download(buffer).result(0) == data
     assert not calls["vkQueueSubmit2"] and not calls["vkCreateBuffer"]
     assert calls["vkMapMemory"] <= 1
     assert on_the_gpu(buffer) == data
@@ -88,7 +86,7 @@ def test_a_buffer_in_use_is_written_after_that_use(device, queue, staging, gate)
 def test_a_point_covers_the_earlier_transfers(device, staging, gate):
     first, second = Buffer(device, 4), Buffer(device, 4)
     gated = staging.upload(first, b"abcd", wait=gate.at(1))
-    assert staging.upload(second, b"efgh") == gated == staging.download(second).point
+    assert staging.upload(second, b"efgh") == gated
     gate.signal(1)
 
 
@@ -101,28 +99,6 @@ def test_raw_and_mapped_buffers_are_staged(device, staging):
     with mapped.map(), pytest.raises(timeline.UsageError, match="is mapped"):
         staging.upload(mapped, b"abcd")
     raw.destroy()
-
-
-@pytest.mark.parametrize("size", [4, 4 << 20])
-def test_each_write_of_the_gpu_is_read_only_after_a_barrier(device, queue, staging, size):
-    buffer, again = Buffer(device, size), queue.record()
-    again.vkCmdFillBuffer(buffer, 0, size, 0x01010101)
-    to_host = []
-
-    def spy(real, commands, info):
-        to_host.append(info.pMemoryBarriers.dstAccessMask & vk.VK_ACCESS_2_HOST_READ_BIT)
-        real(commands, info)
-
-    for _ in range(3):
-        queue.submit(again).wait()
-        queue.submit(again).wait()
-        to_host.clear()
-        with intercepted(device, "vkCmdPipelineBarrier2", spy):
-            assert staging.download(buffer).result(30) == b"\1" * size
-        assert any(to_host)
-        last = staging.queue.last_point
-        assert staging.download(buffer).result(30) == b"\1" * size
-        assert staging.queue.last_point == last
 
 
 @pytest.fixture
@@ -156,12 +132,7 @@ def test_the_host_writes_after_the_gpu_only_after_a_barrier(
     assert calls["vkQueueSubmit2"] == 1 and on_the_gpu(buffer) == b"direct.."
 
 
-@pytest.mark.parametrize("cached", [True, False])
-def test_an_upload_is_direct_after_a_download_has_shown_the_write(
-    device, queue, staging, gate, monkeypatch, cached
-):
-    if not cached:
-        monkeypatch.setattr(memory, "HOST_CACHED", 0)
+def test_an_upload_is_direct_after_a_download_has_shown_the_write(device, queue, staging, gate):
     buffer = Buffer(device, 5000)
     for word in range(1, 4):
         fill(queue, buffer, word, wait=gate.at(word))
@@ -186,14 +157,6 @@ def test_a_download_among_commands_shows_only_the_writes_before_it(device, queue
     assert calls["vkQueueSubmit2"] == (written != "before") and on_the_gpu(buffer) == b"abcd"
 
 
-def test_memory_that_is_not_cached_is_only_written(device, staging, monkeypatch):
-    monkeypatch.setattr(memory, "HOST_CACHED", 0)
-    buffer, before = Buffer(device, 5000), staging.queue.last_point.value
-    assert staging.upload(buffer, b"abcd").value == before
-    download = staging.download(buffer, 4)
-    assert download.result(30) == b"abcd" and download.point.value == before + 1
-
-
 def test_memory_that_fails_to_map_is_staged(device, staging):
     buffer = Buffer(device, 5000)
     staging.upload(Buffer(device, 4), b"warm", wait=()).wait()
@@ -211,79 +174,6 @@ def test_a_small_window_is_not_used(visible, chosen):
     properties.memoryTypes[0:3] = [(0x1, 0), (0xE, 1), (0x7, 0 if chosen else 2)]
     gpu = SimpleNamespace(memory=properties)
     assert heaps.memory_types(gpu, -1, memory.ON_THE_GPU_IN_REACH)[0] == chosen
-
-
-def raw_fill(staging, buffer):
-    commands = staging.queue.begin()
-    vk.vkCmdFillBuffer(commands.handle, buffer.handle, 0, buffer.size, 0)
-    staging.queue.submit(commands).wait()
-    buffer.destroy()
-
-
-def raw_submit(staging, buffer):
-    """The library sees no submit between the download and this write."""
-    queue = staging.queue
-    queue.last_point.wait()
-    with queue.begin() as commands:
-        vk.vkCmdFillBuffer(commands.handle, buffer.handle, 0, buffer.size, 0)
-        vk.vkEndCommandBuffer(commands.handle)
-        vk.vkQueueSubmit(
-            queue.handle, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands.handle])], None
-        )
-        vk.vkQueueWaitIdle(queue.handle)
-    buffer.destroy()
-
-
-def reuse_memory(staging, buffer):
-    buffer.destroy()
-    staging.upload(Buffer(buffer.device, buffer.size), bytes(buffer.size))
-
-
-CHANGES = {
-    "nothing": lambda staging, buffer: None,
-    "an upload": lambda staging, buffer: staging.upload(buffer, bytes(buffer.size)),
-    "a submit": lambda staging, buffer: fill(buffer.device.graphics, buffer, 0).wait(),
-    "a raw call": raw_fill,
-    "a raw submit": raw_submit,
-    "another buffer": reuse_memory,
-    "closing": lambda staging, buffer: buffer.device.destroy(),
-}
-
-
-@pytest.mark.parametrize("size", [100, LARGE])
-@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_a_download_has_the_bytes_of_its_time(device, staging, change, size):
-    buffer, data, into = Buffer(device, size), random.Random(1).randbytes(size), bytearray(size)
-    staging.upload(buffer, data)
-    downloads = [staging.download(buffer), staging.download(buffer, into=into)]
-    change(staging, buffer)
-    assert not any(into)
-    assert [download.result(0) for download in downloads] == [data, data] and into == data
-
-
-def test_a_declared_buffer_is_saved_when_it_becomes_raw(device, queue, staging):
-    buffer, commands = Buffer(device, LARGE, zeroed=False), queue.begin()
-    commands.use(buffer, timeline.Use.TRANSFER_READ)
-    queue.submit(commands).wait()
-    staging.upload(buffer, b"a" * LARGE)
-    download = staging.download(buffer)
-    assert download.point.wait(0)
-    raw_fill(staging, buffer)
-    assert download.result(0) == b"a" * LARGE
-
-
-def test_a_write_during_the_collection_is_not_in_the_result(device, staging, monkeypatch):
-    buffer, real = Buffer(device, LARGE), host.copy
-    staging.upload(buffer, b"a" * LARGE)
-    download = staging.download(buffer)
-
-    def copy(*arguments):
-        monkeypatch.undo()
-        in_thread(staging.upload, buffer, b"b" * LARGE).result(30)
-        real(*arguments)
-
-    monkeypatch.setattr(host, "copy", copy)
-    assert download.result() == b"a" * LARGE
 
 
 def test_an_await_collects_in_slices(device, staging):

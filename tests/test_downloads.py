@@ -13,7 +13,7 @@ from helpers import count_calls, destroy_with_children, intercepted, live_handle
 
 import timeline
 from timeline import Buffer, DestroyedObjectError, Staging
-from timeline._resources import chunks, host, memory
+from timeline._memory import chunks, host, memory
 
 pytestmark = pytest.mark.usefixtures("staged")  # `test_direct.py` has the other path
 
@@ -37,7 +37,7 @@ def reuse_staging_memory(device, size):
 
 
 def staging_bytes(device):
-    return sum(chunk.size for chunk in device._logical.add_on(chunks.Chunks)._all)
+    return device._logical.add_on(chunks.Chunks).size
 
 
 def finalise(action, held):
@@ -285,7 +285,7 @@ def test_a_plain_field_beside_objects_is_taken(device):
 # Memory
 
 
-@pytest.mark.parametrize("size", [4, chunks.LARGE_DOWNLOAD])
+@pytest.mark.parametrize("size", [4, 64 << 10])
 @pytest.mark.parametrize("upload", [8, 5 * MIB + 1])
 def test_kept_downloads_hold_memory_in_proportion(device, queue, size, upload):
     inputs, result, kept = Buffer(device, upload), Buffer(device, size), []
@@ -297,13 +297,13 @@ def test_kept_downloads_hold_memory_in_proportion(device, queue, size, upload):
         queue.submit(commands).wait()
         if step == 1:
             start = staging_bytes(device)
-    assert staging_bytes(device) - start <= (18 * size if size > 4 else 0)
+    assert staging_bytes(device) - start <= 18 * max(size, 256)
     assert [each.result() for each in kept] == [bytes([step]) * size for step in range(20)]
 
 
 @pytest.mark.parametrize("end", ["collected", "awaited", "dropped", "uploaded", "discarded"])
 def test_a_transfer_beyond_the_budget_gives_its_memory_back(device, queue, monkeypatch, end):
-    monkeypatch.setattr(chunks, "BUDGET", 8 * MIB)
+    monkeypatch.setattr(chunks.Chunks, "budget", 8 * MIB)
     buffer, commands = Buffer(device, 20 * MIB), queue.begin()
     calls = count_calls(device)
     if end == "uploaded":
@@ -344,9 +344,8 @@ def test_flushes_and_invalidates_cover_what_was_moved(device, queue, monkeypatch
             downloads.append(commands.download(buffer, 5))
         queue.submit(commands)
         assert downloads[0].result(10) == bytes(5)
-        reuse_staging_memory(device, 8)  # the other nine are copied out
-    assert [each.result() for each in downloads] == [bytes([n]) * 5 for n in range(10)]
-    assert len(sizes) == 24 and max(sizes) <= 2 * memory.SMALLEST_SLOT
+        assert [each.result() for each in downloads] == [bytes([n]) * 5 for n in range(10)]
+    assert len(sizes) == 20 and max(sizes) <= 2 * memory.SMALLEST_SLOT
 
 
 @pytest.mark.parametrize("limit", ["max_allocation", "max_buffer"])

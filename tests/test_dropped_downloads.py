@@ -23,7 +23,7 @@ from helpers import (
 
 import timeline
 from timeline import Buffer, Staging
-from timeline._resources import chunks, host
+from timeline._memory import chunks, host
 
 LARGE = 1 << 19
 SMALL_AND_LARGE = pytest.mark.parametrize("size", [16, LARGE])
@@ -273,11 +273,11 @@ def test_a_wait_does_not_return_while_another_thread_fills(device, queue, monkey
 
 
 def test_a_loop_that_never_waits_stays_within_the_staging_budget(device, queue, monkeypatch):
-    monkeypatch.setattr(chunks, "BUDGET", 8 * LARGE)
+    monkeypatch.setattr(chunks.Chunks, "budget", 8 * LARGE)
     buffer, arrays = Buffer(device, LARGE), np.zeros((100, LARGE), np.uint8)
     for byte, into in enumerate(arrays):
         fill_and_download(queue, into, byte, buffer)
-    assert sum(each.size for each in device._logical.add_on(chunks.Chunks)._all) <= 10 * LARGE
+    assert device._logical.add_on(chunks.Chunks).size <= 10 * LARGE
     assert queue.wait_idle() and (arrays == np.arange(100)[:, None]).all()
 
 

@@ -20,7 +20,7 @@ from sweeps import At, positions
 
 import timeline
 from timeline import Buffer, Image, Staging
-from timeline._resources import host
+from timeline._memory import host
 
 SIZE = 2 * host.SMALL
 SIDE = 256, SIZE // 1024

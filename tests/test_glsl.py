@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from timeline import SetupError, UsageTypeError, UsageValueError
-from timeline._shaders.glsl import glsl
-from timeline._shaders.reflection import entry_points
+from timeline._spirv.glsl import glsl
+from timeline._spirv.reflection import entry_points
 
 compiles = pytest.mark.skipif(not shutil.which("glslangValidator"), reason="needs glslangValidator")
 

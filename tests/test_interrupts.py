@@ -76,7 +76,7 @@ def test_ctrl_c_at_every_call_of_every_operation(new_device, messages, scale):
         interrupt_everywhere(operation, afterwards, scale(25, None))
         gc.collect()
         device.wait_idle()
-        assert device._logical.children() == children and not device._logical.pins.recordings()
+        assert device._logical.children() == children and not device._logical.recordings.all()
         del operations, operation, afterwards
         device.destroy()
         assert live_handles(calls) == {"Device": -1, "Semaphore": -len(device.queues)}, name

@@ -129,7 +129,7 @@ def test_small_buffers_do_not_overlap(device):
 @pytest.mark.parametrize("size", [3, 1000, (16 << 20) + 1])
 def test_memory_that_is_not_coherent(device, monkeypatch, size):
     """The layer checks each range against the atom size and the allocation."""
-    monkeypatch.setattr(timeline._resources.memory, "HOST_COHERENT", 0)
+    monkeypatch.setattr(timeline._memory.memory, "HOST_COHERENT", 0)
     buffers, events = [Buffer(device, size, mapped=True) for _ in range(2)], []
 
     def noting(verb):
@@ -164,7 +164,7 @@ def cached(device, monkeypatch):
         return 0
 
     both = {}
-    monkeypatch.setattr(timeline._resources.memory, "HOST_COHERENT", 0)
+    monkeypatch.setattr(timeline._memory.memory, "HOST_COHERENT", 0)
     with (
         intercepted(device, "vkMapMemory", map_memory),
         intercepted(device, "vkFlushMappedMemoryRanges", partial(move, 0)),

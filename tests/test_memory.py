@@ -11,9 +11,11 @@ from helpers import NO_DEVICE_MEMORY, count_calls, failing, intercepted, live_ha
 
 import timeline
 from timeline import Buffer, Image
-from timeline._device.logical import logical_device_of
-from timeline._driver.binding import address, constant
-from timeline._resources import memory, recycling
+from timeline._driver.binding import address
+from timeline._memory import memory
+from timeline._memory.handles import DEVICE_ADDRESS
+from timeline._resources import buffer as buffers
+from timeline._submit.logical import logical_device_of
 
 RGBA = vk.VK_FORMAT_R8G8B8A8_UNORM
 
@@ -32,7 +34,7 @@ def placements(device):
 
         return intercepted(device, f"vkBind{kind}Memory", note)
 
-    with noting("Buffer"), noting("Image"), mock.patch.object(recycling, "LARGEST_SPARE", 0):
+    with noting("Buffer"), noting("Image"), mock.patch.object(buffers, "LARGEST_SPARE", 0):
         yield seen
 
 
@@ -192,7 +194,7 @@ def test_a_failure_leaves_nothing(device, make, call):
 
 def test_buffers_with_device_addresses(new_device):
     device = new_device(features=["bufferDeviceAddress"])
-    usage = constant("VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT")
+    usage = DEVICE_ADDRESS
     _, *buffers = (Buffer(device, 64, usage=bits) for bits in (0, usage, usage))
     infos = [vk.VkBufferDeviceAddressInfo(buffer=buffer) for buffer in buffers]
     first, second = (

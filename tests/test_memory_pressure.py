@@ -8,9 +8,9 @@ from helpers import NO_DEVICE_MEMORY, intercepted
 
 import timeline
 from timeline import Buffer, Image, Use
-from timeline._commands.backlog import Backlog
-from timeline._device.logical import logical_device_of
-from timeline._resources import memory
+from timeline._memory import memory
+from timeline._memory.heaps import memory_types
+from timeline._submit.logical import LogicalDevice, logical_device_of
 
 MIB = 1 << 20
 MAKERS = {
@@ -24,9 +24,7 @@ MAKERS = {
 def heaps(device, *sizes):
     """Has the driver refuse what does not fit. Gives each live block's heap and size."""
     blocks, properties = {}, logical_device_of(device).gpu.memory
-    real_type = host_type = memory.memory_types(
-        logical_device_of(device).gpu, -1, memory.ON_THE_HOST
-    )[0]
+    real_type = host_type = memory_types(logical_device_of(device).gpu, -1, memory.ON_THE_HOST)[0]
     properties.memoryTypeCount = properties.memoryHeapCount = len(sizes)
     for heap, size in enumerate(sizes):
         properties.memoryTypes[heap] = (0xE if heap else 0x1), heap
@@ -121,7 +119,7 @@ def test_a_full_heap_waits_for_frees_before_it_takes_another(device, make):
 @pytest.mark.parametrize("obstacle", ["a gate", "a command buffer"])
 def test_frees_that_need_the_host_are_not_waited_for(device, gate, monkeypatch, obstacle):
     monkeypatch.setattr(memory, "MOST_PENDING", 0)
-    monkeypatch.setattr(Backlog, "wait_unless_gated", lambda *_: pytest.fail("it waited"))
+    monkeypatch.setattr(LogicalDevice, "wait_unless_gated", lambda *_: pytest.fail("it waited"))
     commands = device.compute.begin()
     with heaps(device, 70 * MIB):
         for _ in range(3):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import vulkan as vk
 from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, intercepted
-from raw_vulkan import Raw, barriers, between, scrambled, submits
+from raw_vulkan import FULL, Raw, barriers, between, scrambled, submits
 
 import timeline
 from timeline import Buffer, Image, Use
@@ -171,7 +171,7 @@ def test_a_seen_write_is_ordered_before_a_raw_call(queue, buffer, raw_call, decl
     seen_fill(buffer)(commands)
     with barriers(queue.device) as seen:
         raw_call(commands)
-    assert [each.memory for each in seen] == [between(Use.TRANSFER_WRITE, Use.ANY)]
+    assert [each.memory for each in seen] == [FULL]
 
 
 @pytest.mark.parametrize("through", ["use", "bind"])
@@ -198,8 +198,7 @@ def test_a_pass_follows_the_undeclared_binds_of_the_pass_before(queue, buffer, w
     commands.vkCmdEndRendering()
     with barriers(queue.device) as seen:
         begin_pass(commands)
-    [[(stages, *_)]] = [each.memory for each in seen]
-    assert stages & Use.VERTEX_READ.stages == Use.VERTEX_READ.stages
+    assert [each.memory for each in seen] == [FULL]
 
 
 def test_a_raw_dispatch_follows_a_seen_write(queue, buffer, raw):
@@ -207,7 +206,7 @@ def test_a_raw_dispatch_follows_a_seen_write(queue, buffer, raw):
     seen_fill(buffer)(commands)
     with barriers(queue.device) as seen:
         raw.scramble(commands, buffer)
-    assert [each.memory for each in seen] == [between(Use.TRANSFER_WRITE, Use.ANY)]
+    assert [each.memory for each in seen] == [FULL]
 
 
 def test_one_declaration_orders_a_loop_of_dispatches_and_downloads(queue, buffer, raw):
@@ -217,8 +216,7 @@ def test_one_declaration_orders_a_loop_of_dispatches_and_downloads(queue, buffer
     raw.scramble(commands, buffer)
     with barriers(queue.device) as seen:
         raw.scramble(commands, buffer)
-    loop = between(Use.COMPUTE_WRITE, Use.COMPUTE_WRITE | Use.INDIRECT_READ)
-    assert [each.memory for each in seen] == [loop]
+    assert [each.memory for each in seen] == [FULL]
     commands.download(buffer)
     raw.scramble(commands, buffer)
     with barriers(queue.device) as seen:
@@ -237,7 +235,7 @@ def test_the_arguments_of_a_dispatch_are_seen(device, queue, buffer, raw):
     commands.vkCmdDispatchIndirect(arguments, 0)
     with barriers(device) as seen:
         seen_fill(arguments)(commands)
-    assert [each.memory for each in seen] == [between(Use.INDIRECT_READ, Use.TRANSFER_WRITE)]
+    assert [each.memory for each in seen] == [FULL, between(Use.INDIRECT_READ, Use.TRANSFER_WRITE)]
 
 
 # Between submits

@@ -2,7 +2,7 @@
 
 import pytest
 import vulkan as vk
-from raw_vulkan import barriers, between
+from raw_vulkan import FULL, barriers, between
 from recorded import RGBA, clear, contents, copy, empty_pass, submit
 
 import timeline
@@ -98,7 +98,7 @@ def test_barriers_stand_around_a_pass_however_it_begins_and_ends(
         assert reaches_vertices(before[-1]) and not inside
     with barriers(device) as after:
         commands.vkCmdFillBuffer(buffer, 0, 16, 2)
-    assert after[0].memory[0][0] & Use.VERTEX_READ.stages
+    assert after[0].memory == FULL
     assert queue.submit(commands).wait(30)
 
 
@@ -118,24 +118,12 @@ def test_a_bind_ahead_of_the_pass_gets_its_barrier(device, queue, bound_first):
     if bound_first:
         bind(commands, buffer)
     commands.use(buffer, Use.COMPUTE_WRITE)
+    vk.vkCmdSetLineWidth(commands, 1.0)  # any raw call may be the write
     if not bound_first:
         bind(commands, buffer)
     with barriers(device) as seen:
         commands.vkCmdBeginRendering(empty_pass())
     assert [reaches_vertices(each) for each in seen] == [True]
-
-
-def test_passes_whose_uses_are_all_declared_get_no_further_barrier(device, queue):
-    buffer, commands = Buffer(device, 16), queue.begin()
-    for _ in range(2):
-        commands.use(buffer, Use.COMPUTE_WRITE)
-        vk.vkCmdSetLineWidth(commands, 1.0)  # any raw call may be the write
-        commands.use(buffer, Use.VERTEX_READ)
-        with barriers(device) as seen:
-            commands.vkCmdBeginRendering(empty_pass())
-            bind(commands, buffer)
-            commands.vkCmdEndRendering()
-        assert not seen
 
 
 def test_no_barrier_stands_between_the_halves_of_a_suspended_pass(device, queue):
@@ -170,5 +158,27 @@ def test_a_write_after_the_pass_follows_the_reads_of_its_draws(new_device, name)
         commands.vkCmdEndRendering()
         commands.vkCmdFillBuffer(first, 0, 32, 0)
     read = Use.INDIRECT_READ if "Draw" in name else Use.VERTEX_READ
-    assert [each.memory for each in seen] == [between(read, Use.TRANSFER_WRITE)]
+    assert [each.memory for each in seen] == [FULL, between(read, Use.TRANSFER_WRITE)]
     assert not first._inner.raw and not second._inner.raw
+
+
+def test_a_bind_after_a_raw_write_does_not_stand_for_a_barrier(device, queue):
+    buffer, commands = Buffer(device, 16), queue.begin()
+    commands.use(buffer, Use.COMPUTE_WRITE)
+    vk.vkCmdSetLineWidth(commands, 1.0)
+    bind(commands, buffer)
+    with barriers(device) as seen:
+        commands.use(buffer, Use.VERTEX_READ)
+    assert [reaches_vertices(each) for each in seen] == [True]
+
+
+def test_the_next_submit_follows_a_bind_that_lasts_past_a_write(device, queue):
+    buffer, commands = Buffer(device, 16), queue.begin()
+    bind(commands, buffer)
+    commands.vkCmdFillBuffer(buffer, 0, 16, 1)
+    commands.vkCmdBeginRendering(empty_pass())
+    commands.vkCmdEndRendering()
+    queue.submit(commands)
+    with barriers(device) as seen:
+        submit(queue, lambda commands: commands.vkCmdFillBuffer(buffer, 0, 16, 2))
+    assert seen[0].memory[0][0] & Use.VERTEX_READ.stages

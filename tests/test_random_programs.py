@@ -41,7 +41,7 @@ from raw_vulkan import TRANSFERS, Raw, let_run
 
 import timeline
 from timeline import Buffer, Image, Use
-from timeline._device.validation import KeptCommandPools
+from timeline._submit.logical import KeptCommandPools
 
 FORMAT = vk.VK_FORMAT_R32_UINT
 SEEN = [kind for kind in KINDS if kind.startswith("seen")]

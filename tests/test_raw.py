@@ -14,7 +14,7 @@ from recorded import DST, RGBA, SRC, as_words, buffer_image_copy, clear, content
 
 import timeline
 from timeline import Buffer, Image, Use
-from timeline._commands.recording import Recording
+from timeline._tracking.pins import Pins
 
 
 def raw_fill(queue, buffer, word, **links):
@@ -131,11 +131,7 @@ def test_live_recordings_add_no_work_to_a_submit_or_a_destroy(device, queue, mon
         commands.defer(lambda: None)
         queue.submit(commands)
     settle(device)
-    for name in ("poll", "hold", "needs"):
-        real = getattr(Recording, name)
-        monkeypatch.setattr(
-            Recording, name, lambda *given, real=real: looks.append(1) or real(*given)
-        )
+    monkeypatch.setattr(Pins, "hold", lambda *_: looks.append(1))
     queue.submit(queue.begin())
     with Buffer(device, 4), Buffer(device, 4) as raw:
         assert raw.handle
@@ -197,7 +193,7 @@ def test_closing_does_not_wait_for_a_thread_that_records_on_another_device(devic
         assert leave.wait(60)
         real(*arguments)
 
-    with intercepted(device, "vkCmdCopyBuffer", stay):
+    with intercepted(device, "vkCmdUpdateBuffer", stay):
         worker = in_thread(upload, device.graphics, buffer)
         assert inside.wait(60)
         idle.destroy()
@@ -327,4 +323,4 @@ def test_a_debugger_that_lists_attributes_makes_nothing_raw(device, queue):
     listed = [device, queue, image, Buffer(device, 4), timeline.Fence(device)]
     for each in (*listed, commands):
         assert "name" in dict(inspect.getmembers(each))
-    assert not any(each._inner.raw for each in listed) and not commands._inner.tracker.escaped
+    assert not any(each._inner.raw for each in listed) and not commands._inner.escaped

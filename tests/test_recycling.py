@@ -11,7 +11,7 @@ from sweeps import At, positions
 
 import timeline
 from timeline import Buffer
-from timeline._resources import recycling
+from timeline._memory import spares
 
 ONES = b"\1" * 64
 
@@ -81,7 +81,7 @@ def test_a_buffer_is_not_recycled_while_in_use(device, queue, gate, user, end):
 @pytest.mark.parametrize("mark", ["raw", "named", "once named", "viewed", "large", "mapped"])
 def test_a_handle_that_could_carry_something_over_is_destroyed(device, mark):
     calls, texels = count_calls(device), vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
-    size = recycling.LARGEST_SPARE + 1 if mark == "large" else 64
+    size = spares.LARGEST_SPARE + 1 if mark == "large" else 64
     with Buffer(device, size, usage=texels, mapped=mark == "mapped") as buffer:
         if mark == "raw":
             assert buffer.handle
@@ -107,7 +107,7 @@ def test_only_a_buffer_of_the_same_kind_gets_the_handle(device, other):
 def test_spares_are_bounded(new_device, size):
     device = new_device(validated=False)
     calls = count_calls(device)
-    most = min(recycling.MOST_SPARES, recycling.MOST_BYTES // size)
+    most = spares.Spares.budget // max(size, 4096)
     for buffer in [Buffer(device, size) for _ in range(2 * most + 9)]:
         buffer.destroy()
     assert 0 < live_handles(calls)["Buffer"] <= most

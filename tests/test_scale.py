@@ -8,8 +8,8 @@ import vulkan as vk
 from helpers import OUT_OF_DATE, count_calls, failing, live_handles, resident_mib
 
 import timeline
-from timeline._commands.pool import MAX_IN_FLIGHT
-from timeline._resources.recycling import Spares
+from timeline._memory.spares import Spares
+from timeline._submit.pool import CommandPool
 
 ALL_COMMANDS = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
 
@@ -39,7 +39,7 @@ def footprint():
 def fill_the_pools(queues):
     """How far a pool grows depends on how far the GPU falls behind. So begin at the limit."""
     for queue in queues:
-        for commands in [queue.begin() for _ in range(MAX_IN_FLIGHT)]:
+        for commands in [queue.begin() for _ in range(CommandPool.budget)]:
             queue.submit(commands)
 
 

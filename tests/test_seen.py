@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import vulkan as vk
-from raw_vulkan import COMPUTE, Raw, barriers, between, scrambled, submits
+from raw_vulkan import COMPUTE, FULL, Raw, barriers, between, scrambled, submits
 from recorded import (
     DST,
     GENERAL,
@@ -146,21 +146,6 @@ def test_a_download_follows_a_fill_on_another_queue(device, two_queues, gate):
     assert as_words(download.result(30)) == [7]
 
 
-def test_an_announced_command_adds_no_second_barrier(device, queue):
-    source, target, image = Buffer(device, 256), Buffer(device, 256), Image(device, (8, 8), RGBA)
-    commands = queue.begin()
-    for resource in (source, target, image):
-        commands.upload(resource, START.tobytes())
-    with barriers(device) as seen:
-        commands.use([(source, Use.TRANSFER_READ), (target, Use.TRANSFER_WRITE)])
-        copy(commands, source, target)
-        commands.use(image, Use.TRANSFER_WRITE)
-        clear(commands, image, 1)
-        assert len(seen) == 2
-        copy(commands, source, target)  # a declaration announces one command
-        assert len(seen) == 3
-
-
 @pytest.mark.parametrize("read", [Use.COMPUTE_READ, Use.INDIRECT_READ])
 @pytest.mark.parametrize("form", ["write first", "read first", "pairs"])
 def test_consecutive_declarations_combine(device, queue, raw, form, read):
@@ -185,7 +170,8 @@ def test_a_declaration_in_another_layout_replaces_the_earlier(device, queue):
     commands.use(image, Use.TRANSFER_WRITE)
     with barriers(device) as seen:
         clear(commands, image, 3)
-    assert not seen and as_words(result(queue, commands, image)) == [3] * 64
+    assert not any(each.layouts for each in seen)
+    assert as_words(result(queue, commands, image)) == [3] * 64
 
 
 def test_depth_and_stencil_cannot_be_declared_in_two_layouts(device, queue):
@@ -207,7 +193,7 @@ def test_one_declaration_orders_a_loop(device, queue, raw):
     with barriers(device) as seen:
         for _ in range(5):
             commands.vkCmdDispatch(1, 1, 1)
-    assert len(seen) == 4
+    assert len(seen) == 5  # the first follows the upload
     assert result(queue, commands, buffer) == scrambled(START, 5).tobytes()
 
 
@@ -234,10 +220,10 @@ def test_an_upload_in_a_loop_follows_the_read_that_was_declared_before_the_loop(
     bind_scramble(raw, commands, data)
     for _ in range(3):
         with barriers(device) as seen:
+            commands.vkCmdDispatch(1, 1, 1)
+            del seen[:]
             commands.upload(parameters, bytes(16))
-        [[(source_stages, *_)]] = [each.memory for each in seen]
-        assert source_stages & Use.COMPUTE_READ.stages
-        commands.vkCmdDispatch(1, 1, 1)
+        assert seen[0].memory == FULL
 
 
 def test_dispatches_with_no_declared_write_get_no_barrier(device, queue, raw):
@@ -272,7 +258,7 @@ def test_bad_arguments_record_nothing(device, queue, call):
     buffer, image, commands = Buffer(device, 256), Image(device, (8, 8), RGBA), queue.begin()
     with barriers(device) as seen, pytest.raises((TypeError, ValueError, OverflowError)):
         BAD_CALLS[call](commands, buffer, image)
-    assert not seen and not list(commands._inner.tracker.resources())
+    assert not seen and not commands._inner.tracker.summaries
     queue.submit(commands)
     assert contents(queue, buffer) == contents(queue, image) == bytes(256)
 

@@ -9,7 +9,7 @@ from helpers import fill, intercepted, run_program, words
 
 import timeline
 from timeline import SetupError
-from timeline._device.instance import global_table
+from timeline._setup.instance import global_table
 
 TRY_A_DEVICE = """
     import timeline
@@ -169,7 +169,7 @@ def test_portability_is_enabled_exactly_when_offered(monkeypatch, offered):
         seen.update(device=subset in names(info))
         return vk.VK_ERROR_INITIALIZATION_FAILED  # the real driver does not have it
 
-    module, gpu = timeline._device.instance, timeline._device.gpu.Gpu
+    module, gpu = timeline._setup.instance, timeline._setup.gpu.Gpu
     real_create = global_table().vkCreateInstance
     monkeypatch.setattr(module, "_offered", offering(module._offered, enumeration))
     monkeypatch.setattr(gpu, "extensions", offering(gpu.extensions, subset))
@@ -209,7 +209,7 @@ def test_portability_features_are_those_offered_or_those_given(monkeypatch, own)
         ffi = cffi.FFI()
         ffi.cdef("typedef struct { int sType; void* pNext; uint32_t flags[15]; } Portability;")
         features = [ffi.new("Portability*", (PORTABILITY_FEATURES, ffi.NULL, own))[0]]
-    gpu = timeline._device.gpu.Gpu
+    gpu = timeline._setup.gpu.Gpu
     monkeypatch.setattr(gpu, "extensions", lambda _: {"VK_KHR_portability_subset"})
     with (
         timeline.Instance() as instance,

@@ -13,9 +13,9 @@ import pytest
 import vulkan as vk
 
 from timeline import UsageError, UsageTypeError, UsageValueError
-from timeline._shaders.capabilities import CAPABILITIES, EXTENSIONS
-from timeline._shaders.glsl import glsl
-from timeline._shaders.reflection import entry_points, load, reflect
+from timeline._spirv.capabilities import CAPABILITIES, EXTENSIONS
+from timeline._spirv.glsl import glsl
+from timeline._spirv.reflection import entry_points, load, reflect
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("glslangValidator") and shutil.which("spirv-as")),

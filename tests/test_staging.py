@@ -176,7 +176,7 @@ def test_a_failed_submit_leaves_it_usable(device, buffer, staging):
 
 @pytest.mark.usefixtures("staged")
 def test_memory_that_is_not_coherent(device, buffer, staging, monkeypatch):
-    monkeypatch.setattr(timeline._resources.memory, "HOST_COHERENT", 0)
+    monkeypatch.setattr(timeline._memory.memory, "HOST_COHERENT", 0)
     calls = count_calls(device)
     staging.upload(buffer, b"odd")
     assert staging.download(buffer, 3).result(10) == b"odd"
@@ -201,19 +201,19 @@ def test_a_download_ends_with_a_barrier_to_the_host(device, buffer, staging):
 def test_a_large_upload_waits_only_for_what_came_before_it(device, monkeypatch):
     """Small uploads go on arriving, and the GPU never catches up with them."""
     staging, buffer, queue = Staging(device.transfer, 1024), Buffer(device, 1024), device.transfer
-    waits, backlog, gate = [], queue._inner.backlog, timeline.TimelineSemaphore(device)
-    real = backlog.wait_unless_gated
+    waits, logical, gate = [], device._logical, timeline.TimelineSemaphore(device)
+    real = logical.wait_unless_gated
 
-    def wait_while_more_arrive(value):
+    def wait_while_more_arrive(counter, value):
         waits.append(value)
         with monkeypatch.context() as patch:
-            patch.setattr(backlog, "wait_unless_gated", real)
+            patch.setattr(logical, "wait_unless_gated", real)
             staging.upload(buffer, b"s", wait=gate.at(2))
-        return real(value)
+        return real(counter, value)
 
     last = [staging.upload(buffer, b"s", wait=gate.at(1)) for _ in range(3)][-1]
     gate.signal(1)
-    monkeypatch.setattr(backlog, "wait_unless_gated", wait_while_more_arrive)
+    monkeypatch.setattr(logical, "wait_unless_gated", wait_while_more_arrive)
     staging.upload(buffer, b"L" * 1024)
     gate.signal(2)
     assert waits == [last.value]

@@ -7,8 +7,9 @@ import pytest
 
 from timeline import Use
 from timeline._tracking import runs
-from timeline._tracking.access import BOUND, DECLARED, access_of
+from timeline._tracking.access import DECLARED, access_of
 from timeline._tracking.planner import Planner
+from timeline._tracking.repeats import Repeats
 from timeline._tracking.summary import advance
 from timeline._tracking.tracked import Tracked, TrackedImage
 from timeline._tracking.tracker import Tracker
@@ -30,29 +31,44 @@ class Queue:
 
 
 class Counted:
-    destroyed = raw = False
-    planned = 0
+    """A holder that counts how often its resource is planned."""
 
-    def enter(self, summary, plan):
+    planned, repeats = 0, True
+
+    def admit(self, plan, resource, summary):
         self.planned += 1
-        super().enter(summary, plan)
+        return self.repeats
 
 
-class Buffer(Counted, Tracked):
-    pass
+class Buffer(Tracked):
+    def __init__(self, wants_zeros=False):
+        super().__init__(wants_zeros)
+        self.holder = Counted()
 
 
-class Image(Counted, TrackedImage):
-    handle = None
+class Commands:
+    def __init__(self, tracker):
+        self.tracker, self.repeats = tracker, None
 
+    def enter(self, plan, planner):
+        planner.enter(plan, self.tracker, self.repeats)
+
+
+def reusable(commands):
+    commands.repeats = Repeats(commands.tracker.summaries)
+    return commands
+
+
+class Image(TrackedImage):
     def __init__(self, levels=1, layers=1, wants_zeros=False):
         super().__init__(wants_zeros)
+        self.handle, self.holder = None, Counted()
         self.lay_out(1, levels, layers, 0)
 
 
 class Device:
     def __init__(self):
-        self.planner = Planner(threading.RLock(), None)
+        self.planner = Planner(threading.RLock())
         self.queues = Queue(), Queue(), Queue()
         self.barriers = []
         for queue in self.queues:
@@ -60,13 +76,13 @@ class Device:
 
     def record(self, *uses):
         """Each use is a resource, an access and perhaps a part, and is a command of its own."""
-        tracker = Tracker(lambda *barrier: self.barriers.append(barrier), self.planner.unseen)
+        tracker = Tracker(lambda *barrier: self.barriers.append(barrier))
         for use in uses:
             tracker.perform([(*use, None)[:3]])
-        return tracker
+        return Commands(tracker)
 
     def plan(self, queue, *batch):
-        return self.planner.plan(queue, queue.last + 1, batch, False, None)
+        return self.planner.plan((queue, queue.last + 1), batch, False, None)
 
     def submit(self, queue, *batch):
         plan = self.plan(queue, *batch)
@@ -148,18 +164,6 @@ def test_reads_need_a_barrier_only_for_another_layout():
     assert sources(READ_IMAGE, READ_IMAGE, general) == [0, 0, TRANSFER_READ]
 
 
-def test_an_announced_write_is_made_once():
-    announced = access_of(TRANSFER_WRITE, 0, DECLARED)
-    assert sources(READ, announced, WRITE, WRITE)[1:3] == [TRANSFER_READ, 0]
-    assert sources(announced, WRITE, WRITE) == [0, 0, TRANSFER_WRITE]
-
-
-def test_a_bind_lasts_past_a_write():
-    assert (
-        sources(access_of(VERTEX_READ, 0, BOUND), WRITE, WRITE)[2] == TRANSFER_WRITE | VERTEX_READ
-    )
-
-
 def test_the_first_use_is_all_the_reads_before_a_write():
     summary = None
     for use in (TRANSFER_READ, COMPUTE_READ, COMPUTE_WRITE, VERTEX_READ):
@@ -224,11 +228,6 @@ def test_the_history_of_an_image_that_is_filled_part_by_part_stays_small(fake):
 # Repeats
 
 
-def reusable(tracker):
-    tracker.fix()
-    return tracker
-
-
 @pytest.mark.parametrize("kind", ["begin", "record"])
 def test_only_what_has_changed_is_planned_again(fake, kind):
     a, b, _ = fake.queues
@@ -240,10 +239,11 @@ def test_only_what_has_changed_is_planned_again(fake, kind):
 
     for _ in range(5):
         frame()
-    assert {resource.planned for resource, _ in uses} == {1}
+    first = 1 if kind == "record" else 2  # a new resource may never be used again
+    assert {resource.holder.planned for resource, _ in uses} == {first}
     assert waits(fake.run(b, (changed, WRITE))) == {a: 5}
     assert waits(frame()) == {b: 1}
-    assert [resource.planned for resource, _ in uses] == [3] + [1] * 99
+    assert [resource.holder.planned for resource, _ in uses] == [first + 2] + [first] * 99
     assert uses[-1][0].known_uses() == [(a, 6)]
 
 
@@ -251,7 +251,7 @@ def test_a_recording_that_writes_follows_its_last_submit_with_no_plan(fake):
     (a, b, _), buffer = fake.queues, Buffer()
     fixed = reusable(fake.record((buffer, WRITE)))
     plans = [fake.submit(a, fixed) for _ in range(3)]
-    assert buffer.planned == 1 and plans[-1].fronts == [(TRANSFER_WRITE, TRANSFER_WRITE, [])]
+    assert buffer.holder.planned == 1 and plans[-1].fronts == [(TRANSFER_WRITE, TRANSFER_WRITE, [])]
     assert waits(fake.run(b, (buffer, READ))) == {a: 3}
     assert waits(fake.submit(a, fixed)) == {b: 1}
 
@@ -284,10 +284,10 @@ def test_repeats_leave_out_nothing_that_a_full_plan_has(seed):
     for repeats in (True, False):
         fake, resources, found = Device(), [Buffer(), Buffer(), Image(levels=2)], []
         for resource in resources * (not repeats):
-            resource.can_repeat = lambda summary: False
+            resource.holder.repeats = False
         trackers = [fake.record(*((resources[n], *rest) for n, *rest in uses)) for uses in programs]
         for tracker in trackers[:3]:
-            tracker.fix()
+            reusable(tracker)
         for queue, batch in steps:
             plan = fake.submit(fake.queues[queue], *(trackers[n] for n in batch))
             found.append(({fake.queues.index(q): v for q, v in waits(plan).items()}, plan.fronts))

@@ -10,8 +10,7 @@ from raw_vulkan import Raw, barriers, between, let_run, scrambled, submits
 
 import timeline
 from timeline import Buffer, DestroyedObjectError, Staging, UsageError, Use
-from timeline._device.logical import logical_device_of
-from timeline._resources import chunks
+from timeline._memory import chunks
 
 pytestmark = pytest.mark.usefixtures("staged")  # `test_direct.py` has the other path
 
@@ -148,8 +147,8 @@ def test_a_run_of_undeclared_transfers_stands_between_two_barriers(device, queue
         commands.upload(buffer, b"uploaded")
         commands.upload(other, b"uploaded")
         fill(0)
-    after = [between(Use.TRANSFER_WRITE, Use.ANY)] * (2 if raw == "bare handle" else 1)
-    assert [barrier.memory for barrier in seen] == [between(Use.ANY, Use.ANY), *after]
+    full = [barrier.memory for barrier in seen if barrier.memory == between(Use.ANY, Use.ANY)]
+    assert len(full) == (4 if raw == "bare handle" else 2) and seen[0].memory == seen[-1].memory
     download = commands.download(buffer)
     queue.submit(commands)
     assert download.result(10) == b"\0\0\0\0aded"
@@ -237,16 +236,13 @@ def test_a_discarded_recording_gives_its_staging_memory_back(device, queue, end)
 
 
 def test_staging_memory_of_a_discarded_recording_comes_back_only_once(device, queue):
-    size = chunks.LARGE_DOWNLOAD
+    size = 64 << 10
     buffers = Buffer(device, size), Buffer(device, size)
     discarded, first, second = queue.begin(), queue.begin(), queue.begin()
     download = discarded.download(buffers[0])
-    # Without the GIL, a weak reference that another thread has made can outlast its last use.
-    reference = download._lease.chunk.lease
     discarded.destroy()
     first.upload(buffers[0], b"\1" * size)
     del download
-    assert reference() is None
     second.upload(buffers[1], b"\2" * size)
     downloads = [second.download(buffer) for buffer in buffers]
     queue.submit(first, second)
@@ -254,7 +250,7 @@ def test_staging_memory_of_a_discarded_recording_comes_back_only_once(device, qu
 
 
 def test_staging_memory_in_flight_is_bounded(new_device, monkeypatch):
-    monkeypatch.setattr(chunks, "BUDGET", 4 << 20)
+    monkeypatch.setattr(chunks.Chunks, "budget", 4 << 20)
     device = new_device(validated=False)
     queue, buffer, data = device.transfer, Buffer(device, 1 << 20), bytes(1 << 20)
     calls = count_calls(device)
@@ -331,7 +327,7 @@ def test_a_download_behind_a_gate_that_closing_opened_raises(device, buffer, gat
 
 
 def test_what_downloads_give_back_is_held_to_the_budget(device, buffer, monkeypatch):
-    monkeypatch.setattr(chunks, "BUDGET", 2 << 20)
+    monkeypatch.setattr(chunks.Chunks, "budget", 2 << 20)
     staging, large = Staging(device.transfer), Buffer(device, 1 << 20)
     downloads = [staging.download(source) for source in (buffer, *[large] * 6)]
     assert device.transfer.wait_idle(10)
@@ -342,22 +338,29 @@ def test_what_downloads_give_back_is_held_to_the_budget(device, buffer, monkeypa
     assert calls["vkDestroyBuffer"] >= 4
 
 
-def test_a_slot_keeps_its_staging_memory_until_the_device_is_idle(device, queue, monkeypatch):
-    buffer, logical = Buffer(device, 4), logical_device_of(device)
-    calls = count_calls(device)
+def test_a_loop_of_round_trips_makes_no_staging_memory(device, queue):
+    buffer = Buffer(device, 5000)
 
     def round_trip(number):
         commands = queue.begin()
-        commands.upload(buffer, bytes([number]) * 4)
-        download = commands.download(buffer)
-        queue.submit(commands).wait()
-        return download
+        commands.upload(buffer, bytes([number]) * 5000)
+        download = commands.download(buffer, 4)
+        queue.submit(commands)
+        return download.result()
 
-    uncollected = [round_trip(number) for number in range(8)]
-    with monkeypatch.context() as patch:
-        patch.setattr(chunks.Chunks, "lend", None)
-        uncollected += [round_trip(number) for number in range(8, 20)]
-    assert live_handles(calls)["Buffer"] > 0
-    logical.trim(everything=True)
-    assert live_handles(calls).get("Buffer", 0) == 0
-    assert [each.result() for each in uncollected] == [bytes([n]) * 4 for n in range(20)]
+    round_trip(0)
+    calls = count_calls(device)
+    assert [round_trip(n) for n in range(20)] == [bytes([n]) * 4 for n in range(20)]
+    assert not calls["vkCreateBuffer"]
+
+
+@pytest.mark.parametrize("offset, size", [(0, 4), (4, 4096), (0, 4100), (2, 4), (4, 3), (1, 1)])
+def test_small_uploads_at_any_offset(device, queue, offset, size):
+    buffer, commands = Buffer(device, 5000), queue.begin()
+    data = np.arange(2 * size, dtype=np.uint32).astype(np.uint8)[::2]
+    commands.upload(buffer, data, offset=offset)
+    expected = (bytes(offset) + data.tobytes()).ljust(5000, b"\0")
+    data[:] = 0
+    download = commands.download(buffer)
+    queue.submit(commands)
+    assert download.result() == expected

@@ -439,13 +439,16 @@ def test_an_ended_recording_does_not_pin_newer_buffers(device, queue):
     assert device.wait_idle() and calls["vkDestroyBuffer"] == 1
 
 
-def test_a_failed_submit_of_a_recording_pins_nothing(device, queue, buffer):
+def test_a_recording_whose_submit_failed_is_refused_after_a_destroy(device, queue, buffer):
     calls, commands = count_calls(device), queue.record()
     commands.use(buffer, WRITE)
     with failing(device, "vkQueueSubmit2", NO_HOST_MEMORY):
         with pytest.raises(timeline.OutOfMemoryError):
             queue.submit(commands)
     buffer.destroy()
+    with pytest.raises(timeline.DestroyedObjectError):
+        queue.submit(commands)
+    commands.destroy()
     assert device.wait_idle() and calls["vkDestroyBuffer"] == 1
 
 

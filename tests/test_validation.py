@@ -12,7 +12,7 @@ import vulkan as vk
 from helpers import eventually, fill, layer_version, words
 
 from timeline import Buffer, DeadlockError, Device, TimelineSemaphore, UsageError, Use
-from timeline._device.instance import global_table
+from timeline._setup.instance import global_table
 
 SHADERS = Path(__file__).parent / "shaders"
 COMPUTE = vk.VK_PIPELINE_BIND_POINT_COMPUTE

@@ -203,7 +203,7 @@ def used_buffer(request, device, monkeypatch):
         return in_used_memory(Buffer, device, size, mapped=request.param == "mapped")
 
     if request.param == "out of reach":
-        monkeypatch.setattr(timeline._resources.memory, "_IN_REACH", 1 << 30)
+        monkeypatch.setattr(timeline._memory.memory, "_IN_REACH", 1 << 30)
     return make
 
 

@@ -17,8 +17,8 @@ from ._basics.errors import (
 from ._commands.command_buffer import CommandBuffer
 from ._commands.download import Download
 from ._device.device import Device
-from ._device.instance import Instance
 from ._device.queue import Queue
+from ._device.staging import Staging
 from ._present.frame import Frame
 from ._present.images import SwapchainFrame
 from ._present.presenter import DeviceFrame
@@ -26,11 +26,11 @@ from ._present.surface import Surface
 from ._present.swapchain import Swapchain
 from ._resources.buffer import Buffer
 from ._resources.image import Image
-from ._resources.staging import Staging
+from ._setup.instance import Instance
 from ._shaders.compute import ComputePipeline
 from ._shaders.descriptor_set import DescriptorSet
-from ._shaders.glsl import glsl
 from ._shaders.graphics import GraphicsPipeline
+from ._spirv.glsl import glsl
 from ._sync.binary import BinarySemaphore
 from ._sync.blocking import FOREVER
 from ._sync.fence import Fence

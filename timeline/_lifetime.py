@@ -15,29 +15,30 @@ import warnings
 import weakref
 from collections.abc import Callable
 from threading import get_ident
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
 
 from ._basics.arguments import checked_name
 from ._basics.errors import DestroyedObjectError, LiveChildrenError, UsageError, wrong_type
 from ._basics.health import FORKED, Health, State
 from ._basics.interrupts import uninterrupted
-from ._driver.binding import NULL, address, ffi
+from ._driver.binding import NULL, CData, address, ffi
 
 _PRIVATE_MODULES = ("timeline._", "timeline.cuda")
 _RAW_ATTRIBUTES = ("address", "handle", "physical_device", "view")
 _MOST_NAMED = 5  # in a LiveChildrenError
+_Key = TypeVar("_Key")
 
 
 class Droppable(Protocol):
     def drop(self) -> None:
-        """The program can no longer reach it."""
+        """Called after the program has let go of the object that `on_drop` was watching."""
 
 
-def on_drop(held: object, dropped: dict[Any, Any], key: object) -> weakref.ref[Any]:
+def on_drop(held: object, dropped: dict[_Key, object], key: _Key) -> weakref.ref[object]:
     """A weak reference that puts `key` into `dropped` when `held` goes.
 
-    Its callback is no Python function, since a Ctrl-C that lands in one is swallowed.
+    The callback is not a Python function, since Python swallows a Ctrl-C that lands in a callback.
     """
     return weakref.ref(held, functools.partial(dropped.__setitem__, key))
 
@@ -61,11 +62,11 @@ class Parent:
         self._children[child] = True
 
     def remove(self, child: Child) -> bool:
-        """True for exactly one caller."""
+        """Returns True to exactly one caller, which then has to free the child."""
         return self._children.pop(child, False)
 
     def children(self) -> list[Child]:
-        """Those that the program made, newest first."""
+        """The children that the program made, newest first."""
         return [child for child in reversed(self._children.copy()) if not child.internal]
 
     def is_abandoned(self) -> bool:
@@ -83,11 +84,11 @@ class Parent:
                 return
             child.drop()
 
-    def set_name(self, kind: str, handle: Any, name: str) -> None:
+    def set_name(self, kind: str, handle: CData, name: str) -> None:
         """Tell debug tools the name, where that is possible."""
 
     def end(self, state: State) -> None:
-        """Closed or forked: no handle may be given out any more."""
+        """The parent is closed or forked, so no child may give out its handle any more."""
         self.health.move_to(state)
         for child in self._children.copy():
             child.invalidate()
@@ -96,8 +97,8 @@ class Parent:
             _parents.pop(self, None)
 
 
-_parents: dict[Parent, None] = {}  # until closed, even if dropped: the exit has to open their gates
-_forked = False
+# A parent stays here until it is closed, even if it is dropped, since the exit must open its gates.
+_parents: dict[Parent, None] = {}
 
 
 def live_parents() -> list[Parent]:
@@ -105,9 +106,7 @@ def live_parents() -> list[Parent]:
 
 
 def _after_fork() -> None:
-    global _forked
     for parent in live_parents():
-        _forked = True
         parent.end(State.FORKED)
 
 
@@ -116,8 +115,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def refuse_if_forked() -> None:
-    """The driver's threads and locks stayed behind in the parent, even for new objects."""
-    if _forked:
+    """The driver's threads and locks stayed in the parent process, so no new object can work."""
+    if any(parent.health.state is State.FORKED for parent in _parents.copy()):
         raise UsageError(FORKED)
 
 
@@ -130,21 +129,25 @@ class Child:
     kind = ""  # the end of its VK_OBJECT_TYPE_ name
     title = ""  # the name of its public class
     parent: Parent
-    handle: Any = NULL
+    handle: CData = NULL
     name: str | None = None
     destroyed = False
-    freed_when_dropped = True  # otherwise, a dropped one lasts until its parent is destroyed
+    freed_when_dropped = True  # otherwise, a dropped object lasts until its parent is destroyed
     goes_with_parent = False  # whether the parent may be destroyed while the program holds it
     internal = False  # the library destroys it, so the program is never asked to
     raw = False  # the program has had its handle, so raw calls may use it unseen
     number = 0  # the handle as an integer, while `int()` may return it with no further step
-    thread = 0  # that made it
+    thread = 0  # the id of the thread that made the object
     _site: tuple[str, int] | None = None
-    _reference: weakref.ref[Any] | None = None  # to its Object
-    _dropper: weakref.ref[Any] | None = None  # to that Object's token
-    _alarm: weakref.ref[Any] | None = None  # the same, for the warning
+    _reference: weakref.ref[object] | None = None  # to its Object
+    _dropper: weakref.ref[object] | None = None  # to that Object's token
+    _alarm: weakref.ref[object] | None = None  # also to the token; it warns of the drop
 
-    def attach(self, public: Object[Any], name: str | None, depth: int = 6) -> None:
+    @property
+    def health(self) -> Health:
+        return self.parent.health
+
+    def attach(self, public: Object[_Inner], name: str | None, depth: int = 6) -> None:
         """Join the parent's children, as the other half of `public`.
 
         The search for the program's frame skips `depth` frames, which are known to be ours.
@@ -160,7 +163,7 @@ class Child:
         self.watch(public)
         self.parent.add(self)  # last, since a thread that closes the parent may now destroy it
 
-    def watch(self, public: Object[Any]) -> None:
+    def watch(self, public: Object[_Inner]) -> None:
         """Have the parent call `drop` once `public` is gone."""
         self._reference = weakref.ref(public)
         self._dropper = on_drop(public._token, self.parent.dropped, self)  # noqa: SLF001
@@ -172,8 +175,8 @@ class Child:
         if self._dropper and (token := self._dropper()) is not None:
             self._alarm = weakref.ref(token, self._warn)
 
-    def call_when_dropped(self, callback: Callable[[Any], object]) -> object:
-        """It holds for as long as the result is kept. The result is None if it is too late."""
+    def call_when_dropped(self, callback: Callable[[object], object]) -> object:
+        """The callback is due only while the result is kept. None means that the object is gone."""
         public = self._reference() if self._reference else None
         return None if public is None else weakref.ref(public, callback)
 
@@ -198,7 +201,7 @@ class Child:
         if self.destroyed:
             self.check()
 
-    def expose(self) -> Any:
+    def expose(self) -> CData:
         """The handle, for the program's raw calls."""
         if not self.raw:
             self.become_raw()
@@ -217,7 +220,7 @@ class Child:
         return number
 
     def can_be_dropped(self) -> bool:
-        """Whether raw calls have nothing that the free would take from them."""
+        """Whether a drop may free the handles, because no raw call can still be using them."""
         return not self.raw
 
     def reachable(self) -> bool:
@@ -259,7 +262,7 @@ class Child:
         self.destroy()
 
     def invalidate(self) -> None:
-        """Make every use raise. It takes no lock."""
+        """Make every later use of the object raise. This method takes no lock."""
         self.destroyed = True
         self.number = 0
         self.unwatch()
@@ -278,7 +281,7 @@ class Child:
         return words
 
     def details(self) -> str:
-        """More for `repr`. It must not call the driver."""
+        """More words for `repr`. An override must not call the driver."""
         return ""
 
     def __str__(self) -> str:
@@ -286,9 +289,9 @@ class Child:
 
 
 def refuse_live_children(parent: Child, children: list[Child]) -> None:
-    """Raise if the program can still reach any of them."""
+    """Raise if the program can still reach any of the children."""
     if any(child.reachable() for child in children):
-        gc.collect()  # some may be held by cycles alone
+        gc.collect()  # some children may be held by cycles alone
     if children := [child for child in children if child.reachable()]:
         names = ", ".join(str(child) for child in children[:_MOST_NAMED])
         if len(children) > _MOST_NAMED:
@@ -303,11 +306,11 @@ _Constructor = TypeVar("_Constructor", bound=Callable[..., None])
 
 def constructor(method: _Constructor) -> _Constructor:
     """Like `uninterrupted`. A Ctrl-C that is delivered at the end destroys what has been made,
-    since the caller never gets it."""
+    since the caller never gets the object."""
     held = uninterrupted(method)
 
     @functools.wraps(method)
-    def construct(self: Any, *arguments: Any, **options: Any) -> None:
+    def construct(self: Object[Child], *arguments: object, **options: object) -> None:
         try:
             held(self, *arguments, **options)
         except BaseException:
@@ -326,13 +329,13 @@ class Object(Generic[_Inner]):
 
     @constructor
     def _create(
-        self, parent: Parent, name: str | None, make: Callable[..., _Inner], *arguments: Any
+        self, parent: Parent, name: str | None, make: Callable[..., _Inner], *arguments: object
     ) -> None:
         """For constructors: `make(*arguments)` gives the other half, or raises and leaves none."""
-        parent.health.keep_open(self._attach, parent, checked_name(name), make, arguments)
+        parent.health.keep_open(self._attach, parent, checked_name(name), make, *arguments)
 
     def _attach(
-        self, parent: Parent, name: str | None, make: Callable[..., _Inner], arguments: Any
+        self, parent: Parent, name: str | None, make: Callable[..., _Inner], *arguments: object
     ) -> None:
         parent.health.check()
         self._token = new_token()
@@ -340,7 +343,7 @@ class Object(Generic[_Inner]):
         self._inner.attach(self, name)
 
     @property
-    def handle(self) -> Any:
+    def handle(self) -> CData:
         """The raw Vulkan handle. Raises `DestroyedObjectError` after `destroy()`."""
         return self._inner.expose()
 
@@ -370,19 +373,11 @@ class Object(Generic[_Inner]):
         self._inner.check()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None:
             self.destroy()
-        else:  # the error may be why children are left, and must not be masked by saying so
-            self._destroy_with_children()
-
-    def _destroy_with_children(self) -> None:
-        if not self._inner.internal:
+        elif not self._inner.internal:
+            # The error may be why children are left, and a LiveChildrenError would hide the error.
             self._inner.destroy_with_children()
 
     def __str__(self) -> str:
@@ -400,7 +395,7 @@ class Object(Generic[_Inner]):
         raise UsageError(f"{self} cannot be copied or pickled: a handle has one owner")
 
 
-def inner_of(given: Any, kind: type[_Inner], what: str, expected: str) -> _Inner:
+def inner_of(given: object, kind: type[_Inner], what: str, expected: str) -> _Inner:
     """The library's half of an argument. This is the one way from a public object to its state."""
     inner = getattr(given, "_inner", None)
     if isinstance(inner, kind):

@@ -24,7 +24,7 @@ def integer(what: str, value: Any, low: int = 0, high: int = UINT64_MAX) -> int:
     return number
 
 
-def strings(what: str, values: Any) -> list[str]:
+def strings(what: str, values: object) -> list[str]:
     """`values` as a list of names. One bare string is refused, not taken letter by letter."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise wrong_type(what, "a list of names", values)
@@ -35,7 +35,7 @@ def strings(what: str, values: Any) -> list[str]:
     return names
 
 
-def checked_name(name: Any) -> str | None:
+def checked_name(name: object) -> str | None:
     if name is None:
         return None
     if not isinstance(name, str):
@@ -47,6 +47,6 @@ def checked_name(name: Any) -> str | None:
     return name
 
 
-def check_callable(what: str, value: Any) -> None:
+def check_callable(what: str, value: object) -> None:
     if not callable(value):
         raise wrong_type(what, "callable", value)

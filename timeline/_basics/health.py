@@ -1,13 +1,14 @@
 """Whether a device or an instance can do work, and which threads are using it at this moment."""
 
 import enum
-import itertools
+import functools
 from collections.abc import Callable
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from .errors import DestroyedObjectError, DeviceLostError, UsageError
 
+_Function = TypeVar("_Function", bound=Callable[..., object])
 _Result = TypeVar("_Result")
 FORKED = (
     "Vulkan objects do not survive fork(): start child processes with "
@@ -35,10 +36,6 @@ class Health:
     def __init__(self) -> None:
         self.state = State.ALIVE
         self.alive = True  # the same as `state is ALIVE`, for hot paths
-        # Changes with the state, and with each new resource. So one comparison tells a command
-        # buffer that nothing has happened since it last looked.
-        self.revision = 0
-        self.tick = itertools.count(1).__next__  # a clock that never gives one time twice
         self._closer: int | None = None
         self._closer_may_work = True
         self._loss: tuple[str, int, str] | None = None
@@ -72,15 +69,9 @@ class Health:
     def was_lost(self) -> bool:
         return self._loss is not None
 
-    def revise(self) -> int:
-        """Change the revision. Returns the time by `tick`."""
-        self.revision = now = self.tick()
-        return now
-
     def move_to(self, state: State) -> None:
         self.alive = False
         self.state = max(self.state, state)
-        self.revise()
 
     def lose(self, reason: str, result: int, call: str) -> DeviceLostError:
         self._loss = self._loss or (f"the device is lost: {reason}", result, call)
@@ -93,7 +84,6 @@ class Health:
 
     def refuse_all_threads(self) -> None:
         self._closer_may_work = False
-        self.revise()
 
     def keep_open(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Call `function`, and keep closing from freeing anything until it has returned."""
@@ -110,3 +100,13 @@ class Health:
 
     def called_from_here(self) -> bool:
         return get_ident() in self._callers.copy().values()
+
+
+def kept_open(method: _Function) -> _Function:
+    """Run a method inside `keep_open` of its object's `health`. Positional arguments only."""
+
+    @functools.wraps(method)
+    def keeping(self: Any, *arguments: object) -> object:
+        return self.health.keep_open(method, self, *arguments)
+
+    return cast(_Function, keeping)

@@ -20,18 +20,20 @@ import threading
 from collections.abc import Callable
 from signal import SIGINT
 from threading import get_ident
+from types import FrameType
 from typing import Any, TypeVar, cast
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
+_Handler = Callable[[int, FrameType | None], object]
 _SIGINT = int(SIGINT)
 
 
 class _MainThread:
-    """Signal handlers run on this thread alone, so no other changes these fields."""
+    """Signal handlers run on this thread alone, so no other thread changes these fields."""
 
     def __init__(self) -> None:
         self.ident = threading.main_thread().ident
-        self.handler: Any = None  # the program's own, while ours stands in for it
+        self.handler: Any = None  # the program's handler, while `_on_signal` stands in for it
         self.holding = False
         self.arrived: Callable[[], object] | None = None  # delivers what was held back
 
@@ -52,7 +54,7 @@ if sys.platform == "win32":
         ("PyOS_setsig", ctypes.pythonapi)
     )
 
-    def _set_python_handler(handler: Any) -> None:
+    def _set_python_handler(handler: _Handler) -> None:
         action = _get_action(_SIGINT)
         try:
             _signal.signal(_SIGINT, handler)
@@ -63,7 +65,7 @@ else:
     _sigaction = ctypes.PyDLL(None).sigaction  # a PyDLL keeps the GIL
     _action = (ctypes.c_uint64 * 64)()  # room for any system's `struct sigaction`
 
-    def _set_python_handler(handler: Any) -> None:
+    def _set_python_handler(handler: _Handler) -> None:
         _sigaction(_SIGINT, None, _action)
         try:
             _signal.signal(_SIGINT, handler)
@@ -71,7 +73,7 @@ else:
             _sigaction(_SIGINT, _action, None)
 
 
-def _on_signal(number: int, frame: Any) -> None:
+def _on_signal(number: int, frame: FrameType | None) -> None:
     if _main.holding:
         _main.arrived = functools.partial(_main.handler, number, frame)
     else:
@@ -82,10 +84,10 @@ def uninterrupted(function: _Function) -> _Function:
     """Hold Ctrl-C back until the function ends or comes to a `checkpoint`."""
 
     @functools.wraps(function)
-    def held(*arguments: Any, **options: Any) -> Any:
+    def held(*arguments: object, **options: object) -> object:
         if _main.holding or get_ident() != _main.ident:
             return function(*arguments, **options)
-        outer = _main.handler  # set if a user's callback has called back in
+        outer = _main.handler  # set if a program's callback has called the library again
         found = _signal.getsignal(_SIGINT)
         handler = outer if found is _on_signal else found
         if not callable(handler):
@@ -123,7 +125,8 @@ def interruptibly(callback: Callable[[], object]) -> None:
     if not _main.holding or get_ident() != _main.ident:
         callback()
         return
-    earlier = _main.arrived  # stays held, or it would end the callback's first call of ours
+    # An earlier Ctrl-C stays held, or the callback's first call to the library would raise it.
+    earlier = _main.arrived
     try:
         _main.arrived = None
         _main.holding = False
@@ -152,7 +155,7 @@ def locked(method: _Function) -> _Function:
     """
 
     @functools.wraps(method)
-    def holding(self: Any, *arguments: Any) -> Any:
+    def holding(self: Any, *arguments: object) -> object:
         lock = self._lock
         try:
             lock.acquire()
@@ -160,7 +163,7 @@ def locked(method: _Function) -> _Function:
         finally:
             try:  # noqa: SIM105  # `suppress` is a call, and so a place for Ctrl-C to land
                 lock.release()
-            except RuntimeError:  # Ctrl-C came while we waited for it
+            except RuntimeError:  # Ctrl-C came during the wait for the lock
                 pass
 
     return cast(_Function, holding)

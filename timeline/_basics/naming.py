@@ -8,7 +8,7 @@ _INTERNAL = Signature(
 )
 
 
-def publish(value: Any, module: str) -> None:
+def publish(value: object, module: str) -> None:
     if not callable(value):
         return
     value.__module__ = module
@@ -29,5 +29,5 @@ def _publish_members(cls: Any) -> None:
 
 
 def hide_constructor(cls: Any) -> None:
-    """For a class whose objects come from the library."""
+    """Hide the parameters of a class whose objects only the library makes."""
     cls.__init__.__signature__ = _INTERNAL

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from types import FrameType
-from typing import Any
 
 from .interrupts import uninterrupted
 
@@ -77,12 +76,12 @@ def _qthread_runs() -> bool:
     return False
 
 
-class Job(Future[Any]):
-    """A call on a worker. `cancel` ends it at its next wait."""
+class Job(Future[object]):
+    """A call on a worker. `cancel` ends the call at the call's next wait."""
 
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    def __init__(self, call: Callable[[], object]) -> None:
         super().__init__()
-        self._call: Callable[[], Any] = lambda: function(*arguments)
+        self._call = call
         self.stopping = False
         self.set_running_or_notify_cancel()
 
@@ -131,9 +130,9 @@ def exiting() -> bool:
 
 
 @uninterrupted  # Thread.start turns Ctrl-C at the wrong moment into a RuntimeError
-def start(function: Callable[..., Any], *arguments: Any) -> Job:
-    """Where no worker can be had, the call is made here and now."""
-    job = Job(function, arguments)
+def start(function: Callable[..., object], *arguments: object) -> Job:
+    """Call the function on a worker. If no worker can be had, call it on this thread at once."""
+    job = Job(lambda: function(*arguments))
     if worker := _take_worker():
         worker.inbox.put(job)
     else:
@@ -157,7 +156,7 @@ def _take_worker() -> _Worker | None:
 
 
 def stop_if_cancelled() -> None:
-    """What `checkpoint` is to the main thread, this is to a worker."""
+    """On a worker, raise if the job has been cancelled. Waits call this beside `checkpoint`."""
     thread = threading.current_thread()
     if isinstance(thread, _Worker) and thread.job and thread.job.stopping:
         raise CancelledError

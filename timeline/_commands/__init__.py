@@ -1,1 +1,1 @@
-"""Command buffers and submits."""
+"""What a program records: dispatches, passes, transfers and the `vkCmd*` methods."""

@@ -1,4 +1,4 @@
-"""Whether a seen command stays inside the library's buffers and images.
+"""The bytes and the texels that a seen command names, and whether those lie inside the resource.
 
 Small resources share blocks of memory, so a range that is too long would overwrite a neighbour.
 Nothing is known of a raw handle, which is not checked.
@@ -6,97 +6,108 @@ Nothing is known of a raw handle, which is not checked.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from .._basics.errors import UsageValueError
-from .._lifetime import Object
-from .barriers import WHOLE_SIZE
-from .resource import Resource
+from .._driver.binding import CData
+from .._lifetime import inner_of
+from .._resources.buffer_state import BufferState
+from .._resources.image_state import ImageState
+from .._resources.shape import Shape, Triple
+from .._submit.barriers import WHOLE_SIZE, range_of
+from .._tracking.barrier import Range
 
+_State = TypeVar("_State")
 Arguments = dict[str, Any]  # by the names of the parameters
+
 _64_BIT, _WITH_AVAILABILITY_OR_STATUS = 0x1, 0x14  # VK_QUERY_RESULT_*_BIT
 
 
-def ours(given: Any) -> Resource | None:
-    resource = given._inner if isinstance(given, Object) else None  # noqa: SLF001
-    return resource if isinstance(resource, Resource) else None
+class Span(NamedTuple):
+    """Bytes of a buffer."""
+
+    start: int
+    size: int
+    fields: str  # that give the span, for errors
+    has_gaps: bool = False
+
+    def check(self, buffer: BufferState, parameter: str) -> bool:
+        """Raise unless it lies inside the buffer. Says whether it covers all of the buffer."""
+        start, end = self.start, self.start + (1 if self.size == WHOLE_SIZE else self.size)
+        if end > buffer.size:
+            raise UsageValueError(
+                f"bytes {start} to {end} are outside {parameter}, {buffer}, which has "
+                f"{buffer.size}: check {self.fields}"
+            )
+        return not (start or self.has_gaps) and self.size >= buffer.size
 
 
-def items(arguments: Arguments, count: str, array: str) -> list[Any]:
+class Box(NamedTuple):
+    """Texels of an image, between two corners. A clear has no corners, and covers its levels."""
+
+    subresources: Range
+    corners: Sequence[Triple] = ()
+    fields: str = ""  # that give the corners, for errors
+
+    def check(self, image: ImageState, parameter: str) -> bool:
+        """As for a `Span`, within its level. A level of a compressed image has whole blocks."""
+        if not self.corners:
+            return True
+        level, covers = self.subresources[1], True
+        sides, blocks = image.shape.sides(level), (*image.shape.format.block, 1)
+        for side, block, *ends in zip(sides, blocks, *self.corners, strict=True):
+            if min(ends) < 0 or max(ends) > side + -side % block:
+                raise UsageValueError(
+                    f"texels {self.corners[0]} to {self.corners[1]} are outside level {level} of "
+                    f"{parameter}, {image}, which has {sides}: check {self.fields}"
+                )
+            covers &= min(ends) == 0 and max(ends) >= side
+        return covers
+
+
+def ours(given: object, kind: type[_State]) -> _State | None:
+    state = getattr(given, "_inner", None)
+    return state if isinstance(state, kind) else None
+
+
+def _items(
+    arguments: Arguments, count: str = "regionCount", array: str = "pRegions"
+) -> list[CData]:
     try:
         return [arguments[array][index] for index in range(arguments[count])]
     except (IndexError, RuntimeError):  # the latter for NULL
         raise UsageValueError(f"{array} has fewer items than {count} says") from None
 
 
-def regions(arguments: Arguments) -> list[Any]:
-    return items(arguments, "regionCount", "pRegions")
+# Buffers
 
 
-def _bytes(arguments: Arguments, parameter: str, start: int, size: int, fields: str) -> None:
-    buffer = ours(arguments[parameter])
-    if buffer and start + size > buffer.size:
-        raise UsageValueError(
-            f"bytes {start} to {start + size} are outside {parameter}, {buffer}, which has "
-            f"{buffer.size}: check {fields}"
-        )
+def written(size: str, arguments: Arguments) -> list[Span]:
+    return [Span(arguments["dstOffset"], arguments[size], f"dstOffset and {size}")]
 
 
-def _texels(
-    image: Resource, parameter: str, level: int, corners: Sequence[Sequence[int]], fields: str
-) -> None:
-    """A level of a compressed image takes up whole blocks."""
-    sides = image.shape.sides(level)
-    for side, block, *ends in zip(sides, (*image.shape.format.block, 1), *corners, strict=True):
-        if min(ends) < 0 or max(ends) > side + -side % block:
-            raise UsageValueError(
-                f"texels {tuple(corners[0])} to {tuple(corners[1])} are outside level {level} of "
-                f"{parameter}, {image}, which has {sides}: check {fields}"
-            )
+def groups(arguments: Arguments) -> list[Span]:
+    return [Span(arguments["offset"], 12, "offset")]
 
 
-def _corners(offset: Any, *extent: int) -> list[tuple[int, int, int]]:
-    x, y, z = offset.x, offset.y, offset.z
-    return [(x, y, z), (x + extent[0], y + extent[1], z + extent[2])]
-
-
-def _blocks(shape: Any, width: int, height: int) -> tuple[int, int]:
-    return -(-width // shape.format.block[0]), -(-height // shape.format.block[1])
-
-
-def _fill(arguments: Arguments) -> None:
-    size = 1 if arguments["size"] == WHOLE_SIZE else arguments["size"]
-    _bytes(arguments, "dstBuffer", arguments["dstOffset"], size, "dstOffset and size")
-
-
-def _update(arguments: Arguments) -> None:
-    start, size = arguments["dstOffset"], arguments["dataSize"]
-    _bytes(arguments, "dstBuffer", start, size, "dstOffset and dataSize")
-
-
-def _dispatch(arguments: Arguments) -> None:
-    _bytes(arguments, "buffer", arguments["offset"], 12, "offset")
-
-
-def _query_results(arguments: Arguments) -> None:
+def query_results(arguments: Arguments) -> list[Span]:
     """The pool's type is unknown, so each query counts as the least that it can be: one value."""
     flags, count = arguments["flags"], arguments["queryCount"]
     last = (8 if flags & _64_BIT else 4) * (2 if flags & _WITH_AVAILABILITY_OR_STATUS else 1)
     size = count and (count - 1) * arguments["stride"] + last
-    _bytes(arguments, "dstBuffer", arguments["dstOffset"], size, "dstOffset, queryCount and stride")
+    return [Span(arguments["dstOffset"], size, "dstOffset, queryCount and stride", True)]
 
 
-def _buffer_copy(arguments: Arguments) -> None:
-    for region in regions(arguments):
-        _bytes(arguments, "srcBuffer", region.srcOffset, region.size, "srcOffset and size")
-        _bytes(arguments, "dstBuffer", region.dstOffset, region.size, "dstOffset and size")
-    if (buffer := ours(arguments["srcBuffer"])) and buffer is ours(arguments["dstBuffer"]):
-        _apart(buffer, regions(arguments))
+def copied_bytes(end: str, arguments: Arguments) -> list[Span]:
+    copies, offset = _items(arguments), f"{end}Offset"
+    source, target = (ours(arguments[f"{each}Buffer"], BufferState) for each in ("src", "dst"))
+    if end == "dst" and source and source is target:
+        _apart(source, copies)
+    return [Span(getattr(each, offset), each.size, f"{offset} and size") for each in copies]
 
 
-def _apart(buffer: Resource, copies: list[Any]) -> None:
+def _apart(buffer: BufferState, copies: list[CData]) -> None:
     """In a copy within one buffer, no source may overlap any target."""
     ranges = [(c.srcOffset, c.size, 0) for c in copies] + [(c.dstOffset, c.size, 1) for c in copies]
     ends = [0, 0]  # of the sources so far, and of the targets
@@ -109,74 +120,74 @@ def _apart(buffer: Resource, copies: list[Any]) -> None:
         ends[side] = max(ends[side], start + size)
 
 
-def _buffer_image_copy(buffer: str, parameter: str, arguments: Arguments) -> None:
-    image = ours(arguments[parameter])
-    for region in regions(arguments):
-        size = 1  # the least, for a raw image of any format
-        if image:
-            extent = region.imageExtent
-            corners = _corners(region.imageOffset, extent.width, extent.height, extent.depth)
-            level = region.imageSubresource.mipLevel
-            _texels(image, parameter, level, corners, "imageOffset and imageExtent")
-            size = _size_in_buffer(image, region)
-        fields = "bufferOffset, bufferRowLength, bufferImageHeight and imageExtent"
-        _bytes(arguments, buffer, region.bufferOffset, size, fields)
+def texels_as_bytes(parameter: str, arguments: Arguments) -> list[Span]:
+    """A raw image may have any format, and so takes at least one byte."""
+    image = ours(arguments[parameter], ImageState)
+    fields = "bufferOffset, bufferRowLength, bufferImageHeight and imageExtent"
+    return [
+        Span(each.bufferOffset, _size_in_buffer(image, each) if image else 1, fields, True)
+        for each in _items(arguments)
+    ]
 
 
-def _size_in_buffer(image: Resource, region: Any) -> int:
+def _size_in_buffer(image: ImageState, region: CData) -> int:
     """Up to the end of the last row, which has no padding."""
     shape, extent, part = image.shape, region.imageExtent, region.imageSubresource
     if part.aspectMask not in shape.format.texels:
         raise UsageValueError(f"aspectMask must be one aspect of {image}, not {part.aspectMask:#x}")
-    subresources = part.aspectMask, part.mipLevel, 1, part.baseArrayLayer, part.layerCount
-    slices = extent.depth * shape.filled_in(subresources, image)[-1]
+    slices = extent.depth * shape.filled_in(_layers(part), image)[-1]
     width, height = _blocks(shape, extent.width, extent.height)
     row, rows = _blocks(shape, region.bufferRowLength, region.bufferImageHeight)
     blocks = ((slices - 1) * (rows or height) + height - 1) * (row or width) + width
     return int(blocks * shape.format.texels[part.aspectMask].size)
 
 
-def _image_copy(arguments: Arguments) -> None:
+def _blocks(shape: Shape, width: int, height: int) -> tuple[int, int]:
+    return -(-width // shape.format.block[0]), -(-height // shape.format.block[1])
+
+
+# Images
+
+
+def _layers(given: CData) -> Range:
+    return given.aspectMask, given.mipLevel, 1, given.baseArrayLayer, given.layerCount
+
+
+def _corners(offset: CData, width: int, height: int, depth: int) -> list[Triple]:
+    x, y, z = offset.x, offset.y, offset.z
+    return [(x, y, z), (x + width, y + height, z + depth)]
+
+
+def cleared(arguments: Arguments) -> list[Box]:
+    return [Box(range_of(each)) for each in _items(arguments, "rangeCount", "pRanges")]
+
+
+def texels_of_bytes(arguments: Arguments) -> Iterator[Box]:
+    for each in _items(arguments):
+        size = each.imageExtent
+        corners = _corners(each.imageOffset, size.width, size.height, size.depth)
+        yield Box(_layers(each.imageSubresource), corners, "imageOffset and imageExtent")
+
+
+def copied_texels(end: str, arguments: Arguments) -> Iterator[Box]:
     """The extent is in the source's texels, and each block becomes a block of the target. Between
     a 3D image and a 2D image, the depth counts the layers of the 2D image."""
-    source, target = ours(arguments["srcImage"]), ours(arguments["dstImage"])
-    for region in regions(arguments):
-        size = region.extent
-        for end, image in (("src", source), ("dst", target)):
-            if not image:
-                continue
-            width, height = size.width, size.height
-            if source is None:  # its blocks may be as large as 12x12
-                width, height = -(-width // 12), -(-height // 12)
-            elif source.shape.format.block != image.shape.format.block:
-                columns, rows = _blocks(source.shape, width, height)
-                width = columns * image.shape.format.block[0]
-                height = rows * image.shape.format.block[1]
-            all_2d = all(each and len(each.shape.extent) == 2 for each in (source, target))
-            depth = size.depth if all_2d or len(image.shape.extent) == 3 else 1
-            corners = _corners(getattr(region, f"{end}Offset"), width, height, depth)
-            level = getattr(region, f"{end}Subresource").mipLevel
-            _texels(image, f"{end}Image", level, corners, f"{end}Offset and extent")
+    source, target = (ours(arguments[f"{each}Image"], ImageState) for each in ("src", "dst"))
+    shape = inner_of(arguments[f"{end}Image"], ImageState, "", "").shape
+    all_2d = all(each and len(each.shape.extent) == 2 for each in (source, target))
+    for each in _items(arguments):
+        width, height = each.extent.width, each.extent.height
+        if source is None:  # its blocks may be as large as 12x12
+            width, height = -(-width // 12), -(-height // 12)
+        elif source.shape.format.block != shape.format.block:
+            columns, rows = _blocks(source.shape, width, height)
+            width, height = columns * shape.format.block[0], rows * shape.format.block[1]
+        depth = each.extent.depth if all_2d or len(shape.extent) == 3 else 1
+        corners = _corners(getattr(each, f"{end}Offset"), width, height, depth)
+        yield Box(_layers(getattr(each, f"{end}Subresource")), corners, f"{end}Offset and extent")
 
 
-def _blit(arguments: Arguments) -> None:
-    for end in ("src", "dst"):
-        if image := ours(arguments[f"{end}Image"]):
-            for region in regions(arguments):
-                corners = [(at.x, at.y, at.z) for at in getattr(region, f"{end}Offsets")]
-                level = getattr(region, f"{end}Subresource").mipLevel
-                _texels(image, f"{end}Image", level, corners, f"{end}Offsets")
-
-
-CHECKS: dict[str, Callable[[Arguments], None]] = {
-    "vkCmdFillBuffer": _fill,
-    "vkCmdUpdateBuffer": _update,
-    "vkCmdCopyBuffer": _buffer_copy,
-    "vkCmdCopyBufferToImage": partial(_buffer_image_copy, "srcBuffer", "dstImage"),
-    "vkCmdCopyImageToBuffer": partial(_buffer_image_copy, "dstBuffer", "srcImage"),
-    "vkCmdCopyImage": _image_copy,
-    "vkCmdResolveImage": _image_copy,
-    "vkCmdBlitImage": _blit,
-    "vkCmdCopyQueryPoolResults": _query_results,
-    "vkCmdDispatchIndirect": _dispatch,
-}
+def blitted(end: str, arguments: Arguments) -> Iterator[Box]:
+    for each in _items(arguments):
+        corners = [(at.x, at.y, at.z) for at in getattr(each, f"{end}Offsets")]
+        yield Box(_layers(getattr(each, f"{end}Subresource")), corners, f"{end}Offsets")

@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._basics.arguments import check_callable
 from .._basics.errors import UsageError, UsageValueError, wrong_type
-from .._driver.binding import raw_handle
+from .._driver.binding import CData, raw_handle
 from .._lifetime import Object, inner_of
+from .._resources.buffer import Buffer
+from .._resources.image import Image
+from .._resources.parts import BufferPart, ImagePart, transferred
+from .._shaders.compute import ComputePipeline
+from .._shaders.graphics import GraphicsPipeline
+from .._shaders.pipeline import PipelineState
+from .._submit.barriers import subresources_of
+from .._submit.recording import Recording
 from .._sync.semaphore import TimelineSemaphore
-from .._tracking.barrier import BufferBarrier, ImageBarrier
+from .._tracking.barrier import Barrier, BufferBarrier
 from .._tracking.use import Use, bits_of
-from .barriers import subresources_of
-from .declarations import declare, declare_all, grouped
+from . import binding
+from .declarations import by_resource, declare
 from .download import Download
 from .hand_over import hand_over, image_barrier
 from .methods import add_methods
-from .parts import BufferPart, ImagePart, resource_of, transferred
-from .passes.render import Render
-from .pipeline import Pipeline
 from .raw_calls import before_raw_call
-from .recording import Recording
+from .render import Render
 
 Offset = int | tuple[int, ...]
-WholeOrPart = Object[Any] | BufferPart | ImagePart
+WholeOrPart = Buffer | Image | BufferPart | ImagePart
 _A_PIPELINE = "a ComputePipeline or a GraphicsPipeline"
 
 
@@ -51,54 +55,45 @@ class CommandBuffer(Object[Recording]):
         def __getattr__(self, name: str) -> Callable[..., None]: ...
 
     @property
-    def handle(self) -> Any:
+    def handle(self) -> CData:
         """The raw Vulkan handle. Keep this object for as long as you use it."""
         return self._inner.run(self._inner.escape)
 
     def __int__(self) -> int:
         """The binding asks for this in each raw call."""
-        recording = self._inner
-        if recording.raw_call_needs_a_step():
-            recording.run(before_raw_call, recording)
-        return recording.address
+        self._inner.run(before_raw_call, self._inner)
+        return self._inner.address
 
-    def bind(self, pipeline: Object[Any], *given: Any, push: Any = b"") -> None:
+    def bind(
+        self, pipeline: ComputePipeline | GraphicsPipeline, *given: object, push: object = b""
+    ) -> None:
         """Bind a pipeline, for the `vkCmdDispatch*` or `vkCmdDraw*` methods that follow.
 
         `given` are its `DescriptorSet`s, or just the resources in the order of the bindings.
         `push` are all of its push constants. A mistake raises, names the shader's variable, and
         records nothing.
         """
-        recording = self._inner
-        state = inner_of(pipeline, Pipeline, "pipeline", _A_PIPELINE)
-        try:  # as `recording.run` does, which would add a tenth to the time
-            recording.busy = get_ident()
-            if recording.stamp != recording.health.revision:
-                recording.touch()
-            state.bind(recording, given, push)
-        finally:
-            recording.busy = 0
+        state = inner_of(pipeline, PipelineState, "pipeline", _A_PIPELINE)
+        self._inner.run(binding.bind_for_methods, self._inner, state, given, push)
 
     def dispatch(
-        self, pipeline: Object[Any], groups: int | Sequence[int], *given: Any, push: Any = b""
+        self,
+        pipeline: ComputePipeline,
+        groups: int | Sequence[int],
+        *given: object,
+        push: object = b"",
     ) -> None:
         """`bind` a `ComputePipeline`, and dispatch it with one to three counts of groups."""
-        recording = self._inner
-        state = inner_of(pipeline, Pipeline, "pipeline", "a ComputePipeline")
-        try:  # as in `bind`
-            recording.busy = get_ident()
-            if recording.stamp != recording.health.revision:
-                recording.touch()
-            state.dispatch(recording, groups, given, push)
-        finally:
-            recording.busy = 0
+        if not isinstance(pipeline, ComputePipeline):
+            raise wrong_type("the pipeline of a dispatch", "a ComputePipeline", pipeline)
+        self._inner.run(binding.dispatch, self._inner, pipeline._inner, groups, given, push)  # noqa: SLF001
 
     def render(
         self,
         color: WholeOrPart | Sequence[WholeOrPart] | None,
         depth: WholeOrPart | None = None,
         *,
-        clear: Any = None,
+        clear: object = None,
         resolve: WholeOrPart | Sequence[WholeOrPart | None] | None = None,
     ) -> Render[CommandBuffer]:
         """For `with`: a pass on an image or a list of them. It gives the `draws`, a command buffer
@@ -118,11 +113,11 @@ class CommandBuffer(Object[Recording]):
 
     def use(
         self,
-        resource: WholeOrPart | Iterable[Any],
+        resource: WholeOrPart | Iterable[object],
         use: Use | None = None,
         *,
         discard: bool = False,
-        subresources: Any = None,
+        subresources: CData = None,
     ) -> None:
         """Declare what the next raw commands do with a `Buffer` or an `Image`.
 
@@ -135,22 +130,19 @@ class CommandBuffer(Object[Recording]):
         a use that the queue or the resource cannot serve.
         """
         recording = self._inner
+        given: object = resource
         if type(resource) is ImagePart and subresources is None:
-            resource, subresources = resource.image, subresources_of(resource.subresources)
+            given, subresources = resource.image, subresources_of(resource.subresources)
         elif type(resource) is BufferPart:
-            resource = resource.buffer
-        if isinstance(resource, Object):
-            inner, bits = resource_of(resource, "resource"), bits_of(use)  # type: ignore[arg-type]
-            recording.run(declare, recording, inner, bits, discard, subresources)
-        elif subresources is not None:
+            given = resource.buffer
+        if subresources is not None and not isinstance(given, Object):
             raise UsageValueError("subresources are those of one image: declare it by itself")
-        else:
-            recording.run(declare_all, recording, grouped(resource, use), discard)
+        recording.run(declare, recording, by_resource(given, use), discard, subresources)
 
     def upload(
         self,
         target: WholeOrPart,
-        data: Any,
+        data: object,
         *,
         offset: Offset = 0,
         extent: tuple[int, ...] | None = None,
@@ -180,7 +172,7 @@ class CommandBuffer(Object[Recording]):
         level: int = 0,
         layer: int | None = None,
         aspect: int | None = None,
-        into: Any = None,
+        into: object = None,
     ) -> Download:
         """Record a copy from a `Buffer` or an `Image` to the host. Collect it after the submit.
 
@@ -201,12 +193,10 @@ class CommandBuffer(Object[Recording]):
         For one from `record()`, that is once it is destroyed and its last submit has finished.
         """
         check_callable("callback", callback)
-        recording = self._inner.outermost()
-        recording.health.check_clean_up()
-        recording.parent.callbacks.add([(recording, 1)], callback, recording.last_submit)
+        self._inner.outermost().defer(callback)
 
     def barrier(
-        self, before: Use, after: Use, *, image: Any = None, subresources: Any = None
+        self, before: Use, after: Use, *, image: CData = None, subresources: CData = None
     ) -> None:
         """Order one use of all memory before another. With a raw `image`, change its layout too.
 
@@ -221,7 +211,7 @@ class CommandBuffer(Object[Recording]):
         else:
             barrier = image_barrier(source, target, image, subresources)
             recording.run(recording.barrier, 0, 0, [barrier])
-            recording.tracker.note_raw_transition()
+            recording.raw_tracker().has_raw_calls = True
 
     def hand_over(
         self,
@@ -229,9 +219,9 @@ class CommandBuffer(Object[Recording]):
         before: Use,
         after: Use,
         *,
-        buffer: Any = None,
-        image: Any = None,
-        subresources: Any = None,
+        buffer: CData = None,
+        image: CData = None,
+        subresources: CData = None,
     ) -> None:
         """Pass a raw exclusive `buffer` or `image` on to the queue of `to`, recording both halves.
 
@@ -246,7 +236,7 @@ class CommandBuffer(Object[Recording]):
         if image is None and not raw_handle(buffer, "VkBuffer"):
             raise wrong_type("buffer", "a raw VkBuffer (a Buffer needs no handing over)", buffer)
         source, target = _checked_use(giver, before), _checked_use(taker, after)
-        whole: BufferBarrier | ImageBarrier = BufferBarrier(source, target, buffer)
+        whole: Barrier = BufferBarrier(source, target, buffer)
         if image is not None:
             whole = image_barrier(source, target, image, subresources)
         giver.run(taker.run, hand_over, giver, taker, whole)

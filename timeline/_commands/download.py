@@ -12,30 +12,16 @@ from typing import Any
 from .._basics.errors import DestroyedObjectError, UsageError
 from .._basics.interrupts import locked
 from .._lifetime import new_token
+from .._memory.transfers import Readback
+from .._submit.recording import Recording
 from .._sync.awaiting import let_others_run, outcome
 from .._sync.blocking import Polled, block, time_left, time_limit
 from .._sync.semaphore import HasPoint, TimelinePoint, TimelineSemaphore, point_at
-from .._sync.timelines import QueueTimeline
-from .._sync.uncollected import Destination, Readback
-from .recording import Recording
+from .._sync.uncollected import Destination
 
 # An await copies this many bytes at a time on the loop's own thread, and lets other tasks run in
 # between. A worker would still be writing the program's array after the await was cancelled.
 _SLICE = 4 << 20
-
-
-class Submit:
-    """Stands for the recording of a download that needed no commands, and follows this submit."""
-
-    __slots__ = ("timeline", "value")
-    transfers = None
-
-    def __init__(self, timeline: QueueTimeline) -> None:
-        self.timeline = timeline
-        self.value = timeline.last
-
-    def __str__(self) -> str:
-        return f"a Staging of the {self.timeline.label} queue"
 
 
 class Download(HasPoint):
@@ -47,24 +33,20 @@ class Download(HasPoint):
     """
 
     def __init__(
-        self, recording: Recording | Submit, semaphore: TimelineSemaphore, readback: Readback
+        self, recording: Recording, semaphore: TimelineSemaphore, readback: Readback
     ) -> None:
-        self._recording: Any = recording
+        self._recording = recording
         self._timeline = recording.timeline
         self._semaphore = semaphore
         self._readback: Readback | None = readback  # until it has been collected
         self._size = readback.size
-        self._result: Any = None
+        self._result: object = None
         self._lock = RLock()
-        self._lease = readback.take_lease()
         self._destination: Destination | None = None
-        if readback.into is not None and readback.size:
+        if readback.into is not None and readback.size and recording.transfers:
             self._token = new_token()
-            self._destination = destination = Destination(readback, self._token)
-            if recording.transfers is None:
-                self._timeline.logical.uncollected.add([destination], ())
-            else:
-                recording.transfers.destinations.append(destination)
+            self._destination = Destination(readback, self._token)
+            recording.transfers.destinations.append(self._destination)
 
     @property
     def point(self) -> TimelinePoint:
@@ -125,14 +107,13 @@ class Download(HasPoint):
             with suppress(InvalidStateError):  # cancelled, or woken twice
                 future.set_result(None)
 
-        if (transfers := recording.transfers) is not None:
-            try:
-                transfers.waiters[future] = wake
-                alarm = recording.call_when_dropped(wake)
-                if alarm and not (recording.value or self._abandoned()):
-                    await outcome(future)
-            finally:
-                transfers.waiters.pop(future, None)
+        try:
+            recording.call_at_end(wake)
+            alarm = recording.call_when_dropped(wake)
+            if alarm and not self._abandoned():
+                await outcome(future)
+        finally:
+            recording.cancel_call(wake)
 
     async def _collect_in_slices(self) -> None:
         self._wait(None)  # the point is reached, but the data may not be what was asked for
@@ -143,7 +124,7 @@ class Download(HasPoint):
         logical.reclaim()
 
     def _value(self) -> int:
-        recording: Recording = self._recording
+        recording = self._recording
         if recording.value:
             return recording.value
         if self._abandoned():
@@ -151,7 +132,7 @@ class Download(HasPoint):
         raise UsageError(f"this download has no point yet: submit {recording} first")
 
     def _abandoned(self) -> bool:
-        recording: Recording = self._recording
+        recording = self._recording
         return recording.destroyed or not recording.reachable() or self._timeline.destroyed
 
     def _wait_for_submit(self, limit: int | None) -> None:
@@ -188,7 +169,7 @@ class Download(HasPoint):
             if stop == self._size:
                 self._result, self._readback = result, None
                 readback.release()
-                self._lease = self._destination = None
+                self._destination = None
 
     def __repr__(self) -> str:
         where = f"at {self.point}" if self._recording.value else "not submitted"

@@ -18,30 +18,37 @@ from threading import get_ident
 from typing import Any
 
 from .._basics.errors import UsageError, wrong_type
-from .._driver.binding import NULL, ffi, vk
+from .._driver.binding import NULL, CData, ffi, vk
 from .._lifetime import Object
-from .._tracking.tracker import INDICES, vertex_buffers
+from .._resources.resource import ResourceState
+from .._shaders.compute import ComputeState
+from .._shaders.graphics import INDICES, vertex_buffers
+from .._submit.barriers import WHOLE_SIZE
+from .._submit.recording import RECORDING, Recording
+from .._submit.suspended import RESUMING, SUSPENDING, Halves
+from .._tracking.access import access_of
+from .._tracking.pins import tick
+from .._tracking.tracked import ResourceUse
 from . import seen
-from .barriers import WHOLE_SIZE
+from .binding import before_dispatch
 from .bounds import Arguments
-from .recording import Recording
-from .resource import Resource
-from .suspended import RESUMING, SUSPENDING, Halves
 
 _SOURCE = """
 def {name}(self, {parameters}):
     '''Record `{name}`. The arguments are those of `vulkan.{name}`, less the command buffer.'''
     recording = self._inner
-    try:
-        recording.busy = get_ident()
-        if recording.stamp != recording.health.revision:
-            recording.touch()
+    pins = recording.pins
+    try:  # as `recording.run` does, which would take a second function
+        pins.busy = get_ident()
+        if recording.state is not RECORDING or not recording.health.alive:
+            recording.check()
+        pins.named_until = tick()
         {before}
         if result := recording.table.commands["{name}"](recording.handle, {arguments}):
             raise recording.table.error(result, "{name}")
         {after}
     finally:
-        recording.busy = 0
+        pins.busy = 0
 """
 # How an argument becomes what cffi takes. {0} is the parameter, and {1} its index.
 _HANDLE = "_{0} = {0} if isinstance({0}, CData) else convert({0}, types[{1}])"
@@ -118,7 +125,7 @@ def _compile(name: str) -> Callable[..., None]:
     arguments = {p: f"_{p}" if kind.kind == "pointer" else p for p, kind in kinds.items()}
     names = dict(_NAMES, types=types)
     if command and binds:
-        names["access"] = seen.bound_access(command.resources[0].use)
+        names["access"] = access_of(command.resources[0].use)
     elif command:
         names["uses_of"] = _uses_of(name, command, types)
         given = ", ".join(f"{p!r}: {p if p in resources else a}" for p, a in arguments.items())
@@ -128,9 +135,9 @@ def _compile(name: str) -> Callable[..., None]:
     if not command and OUTSIDE_PASS.match(short) and not short.startswith("Dispatch"):
         conversions.append(f"recording.check_outside_pass({name!r})")
     if not command and _BINDS_RAW.match(short):
-        conversions.append("recording.tracker.note_raw_binding()")
+        conversions.append("recording.raw_rules().note_raw_binding()")
     if short.startswith("Draw") and "Indexed" in short:
-        conversions.insert(0, f"if recording.tracker.unbound & {INDICES}: refuse_indexed_draw()")
+        conversions.insert(0, f"if recording.missing_buffers & {INDICES}: refuse_indexed_draw()")
     before, after = _steps(name, short, command is not None)
     source = _SOURCE.format(
         name=name,
@@ -145,7 +152,7 @@ def _compile(name: str) -> Callable[..., None]:
     return method
 
 
-def _conversion(pointer: Any, is_seen: bool, binds: bool) -> str:
+def _conversion(pointer: CData, is_seen: bool, binds: bool) -> str:
     if pointer.item.cname.endswith("_T"):
         return _HANDLE if not is_seen else _BOUND if binds else _SEEN
     if is_seen:
@@ -158,15 +165,15 @@ def _conversion(pointer: Any, is_seen: bool, binds: bool) -> str:
 def _steps(name: str, short: str, is_seen: bool) -> tuple[str, str]:
     """The lines of tracking before and after the driver's call."""
     if short.startswith("Draw"):  # the beginning and the end of its pass count as raw calls
-        return "if recording.tracker.rebind: recording.tracker.bind_again()", ""
+        return "if recording.checks_draws: recording.before_draw()", ""
     if short == "BindPipeline":
         return "", "recording.note_raw_pipeline(pipelineBindPoint)"
     if short == "BindShaders":
         return "", "recording.note_raw_pipeline(0)"
     if short.startswith("BindVertexBuffers"):
-        return "", "recording.tracker.unbound &= ~vertex_buffers(firstBinding, bindingCount)"
+        return "", "recording.missing_buffers &= ~vertex_buffers(firstBinding, bindingCount)"
     if short.startswith("BindIndexBuffer"):
-        return "", f"recording.tracker.unbound &= {~INDICES}"
+        return "", f"recording.missing_buffers &= {~INDICES}"
     if _STATE.match(short):
         return "", ""
     if short.startswith("Dispatch"):
@@ -177,22 +184,22 @@ def _steps(name: str, short: str, is_seen: bool) -> tuple[str, str]:
         return f"perform(recording, {name!r}, *uses)", _AFTER_COMMAND
     if _BEGINS_PASS.match(short):
         flags = "_pRenderingInfo" if short == "BeginRendering" else "NULL"
-        return f"begin_pass(recording, {flags})", "recording.tracker.enter_pass()"
+        return f"begin_pass(recording, {flags})", "recording.in_pass = not recording.escaped"
     if ENDS_PASS.match(short):
-        return "recording.tracker.end_pass()", "if recording.halves: recording.halves.after_end()"
-    unbinds = "recording.note_pipeline(None)" if short == "ExecuteCommands" else ""
-    return "if not recording.tracker.after_raw_call: recording.tracker.before_raw_call()", unbinds
+        return "recording.end_pass()", "if recording.halves: recording.halves.after_end()"
+    unbinds = "recording.pipeline = None" if short == "ExecuteCommands" else ""
+    return "recording.raw_rules().before_raw_call()", unbinds
 
 
 _BEGIN_SLICE = "marks = (observer := recording.parent.observer) and observer.begin_slice(recording)"
-_END_SLICE = "if marks: marks.end('dispatch', recording.tracker.compute_pipeline)"
-_AFTER_COMMAND = "if recording.tracker.escaped: recording.tracker.order_performed()"
+_END_SLICE = "if marks: marks.end('dispatch', recording.compute and recording.compute[0])"
+_AFTER_COMMAND = "if recording.escaped: recording.raw_rules().before_raw_call()"
 
 
-def _uses_of(name: str, command: seen.Command, types: Any) -> Callable[..., Any]:
+def _uses_of(name: str, command: seen.Command, types: CData) -> Callable[..., Any]:
     checks = [(i, ffi.typeof(f"{t.cname}*")) for i, t in enumerate(types) if t.cname != "void *"]
 
-    def uses_of(recording: Recording, converted: Any, arguments: Arguments) -> Any:
+    def uses_of(recording: Recording, converted: CData, arguments: Arguments) -> Any:
         for index, pointer in checks:  # cffi would refuse an argument only after it is tracked
             ffi.new(pointer, converted[index])
         return seen.uses_of(recording, name, command, arguments)
@@ -200,35 +207,33 @@ def _uses_of(name: str, command: seen.Command, types: Any) -> Callable[..., Any]
     return uses_of
 
 
-def _perform(recording: Recording, name: str, uses: Any, raw: bool) -> None:
+def _perform(recording: Recording, name: str, uses: list[ResourceUse], raw: bool) -> None:
     recording.check_outside_pass(name)
-    tracker = recording.tracker
-    if raw:
-        tracker.order_performed()
-    if uses:
-        tracker.perform(uses)
-    if raw:
-        tracker.note_raw_call()
+    if not uses:
+        recording.raw_tracker().before_raw_call()
+    elif raw:
+        recording.raw_tracker().perform_partly_seen(uses, ())
+    else:
+        recording.tracker.perform(uses)
 
 
-def _dispatch(recording: Recording, arguments: Any, groups: Any) -> None:
-    recording.check_outside_pass("a dispatch")
-    if groups and (pipeline := recording.tracker.compute_pipeline):
+def _dispatch(recording: Recording, arguments: list[ResourceUse], groups: object) -> None:
+    if groups and recording.compute and isinstance(pipeline := recording.compute[0], ComputeState):
         pipeline.check_groups(groups)
-    recording.tracker.before_dispatch(arguments)
+    before_dispatch(recording, arguments)
 
 
-def _begin_pass(recording: Recording, info: Any) -> None:
+def _begin_pass(recording: Recording, info: CData) -> None:
     flags = getattr(info, "flags", 0) if info else 0
-    recording.tracker.before_pass(resumes=bool(flags & RESUMING))
+    recording.raw_tracker().before_pass(resumes=bool(flags & RESUMING))
     if flags & (SUSPENDING | RESUMING) or recording.halves:
         recording.halves = recording.halves or Halves(recording.barrier)
         recording.halves.before_begin(flags)
 
 
-def _handle_of(given: Any, pointer: Any) -> Any:
+def _handle_of(given: CData, pointer: CData) -> CData:
     """The handle of a resource that is seen. The program does not get it, so it is not raw."""
-    if isinstance(given, Object) and isinstance(resource := given._inner, Resource):  # noqa: SLF001
+    if isinstance(given, Object) and isinstance(resource := given._inner, ResourceState):  # noqa: SLF001
         resource.check()
         return resource.handle
     return _convert(given, pointer)
@@ -238,19 +243,19 @@ def _refuse_indexed_draw() -> None:
     raise UsageError("this pass has no index buffer: call vkCmdBindIndexBuffer inside the block")
 
 
-def _bind_raw(recording: Recording, given: Any, pointer: Any) -> Any:
+def _bind_raw(recording: Recording, given: CData, pointer: CData) -> CData:
     """An array of handles, or a pointer to some."""
     if isinstance(given, Object):
         raise wrong_type("pBuffers", "a list of buffers", given)
-    recording.tracker.note_raw_binding()
+    recording.raw_rules().note_raw_binding()
     return _convert(given, pointer)
 
 
-def _raw_buffer(given: Any) -> Any:
+def _raw_buffer(given: CData) -> CData:
     return _convert(given, ffi.typeof("VkBuffer"))
 
 
-def _convert(given: Any, pointer: Any) -> Any:
+def _convert(given: CData, pointer: CData) -> CData:
     if isinstance(given, ffi.CData):
         return ffi.addressof(given) if ffi.typeof(given).kind in ("struct", "union") else given
     if isinstance(given, Object):
@@ -267,5 +272,5 @@ _NAMES: dict[str, Any] = {
     "begin_pass": _begin_pass, "bind": seen.bind, "raw_buffer": _raw_buffer, "convert": _convert,
     "dispatch": _dispatch, "get_ident": get_ident, "handle_of": _handle_of, "perform": _perform,
     "bind_raw": _bind_raw, "refuse_indexed_draw": _refuse_indexed_draw,
-    "vertex_buffers": vertex_buffers,
+    "vertex_buffers": vertex_buffers, "RECORDING": RECORDING, "tick": tick,
 }  # fmt: skip

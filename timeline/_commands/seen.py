@@ -5,37 +5,37 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._basics.errors import UsageValueError, wrong_type
+from .._driver.binding import CData
 from .._lifetime import Object
-from .._sync.stages import COMPUTE, GRAPHICS
-from .._tracking.access import BOUND, Access, ResourceUse, access_of
+from .._resources.buffer_state import BufferState
+from .._resources.image_state import ImageState
+from .._setup.gpu import COMPUTE, GRAPHICS
+from .._submit.recording import Recording
+from .._tracking.access import Access, access_of
 from .._tracking.barrier import Range, overlap
+from .._tracking.shader_uses import GENERAL
+from .._tracking.tracked import ResourceUse
 from .._tracking.use import INDIRECT_READ, VERTEX_READ, layout_of
 from .._tracking.use import TRANSFER_READ as READ
 from .._tracking.use import TRANSFER_WRITE as WRITE
-from .barriers import range_of
-from .bounds import CHECKS, Arguments, items, ours, regions
-from .recording import Recording
-from .resource import Resource
-
-_GENERAL = 1  # VK_IMAGE_LAYOUT_GENERAL
-# A range of an image, and the extent that the command writes from that range's corner, if any.
-_Region = tuple[Range, tuple[int, int, int] | None]
+from . import bounds
+from .bounds import Arguments, Box, Span, ours
 
 
 class Buffer(NamedTuple):
     parameter: str
     use: int
-    fills: Callable[[Arguments], int] = lambda _: 0  # how many bytes it writes from the start
+    spans: Callable[[Arguments], Iterable[Span]] = lambda _: ()
 
 
 class Image(NamedTuple):
-    parameter: str
+    parameter: str  # its layout is in the parameter of that name with "Layout" added
     use: int
-    layout: str  # the parameter
-    regions: Callable[[Arguments], Iterable[_Region]]
+    boxes: Callable[[Arguments], Iterable[Box]]
 
 
 class Command(NamedTuple):
@@ -43,57 +43,13 @@ class Command(NamedTuple):
     needs: int = 0  # the queue needs one of these `VK_QUEUE_*` bits
 
 
-def _layers(given: Any) -> Range:
-    return given.aspectMask, given.mipLevel, 1, given.baseArrayLayer, given.layerCount
+def _both(kind: type[Buffer | Image], reach: Callable[..., Any]) -> tuple[Buffer | Image, ...]:
+    """A source and a target, whose fields have the same names after "src" and "dst"."""
+    ends = ("src", READ), ("dst", WRITE)
+    return tuple(kind(end + kind.__name__, use, partial(reach, end)) for end, use in ends)
 
 
-def _from_corner(offset: Any, *extent: int) -> Any:
-    return None if offset.x or offset.y or offset.z else extent
-
-
-def _sources(field: str) -> Callable[[Arguments], Iterable[_Region]]:
-    return lambda arguments: [(_layers(getattr(r, field)), None) for r in regions(arguments)]
-
-
-def _copied_from_image(arguments: Arguments) -> Iterable[_Region]:
-    """The extent is in the source's texels, so it says nothing unless the blocks are alike."""
-    source, target = (ours(arguments[end]) for end in ("srcImage", "dstImage"))
-    alike = source and target and source.shape.format.block == target.shape.format.block
-    for region in regions(arguments):
-        size = region.extent
-        extent = _from_corner(region.dstOffset, size.width, size.height, size.depth)
-        yield _layers(region.dstSubresource), extent if alike else None
-
-
-def _copied_from_buffer(arguments: Arguments) -> Iterable[_Region]:
-    for region in regions(arguments):
-        size = region.imageExtent
-        extent = _from_corner(region.imageOffset, size.width, size.height, size.depth)
-        yield _layers(region.imageSubresource), extent
-
-
-def _blitted(arguments: Arguments) -> Iterable[_Region]:
-    for region in regions(arguments):
-        start, end = region.dstOffsets
-        yield _layers(region.dstSubresource), _from_corner(start, end.x, end.y, end.z)
-
-
-def _cleared(arguments: Arguments) -> Iterable[_Region]:
-    everything = (2**32, 2**32, 2**32)
-    return [(range_of(each), everything) for each in items(arguments, "rangeCount", "pRanges")]
-
-
-def _filled(size: str) -> Callable[[Arguments], int]:
-    return lambda arguments: 0 if arguments["dstOffset"] else arguments[size]
-
-
-def _copied(arguments: Arguments) -> int:
-    return max((region.size for region in regions(arguments) if not region.dstOffset), default=0)
-
-
-_SOURCE_IMAGE = Image("srcImage", READ, "srcImageLayout", _sources("srcSubresource"))
-_CLEARED_IMAGE = Image("image", WRITE, "imageLayout", _cleared)
-_COPIED_IMAGE = Image("dstImage", WRITE, "dstImageLayout", _copied_from_image)
+_CLEARED = (Image("image", WRITE, bounds.cleared),)
 _ARGUMENTS = Command((Buffer("buffer", INDIRECT_READ),))
 _COUNTED = Command((Buffer("buffer", INDIRECT_READ), Buffer("countBuffer", INDIRECT_READ)))
 _VERTICES = Command((Buffer("pBuffers", VERTEX_READ),))
@@ -101,22 +57,30 @@ _INDICES = Command((Buffer("buffer", VERTEX_READ),))
 
 # By the name of the command, less `vkCmd` and any vendor's suffix.
 COMMANDS = {
-    "FillBuffer": Command((Buffer("dstBuffer", WRITE, _filled("size")),)),
-    "UpdateBuffer": Command((Buffer("dstBuffer", WRITE, _filled("dataSize")),)),
-    "CopyBuffer": Command((Buffer("srcBuffer", READ), Buffer("dstBuffer", WRITE, _copied))),
+    "FillBuffer": Command((Buffer("dstBuffer", WRITE, partial(bounds.written, "size")),)),
+    "UpdateBuffer": Command((Buffer("dstBuffer", WRITE, partial(bounds.written, "dataSize")),)),
+    "CopyBuffer": Command(_both(Buffer, bounds.copied_bytes)),
     "CopyBufferToImage": Command(
-        (Buffer("srcBuffer", READ), Image("dstImage", WRITE, "dstImageLayout", _copied_from_buffer))
+        (
+            Image("dstImage", WRITE, bounds.texels_of_bytes),
+            Buffer("srcBuffer", READ, partial(bounds.texels_as_bytes, "dstImage")),
+        )
     ),
     "CopyImageToBuffer": Command(
-        (_SOURCE_IMAGE._replace(regions=_sources("imageSubresource")), Buffer("dstBuffer", WRITE))
+        (
+            Image("srcImage", READ, bounds.texels_of_bytes),
+            Buffer("dstBuffer", WRITE, partial(bounds.texels_as_bytes, "srcImage")),
+        )
     ),
-    "CopyImage": Command((_SOURCE_IMAGE, _COPIED_IMAGE)),
-    "ResolveImage": Command((_SOURCE_IMAGE, _COPIED_IMAGE), GRAPHICS),
-    "BlitImage": Command((_SOURCE_IMAGE, _COPIED_IMAGE._replace(regions=_blitted)), GRAPHICS),
-    "ClearColorImage": Command((_CLEARED_IMAGE,), GRAPHICS | COMPUTE),
-    "ClearDepthStencilImage": Command((_CLEARED_IMAGE,), GRAPHICS),
-    "CopyQueryPoolResults": Command((Buffer("dstBuffer", WRITE),), GRAPHICS | COMPUTE),
-    "DispatchIndirect": _ARGUMENTS,
+    "CopyImage": Command(_both(Image, bounds.copied_texels)),
+    "ResolveImage": Command(_both(Image, bounds.copied_texels), GRAPHICS),
+    "BlitImage": Command(_both(Image, bounds.blitted), GRAPHICS),
+    "ClearColorImage": Command(_CLEARED, GRAPHICS | COMPUTE),
+    "ClearDepthStencilImage": Command(_CLEARED, GRAPHICS),
+    "CopyQueryPoolResults": Command(
+        (Buffer("dstBuffer", WRITE, bounds.query_results),), GRAPHICS | COMPUTE
+    ),
+    "DispatchIndirect": Command((Buffer("buffer", INDIRECT_READ, bounds.groups),)),
     "BindVertexBuffers": _VERTICES,
     "BindVertexBuffers2": _VERTICES,
     "BindIndexBuffer": _INDICES,
@@ -145,18 +109,21 @@ def uses_of(
     uses: list[ResourceUse] = []
     raw = False
     for described in command.resources:
-        resource = ours(arguments[described.parameter])
-        if resource is None or (resource.is_image and recording.is_left_to_program(resource)):
-            raw = True
-            continue
-        recording.check_use(resource, described.use)
-        if isinstance(described, Buffer):
-            whole = described.fills(arguments) >= resource.size
-            uses.append((resource, access_of(described.use, 0, 0, whole), None))
+        given, parameter = arguments[described.parameter], described.parameter
+        if isinstance(described, Buffer) and (buffer := ours(given, BufferState)):
+            recording.check_use(buffer, described.use)
+            whole = [span.check(buffer, parameter) for span in described.spans(arguments)]
+            overwrites = described.use == WRITE and any(whole)
+            uses.append((buffer, access_of(described.use, 0, 0, overwrites), None))
+        elif isinstance(described, Image) and (image := ours(given, ImageState)):
+            parts = _parts(image, described, arguments)
+            if image.is_left_to_program():
+                raw = True
+            else:
+                recording.check_use(image, described.use)
+                uses += _image_uses(image, described, arguments[f"{parameter}Layout"], parts)
         else:
-            uses += _image_uses(resource, described, arguments)
-    if check := CHECKS.get(name):
-        check(arguments)
+            raw = True
     if len(uses) > 1 and uses[0][0] is uses[-1][0]:
         if uses[0][1].layout == uses[-1][1].layout:
             uses = _within_one_resource(uses)
@@ -165,21 +132,28 @@ def uses_of(
     return uses, raw
 
 
-def _image_uses(image: Resource, described: Image, arguments: Arguments) -> list[ResourceUse]:
-    layout, shape = arguments[described.layout], image.shape
-    if layout not in (layout_of(described.use), _GENERAL):
+def _parts(image: ImageState, described: Image, arguments: Arguments) -> dict[Range, bool]:
+    """The levels and layers that the command names, and whether it overwrites each."""
+    shape, parts = image.shape, dict[Range, bool]()
+    for box in described.boxes(arguments):
+        aspects, level, levels, layer, layers = shape.filled_in(box.subresources, image)
+        whole = box.check(image, described.parameter) and aspects == shape.format.aspects
+        part = shape.format.aspects, level, levels, layer, layers
+        parts[part] = parts.get(part) or (whole and described.use == WRITE)
+    return parts
+
+
+def _image_uses(
+    image: ImageState, described: Image, layout: int, parts: dict[Range, bool]
+) -> list[ResourceUse]:
+    if layout not in (layout_of(described.use), GENERAL):
         raise UsageValueError(
-            f"{described.layout} must be VK_IMAGE_LAYOUT_GENERAL or VK_IMAGE_LAYOUT_TRANSFER_"
-            f"{'SRC' if described.use == READ else 'DST'}_OPTIMAL, not {layout}"
+            f"{described.parameter}Layout must be VK_IMAGE_LAYOUT_GENERAL or VK_IMAGE_LAYOUT_"
+            f"TRANSFER_{'SRC' if described.use == READ else 'DST'}_OPTIMAL, not {layout}"
         )
-    parts: dict[Range, bool] = {}  # and whether each is overwritten
-    for given, extent in described.regions(arguments):
-        aspects, level, *rest = shape.filled_in(given, image)
-        part: Any = shape.format.aspects, level, *rest
-        covered = extent and all(map(int.__ge__, extent, shape.sides(level)))
-        parts[part] = parts.get(part) or bool(covered and aspects == shape.format.aspects)
+    everything = image.shape.whole
     return [
-        (image, access_of(described.use, layout, 0, whole), None if part == shape.whole else part)
+        (image, access_of(described.use, layout, 0, whole), None if part == everything else part)
         for part, whole in parts.items()
     ]
 
@@ -205,22 +179,20 @@ def _refuse_two_layouts(name: str, uses: list[ResourceUse]) -> None:
             )
 
 
-def bound_access(use: int) -> Access:
-    return access_of(use, 0, BOUND)
-
-
-def bind(recording: Recording, given: Iterable[Any], access: Access, raw: Any) -> list[Any]:
+def bind(
+    recording: Recording, given: Iterable[object], access: Access, raw: Callable[[object], CData]
+) -> list[CData]:
     """Enter the buffers of a bind or a draw. Returns their handles; `raw` converts a raw handle."""
-    handles = []
+    handles, rules = [], recording.raw_rules()
     for each in given:
         if not isinstance(each, Object):
-            recording.tracker.note_raw_binding()
+            rules.note_raw_binding()
             handles.append(raw(each))
             continue
         buffer = each._inner  # noqa: SLF001  # `inner_of` would show in the time of a draw
-        if buffer.kind != "BUFFER":
+        if not isinstance(buffer, BufferState):
             raise wrong_type("the buffer of a bind or a draw", "a Buffer or a VkBuffer", each)
         recording.check_use(buffer, access.use)
-        recording.tracker.bind(buffer, access)
+        rules.bind(((buffer, access, None),))
         handles.append(buffer.handle)
     return handles

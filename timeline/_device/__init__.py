@@ -1,1 +1,1 @@
-"""Setting up an instance, a device and its queues, and closing them."""
+"""The device and its queues as the program sees them, and closing a device."""

@@ -14,26 +14,24 @@ from __future__ import annotations
 
 import atexit
 import gc
+import inspect
 import logging
-import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from types import FrameType
-from typing import Any
+from collections.abc import Callable
+from traceback import walk_stack
 
 from .._basics.errors import DeviceLostError, UsageError
 from .._basics.health import State
 from .._basics.interrupts import postpone, uninterrupted
 from .._basics.workers import top_frames
-from .._commands.raw_calls import is_raw_call
 from .._driver.binding import NULL
 from .._lifetime import Child, live_parents, refuse_live_children
+from .._submit.logical import LogicalDevice
 from .._sync.blocking import Polled, block
 from .._sync.counter import Counter
 from .._sync.deferred import GivenUp
 from .draining import PATIENCE, Drain
-from .logical import LogicalDevice
 
 log = logging.getLogger("timeline")
 _LEFT = "the device is still in use, so it is left allocated: %s"
@@ -93,12 +91,13 @@ class Closer(Child):
     def _inside_the_library(self) -> bool:
         """Whether closing would wait for, or free things under, a call further up this stack."""
         logical = self._logical
-        stack = list(_stack_from(sys._getframe(1)))  # noqa: SLF001
         if logical.health.called_from_here() or logical.holds_a_lock():
             return True
-        if _is_recording(logical, {threading.get_ident(): stack[0]}):
+        if threading.get_ident() in logical.recordings.busy_threads():
             return True
-        waiting = any(frame.f_code is Counter.read.__code__ for frame in stack)
+        waiting = any(
+            frame.f_code is Counter.read.__code__ for frame, _ in walk_stack(inspect.currentframe())
+        )
         return waiting and any(counter.callers for counter in logical.schedule.counters())
 
     @uninterrupted
@@ -152,7 +151,7 @@ class Closer(Child):
         if self._held_children():
             gc.collect()  # a command buffer that only a cycle holds has callbacks and resources
             self._settle()
-        waiting = self._held_children() and not logical.callbacks.empty
+        waiting = self._held_children() and logical.callbacks.pending
         # CUDA may be waiting in turn for a timeline that is alive, so its promise is no proof.
         if waiting and self._drain.open_gates(trust_promises=False) is None:
             self._drain.finish_all()
@@ -177,7 +176,8 @@ class Closer(Child):
 
     def _stop_work(self) -> None:
         self._logical.health.refuse_other_threads()
-        _wait_for_recording_threads(self._logical)
+        # A thread in the middle of one command finishes that command. Its next is refused.
+        block(Polled(lambda: not self._logical.recordings.busy_threads(), "a thread is recording"))
         self._wait_for_threads()
         self._settle()
         self._wait_for_threads()  # callbacks may have made objects
@@ -218,7 +218,7 @@ class Closer(Child):
         _wait_for_waiters(logical)
         for add_on in logical.add_ons.values():
             add_on.let_go()
-        for recording in logical.pins.recordings():
+        for recording in logical.recordings.all():
             recording.destroy()
         self._run_deferred(lambda _: True)
         viewers = []
@@ -248,7 +248,7 @@ class Closer(Child):
         self._logical.instance.let_go(self)
 
 
-def _once_gone(viewers: list[Any], free: Callable[[], None]) -> None:
+def _once_gone(viewers: list[object], free: Callable[[], None]) -> None:
     """An array that still looks at mapped memory would crash the process if that were unmapped."""
     if not viewers:
         free()
@@ -267,36 +267,6 @@ def _wait_for_waiters(logical: LogicalDevice) -> None:
     for counter in counters:
         counter.stop()
     block(Polled(lambda: not any(c.callers for c in counters), "a thread is still in a wait"))
-
-
-def _wait_for_recording_threads(logical: LogicalDevice) -> None:
-    """Wait for threads that are in the middle of one command. Their next command is refused."""
-    block(Polled(lambda: not _is_recording(logical, _other_stacks()), "a thread is recording"))
-
-
-def _other_stacks() -> dict[int, FrameType]:
-    tops = top_frames()
-    del tops[threading.get_ident()]
-    return tops
-
-
-def _is_recording(logical: LogicalDevice, tops: dict[int, FrameType]) -> bool:
-    """Whether one of these threads is inside a command on this device.
-
-    A method marks its recording as busy. A raw call says only when it begins, so the stack of the
-    thread that made the last raw call shows whether that call is over.
-    """
-    recordings = [each for each in logical.pins.recordings() if not each.value]
-    if any(each.busy in tops for each in recordings):
-        return True
-    callers = {each.raw_caller for each in recordings} & tops.keys()
-    return any(is_raw_call(frame) for each in callers for frame in _stack_from(tops[each]))
-
-
-def _stack_from(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 @atexit.register

@@ -5,26 +5,27 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import Any, Protocol
+from typing import Protocol
 
 from .._basics.arguments import check_callable, checked_name, integer, strings
 from .._basics.errors import SetupError, UsageError, wrong_type
 from .._basics.interrupts import checkpoint, uninterrupted
-from .._driver.binding import checked_handle
+from .._driver.binding import CData, checked_handle
 from .._lifetime import Child, Object, constructor, inner_of, refuse_if_forked
+from .._setup.features import split_features
+from .._setup.gpu import SWAPCHAIN, Enabled, Gpu, choose_gpu, create_device, with_defaults
+from .._setup.instance import Instance, borrowed, instance_of
+from .._shaders.samplers import Sampler, Samplers
+from .._submit.logical import LogicalDevice, logical_device_of
 from .._sync.blocking import time_limit
+from .._sync.counter import Moment
 from .._sync.links import as_items
 from .._sync.semaphore import Point, moment_of
 from .closing import Closer
 from .dropped import close_dropped
-from .features import split_features
-from .gpu import SWAPCHAIN, Enabled, Gpu, choose_gpu, create_device, with_defaults
-from .instance import Instance, borrowed, instance_of
-from .logical import LogicalDevice, logical_device_of
 from .queue import Queue
-from .samplers import Sampler, Samplers
 
-RawQueue = tuple[Any, int]  # a VkQueue and its family's index
+RawQueue = tuple[CData, int]  # a VkQueue and its family's index
 
 
 class Surface(Protocol):
@@ -56,7 +57,7 @@ class Device(Object[Closer]):
         surface: Surface | None = None,
         gpu: str | int | None = None,
         extensions: Iterable[str] = (),
-        features: Iterable[Any] = (),
+        features: Iterable[object] = (),
         robust: bool = True,
         validation: bool = False,
         shader_printing: bool = False,
@@ -88,9 +89,9 @@ class Device(Object[Closer]):
     @uninterrupted
     def adopt(
         cls,
-        instance: Any,
-        physical_device: Any,
-        device: Any,
+        instance: CData,
+        physical_device: CData,
+        device: CData,
         *,
         graphics: RawQueue,
         compute: RawQueue | None = None,
@@ -123,13 +124,13 @@ class Device(Object[Closer]):
             self._start(gpu, device, enabled, name, False, raw)
             on_failure.callback(self._inner.destroy_with_children)
             self._add_queues(queues)
-            self._logical.planner.note_raw_queue()
+            self._logical.planner.raw.note_raw_queue()
             checkpoint()  # now, while a failure still destroys the device
             on_failure.pop_all()
         return self
 
     def _start(
-        self, gpu: Gpu, handle: Any, enabled: Enabled, name: str | None, *owns: bool
+        self, gpu: Gpu, handle: CData, enabled: Enabled, name: str | None, *owns: bool
     ) -> None:
         self.gpu_name = gpu.name
         self.limits = copy.copy(gpu.limits)
@@ -137,14 +138,14 @@ class Device(Object[Closer]):
         self._logical = LogicalDevice(instance_of(self.instance), gpu, handle, enabled)
         self._create(self._logical.instance.parent, name, Closer, self._logical, *owns)
 
-    def _first_queue(self, family: int) -> Any:
+    def _first_queue(self, family: int) -> CData:
         table = self._logical.table
         return table.get("vkGetDeviceQueue", "VkQueue", table.handle, family, 0)
 
     def _add_queues(self, queues: list[RawQueue]) -> None:
         if not self._logical.table.vkQueueSubmit2:
             raise SetupError("the device lacks vkQueueSubmit2: create it for Vulkan 1.3")
-        by_handle: dict[Any, Queue] = {}
+        by_handle: dict[CData, Queue] = {}
         for (handle, family), role in zip(queues, ("graphics", "compute", "transfer"), strict=True):
             if handle not in by_handle:
                 by_handle[handle] = Queue(self, self._logical, handle, family, role)
@@ -153,12 +154,12 @@ class Device(Object[Closer]):
         self._inner.warn_if_dropped()
 
     @property
-    def physical_device(self) -> Any:
+    def physical_device(self) -> CData:
         """The raw `VkPhysicalDevice`."""
         self._logical.instance.become_raw()
         return self._logical.gpu.handle
 
-    def sampler(self, **fields: Any) -> Sampler:
+    def sampler(self, **fields: object) -> Sampler:
         """A sampler with these fields of `VkSamplerCreateInfo`. By default it is linear, repeats,
         and uses all levels. Equal samplers are shared, and last as long as the device."""
         return logical_device_of(self).add_on(Samplers).get(**fields)
@@ -190,7 +191,7 @@ class Device(Object[Closer]):
                 timeline.check_for(logical)
         logical.health.keep_open(self._add_callback, moments, callback)
 
-    def _add_callback(self, moments: Any, callback: Callable[[], object]) -> None:
+    def _add_callback(self, moments: Iterable[Moment], callback: Callable[[], object]) -> None:
         self._inner.check()
         self._logical.health.check_clean_up()
         self._logical.callbacks.add(moments, callback)
@@ -227,7 +228,7 @@ def _given_instance(
     return instance
 
 
-def _surface_handle(surface: Surface) -> Any:
+def _surface_handle(surface: Surface) -> CData:
     inner = inner_of(surface, Child, "surface", "a Surface")
     inner.check()
     return checked_handle("surface", inner.handle, "VkSurfaceKHR")

@@ -8,9 +8,9 @@ from contextlib import suppress
 from .._basics.arguments import UINT64_MAX
 from .._basics.errors import DestroyedObjectError, ResultError
 from .._basics.interrupts import checkpoint, locked
+from .._submit.logical import LogicalDevice
 from .._sync.blocking import Polled, block
 from .._sync.counter import Counter
-from .logical import LogicalDevice
 
 _STEP_NS = 10_000_000
 PATIENCE = 1.5  # seconds for a signal from outside that nobody has promised
@@ -31,7 +31,7 @@ class Drain:
                 self._logical.wait(queue, self._order.last_backed(queue))
 
     def finish_all(self) -> None:
-        """Once there is no gate left."""
+        """Wait for all the work of the queues. No gate may be left."""
         queues = self._logical.queue_counters
         done = Polled(lambda: all(q.is_over(q.last, _STEP_NS) for q in queues), "the GPU is busy")
         block(done)
@@ -71,7 +71,7 @@ class Drain:
 
     @locked
     def _force(self, counter: Counter, value: int) -> None:
-        if counter.is_over(value):  # a raw call has signalled it
+        if counter.is_over(value):  # a raw call has signalled the value
             return
         for queue in self._logical.queues:
             gates = self._order.gates(queue.timeline)
@@ -82,6 +82,6 @@ class Drain:
                 queue.timeline.note_forced(first.submit)
         schedule = self._logical.schedule
         if not self._order.signal_from(counter, value) and schedule.max_difference == UINT64_MAX:
-            value = schedule.awaited(counter)  # all of its gates in one step
+            value = schedule.awaited(counter)  # this opens all of the timeline's gates in one step
         with suppress(ResultError):
             counter.signal(value)

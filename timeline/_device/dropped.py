@@ -9,8 +9,8 @@ from __future__ import annotations
 import gc
 
 from .._lifetime import live_parents
+from .._setup.instance import InstanceState
 from .closing import Closer
-from .instance import InstanceState
 
 
 def close_dropped() -> None:

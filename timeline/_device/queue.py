@@ -7,15 +7,15 @@ from typing import Any
 
 from .._basics.errors import wrong_type
 from .._commands.command_buffer import CommandBuffer
-from .._commands.raw_commands import Commands, RawCommands
-from .._commands.submitter import Submitter
-from .._driver.binding import address, raw_handle
+from .._driver.binding import CData, address, raw_handle
 from .._lifetime import Object, inner_of
+from .._submit.logical import LogicalDevice
+from .._submit.raw_commands import Commands, RawCommands
+from .._submit.submitter import Submitter
 from .._sync.fence import Fence
 from .._sync.links import NOT_GIVEN, Links, Signals, Waits
 from .._sync.semaphore import PrivateSemaphore, TimelinePoint, point_at
 from .._sync.timelines import QueueTimeline
-from .logical import LogicalDevice
 
 _NOTHING: tuple[()] = ()
 
@@ -27,7 +27,7 @@ class Queue(Object[Submitter]):
     """
 
     def __init__(
-        self, device: Any, logical: LogicalDevice, handle: Any, family: int, name: str
+        self, device: Any, logical: LogicalDevice, handle: CData, family: int, name: str
     ) -> None:
         self.device = device
         self.family = family
@@ -61,7 +61,7 @@ class Queue(Object[Submitter]):
 
     def submit(
         self,
-        *command_buffers: CommandBuffer | Any,
+        *command_buffers: CommandBuffer | CData,
         wait: Waits = NOT_GIVEN,
         signal: Signals = _NOTHING,
         fence: Fence | None = None,
@@ -100,7 +100,7 @@ def links_for(queue: Submitter, wait: Waits, signal: Signals, fence: Fence | Non
     return links
 
 
-def to_submit(command_buffers: Iterable[Any]) -> list[Commands]:
+def to_submit(command_buffers: Iterable[object]) -> list[Commands]:
     batch: list[Commands] = []
     for given in command_buffers:
         if type(given) is CommandBuffer:

@@ -1,10 +1,10 @@
 """The `vulkan` package, and the places where we go around it."""
 
-from typing import Any
+from typing import Any, NoReturn, TypeAlias
 
 from .._basics.errors import SetupError, wrong_type
 
-__all__ = ["API_VERSION", "NULL", "ffi", "vk"]
+__all__ = ["API_VERSION", "NULL", "CData", "ffi", "vk"]
 
 
 class _NoLoader:
@@ -15,7 +15,7 @@ class _NoLoader:
     def __bool__(self) -> bool:
         return False
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         raise SetupError(
             "no Vulkan loader was found: install libvulkan1 (Debian, Ubuntu), "
             "your GPU's driver (Windows) or the Vulkan SDK (macOS, where DYLD_LIBRARY_PATH "
@@ -29,39 +29,29 @@ try:
 except OSError:
     vk = ffi = _NoLoader()
 
-NULL: Any = ffi.NULL
-BYTES: Any = ffi and ffi.typeof("char*")
+CData: TypeAlias = Any  # a handle, a struct, an array or a pointer of cffi, which has no types
+
+NULL: CData = ffi.NULL
+BYTES: CData = ffi and ffi.typeof("char*")
 API_VERSION = 1 << 22 | 3 << 12  # the binding has no VK_API_VERSION_1_3
 
 
-_MISSING = {  # core constants that the binding lacks
-    "VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT": 0x20000,
-    "VK_FORMAT_FEATURE_TRANSFER_SRC_BIT": 0x4000,
-    "VK_FORMAT_FEATURE_TRANSFER_DST_BIT": 0x8000,
-    "VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT": 0x2,
-}
-
-
-def constant(name: str) -> int:
-    return _MISSING.get(name) or int(getattr(vk, name))
-
-
-def raw_handle(value: Any, kind: str) -> bool:
+def raw_handle(value: object, kind: str) -> bool:
     """Whether `value` is a non-null handle of the C type `kind`."""
     return isinstance(value, ffi.CData) and ffi.typeof(value) is ffi.typeof(kind) and bool(value)
 
 
-def checked_handle(what: str, value: Any, kind: str) -> Any:
+def checked_handle(what: str, value: object, kind: str) -> CData:
     if not raw_handle(value, kind):
         raise wrong_type(what, f"a {kind}", value)
     return value
 
 
-def address(handle: Any) -> int:
+def address(handle: CData) -> int:
     return int(ffi.cast("uintptr_t", handle))
 
 
-def pointer_to(data: Any) -> Any:
+def pointer_to(data: object) -> CData:
     """A `char*` to contiguous data. It is valid for as long as the caller keeps a view of the data.
 
     What `ffi.from_buffer` returns is an export of its argument, and must never be given a name or
@@ -71,5 +61,5 @@ def pointer_to(data: Any) -> Any:
     return ffi.cast(BYTES, ffi.from_buffer(data))
 
 
-def text(characters: Any) -> str:
+def text(characters: CData) -> str:
     return str(ffi.string(characters).decode(errors="replace"))

@@ -6,9 +6,7 @@ fragment shader has written it. A barrier between two submits is alone in its co
 it is always skipped. So each barrier is put between two commands that do nothing.
 """
 
-from typing import Any
-
-from .binding import vk
+from .binding import CData, vk
 from .table import DeviceTable
 
 _KNOWN_TO_BE_FIXED = 26 << 22 | 2 << 12
@@ -21,7 +19,7 @@ def skips_barriers(driver: int, version: int) -> bool:
 def surround_barriers(table: DeviceTable) -> None:
     barrier, set_device_mask = table.vkCmdPipelineBarrier2, table.commands["vkCmdSetDeviceMask"]
 
-    def surrounded(commands: Any, info: Any) -> None:
+    def surrounded(commands: CData, info: CData) -> None:
         set_device_mask(commands, 1)  # any queue takes this, and lavapipe is one device
         barrier(commands, info)
         set_device_mask(commands, 1)

@@ -5,8 +5,11 @@ seen the signal, while the signalling thread needs that lock to tell it. Both th
 seconds. So under such a layer, waits poll, and never overlap a call that signals.
 """
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
+from threading import RLock
 from typing import Any
 
 from .._basics.interrupts import locked
@@ -17,12 +20,12 @@ _POLL = 0.0002
 
 
 class _OneAtATime:
-    def __init__(self, lock: Any, call: Callable[..., int]) -> None:
+    def __init__(self, lock: RLock, call: Callable[..., int]) -> None:
         self._lock = lock
         self._call = call
 
     @locked
-    def __call__(self, *arguments: Any) -> int:
+    def __call__(self, *arguments: object) -> int:
         return self._call(*arguments)
 
 
@@ -37,7 +40,7 @@ def _polling(call: Callable[..., int]) -> Callable[..., int]:
     return wait
 
 
-def keep_waits_and_signals_apart(table: Table, lock: Any) -> None:
+def keep_waits_and_signals_apart(table: Table, lock: RLock) -> None:
     """`lock` is the device's, which is the last in the order of locks."""
     for name in ("vkSignalSemaphore", "vkGetSemaphoreCounterValue"):
         setattr(table, name, _OneAtATime(lock, getattr(table, name)))

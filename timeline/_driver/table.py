@@ -7,11 +7,11 @@ exception, so calls go through bare function pointers and results are checked he
 import functools
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._basics.errors import OutOfMemoryError, ResultError, SetupError
 from .._basics.health import Health
-from .binding import NULL, ffi, vk
+from .binding import NULL, CData, ffi, vk
 
 NOT_READY = 1
 TIMEOUT = 2
@@ -36,7 +36,8 @@ DEVICE_CALLS = """
     vkCmdBindDescriptorSets vkCmdBindPipeline vkCmdClearColorImage vkCmdClearDepthStencilImage
     vkCmdCopyBuffer vkCmdCopyBufferToImage vkCmdCopyImageToBuffer vkCmdCopyQueryPoolResults
     vkCmdDispatch vkCmdEndRendering vkCmdExecuteCommands vkCmdFillBuffer vkCmdPipelineBarrier2
-    vkCmdPushConstants vkCmdResetQueryPool vkCmdSetScissor vkCmdSetViewport vkCmdWriteTimestamp2
+    vkCmdPushConstants vkCmdResetQueryPool vkCmdSetScissor vkCmdSetViewport vkCmdUpdateBuffer
+    vkCmdWriteTimestamp2
     vkCreateBuffer vkCreateBufferView vkCreateCommandPool vkCreateComputePipelines
     vkCreateDescriptorPool vkCreateDescriptorSetLayout vkCreateDescriptorUpdateTemplate
     vkCreateFence vkCreateGraphicsPipelines vkCreateImage vkCreateImageView vkCreatePipelineLayout
@@ -70,41 +71,41 @@ def _structure_type(kind: str) -> int:
 class Table:
     """One attribute per entry point. An entry point is falsy if its extension is not enabled."""
 
-    def __init__(self, handle: Any, look_up: Callable[[Any, bytes], Any], names: str) -> None:
+    def __init__(self, handle: CData, look_up: Callable[[CData, bytes], CData], names: str) -> None:
         self.handle = handle
         for name in names.split():
             setattr(self, name, ffi.cast(f"PFN_{name}", look_up(handle, name.encode())))
 
     if TYPE_CHECKING:  # a real __getattr__ would slow every attribute down
 
-        def __getattr__(self, name: str) -> Any: ...
+        def __getattr__(self, name: str) -> CData: ...
 
     def error(self, result: int, call: str) -> ResultError:
         return result_error(result, call)
 
-    def call(self, name: str, *arguments: Any) -> int:
+    def call(self, name: str, *arguments: object) -> int:
         """Call an entry point and raise if it fails. Returns its success code."""
-        result: int = getattr(self, name)(*arguments) or 0  # some return nothing
+        result: int = getattr(self, name)(*arguments) or 0  # some entry points return nothing
         if result < 0:
             raise self.error(result, name)
         return result
 
-    def get(self, name: str, kind: str, *arguments: Any) -> Any:
+    def get(self, name: str, kind: str, *arguments: object) -> CData:
         """Call an entry point whose last argument receives one `kind`."""
         out = ffi.new(f"{kind}*")
         self.call(name, *arguments, out)
         return out[0]
 
-    def create(self, name: str, kind: str, info: Any) -> Any:
+    def create(self, name: str, kind: str, info: CData) -> CData:
         """Call a `vkCreate*`. `info` is one of the binding's structs."""
         return self.get(name, kind, self.handle, ffi.addressof(info), NULL)
 
-    def make(self, kind: str, *fields: Any) -> Any:
-        """Call `vkCreate<kind>`. The fields are those of its struct, from `pNext` on."""
+    def make(self, kind: str, *fields: object) -> CData:
+        """Call `vkCreate<kind>`. The fields fill its create info, from `pNext` on."""
         info = ffi.new(f"Vk{kind}CreateInfo*", (_structure_type(kind), *fields))
         return self.get(f"vkCreate{kind}", f"Vk{kind}", self.handle, info, NULL)
 
-    def array(self, name: str, kind: str, *arguments: Any) -> Any:
+    def array(self, name: str, kind: str, *arguments: object) -> CData:
         """Call an entry point that lists things. Keep the array while using its structs."""
         count = ffi.new("uint32_t*")
         while True:
@@ -114,13 +115,13 @@ class Table:
                 return items
 
 
-class _Commands(dict[str, Any]):
+class _Commands(dict[str, CData]):
     """The `vkCmd*` entry points, each looked up at its first use."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: CData) -> None:
         self._device = device
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> CData:
         found = vk.lib.vkGetDeviceProcAddr(self._device, name.encode())
         if not found:
             raise SetupError(f"the device lacks {name}: enable its extension in Device()")
@@ -131,12 +132,12 @@ class _Commands(dict[str, Any]):
 class DeviceTable(Table):
     """A device's entry points. Once any call reports a loss, the device stays lost."""
 
-    def __init__(self, handle: Any, health: Health) -> None:
+    def __init__(self, handle: CData, health: Health) -> None:
         super().__init__(handle, vk.lib.vkGetDeviceProcAddr, DEVICE_CALLS)
         self.commands = _Commands(handle)
-        # With its regions as `void*`, which takes bytes as they are.
+        # The regions of a copy are declared as `void*`, so that cffi takes them as bytes.
         kind = "void(*)(VkCommandBuffer, VkBuffer, VkBuffer, uint32_t, void*)"
-        self.vkCmdCopyBuffer: Any = ffi.cast(kind, self.vkCmdCopyBuffer)
+        self.vkCmdCopyBuffer: CData = ffi.cast(kind, self.vkCmdCopyBuffer)
         self._health = health
 
     def error(self, result: int, call: str) -> ResultError:

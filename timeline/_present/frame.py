@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from .._basics.arguments import check_callable
 from .._basics.errors import UsageError
 from .._basics.interrupts import uninterrupted
 from .._commands.command_buffer import CommandBuffer
-from .._commands.recording import RECORDING, Recording
 from .._device.queue import Queue, links_for, to_submit
+from .._driver.binding import CData
 from .._lifetime import inner_of
 from .._resources.image import Image
+from .._submit.recording import RECORDING, Recording
 from .._sync.fence import Fence
 from .._sync.gates import wait_until_backed
 from .._sync.links import NOT_GIVEN, Signals, Waits
@@ -54,22 +54,14 @@ class Drawing:
         return self._point if self.over else self.acquired.point
 
     def defer(self, callback: Callable[[], object]) -> None:
+        """With no submit, earlier frames may still use what the callback frees."""
         if self.over:
             raise UsageError("this frame is over: use device.defer(frame.point, callback)")
-        self._logical.health.keep_open(self._add_callback, callback)
-
-    def _add_callback(self, callback: Callable[[], object]) -> None:
-        """At once, so that it also runs if the device is closed in the middle of the frame."""
-        recording, timeline = self._recording, self._presenter.queue.timeline
-        self._logical.health.check_clean_up()
-        # With no submit, earlier frames may still use what the callback frees.
-        self._logical.callbacks.add(
-            [(recording, 1)], callback, lambda: [(timeline, recording.value or timeline.last)]
-        )
+        self._recording.defer(callback, or_after_last_submit=True)
 
     def submit(
         self,
-        earlier: tuple[Any, ...] = (),
+        earlier: tuple[CommandBuffer | CData, ...] = (),
         wait: Waits = NOT_GIVEN,
         signal: Signals = (),
         fence: Fence | None = None,
@@ -90,10 +82,6 @@ class Drawing:
         opening = (self._begin(),) if earlier else ()
         batch = to_submit((*opening, *earlier, self.commands))
         self._presenter.run(self._presenter.submit, batch, links, label)
-
-    def submit_if_open(self) -> None:
-        if self.acquired.point is None:
-            self.submit()
 
     def can_be_shown(self) -> bool:
         """After its block has raised, a frame is shown if it is submitted and no gate is shut."""
@@ -140,7 +128,7 @@ class Frame:
 
     def submit(
         self,
-        *earlier: CommandBuffer | Any,
+        *earlier: CommandBuffer | CData,
         wait: Waits = NOT_GIVEN,
         signal: Signals = (),
         fence: Fence | None = None,
@@ -148,10 +136,10 @@ class Frame:
     ) -> TimelinePoint:
         """Submit now, with more waits, signals, or command buffers to run before `commands`.
 
-        They find the image ready for the use that the frame began with. Without this call, the
-        end of the `with` block submits. Behind a gate it waits for the thread that opens it, and
-        raises `DeadlockError` if there is none. Under `async with`, the end of the block awaits the
-        points in `wait` instead.
+        Those command buffers find the image ready for the use that the frame began with. Without
+        this call, the end of the `with` block submits. Behind a gate, the call waits for the thread
+        that opens the gate, and raises `DeadlockError` if there is no such thread. Under
+        `async with`, the end of the block awaits the points in `wait` instead.
         """
         self._drawing.submit(earlier, wait, signal, fence, label)
         assert self.point is not None

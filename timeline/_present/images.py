@@ -5,24 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
-from .._basics.errors import UsageError, UsageValueError
+from .._basics.errors import UsageValueError
 from .._device.device import Device
-from .._device.logical import logical_device_of
-from .._driver.binding import NULL
+from .._driver.binding import NULL, CData
 from .._lifetime import inner_of
 from .._resources import usage_bits
 from .._resources.image import Image, adopted
 from .._resources.image_state import ImageState
 from .._resources.shape import checked_shape
+from .._submit.logical import logical_device_of
 from .._sync.binary import Binary, BinarySemaphore
 from .._sync.counter import Moment
-from .._tracking.plan import Plan
-from .._tracking.runs import Runs
+from .._tracking.plan import Reserved
 from .._tracking.use import name_of
 from .settings import Settings
 from .surface import Size
+
+_ITS_FRAME = Reserved(
+    "a frame's commands have to wait for its image: use frame.submit(). "
+    "Only its own frame may use {}"
+)
 
 
 @dataclass(eq=False)
@@ -35,24 +38,13 @@ class SwapchainFrame:
     """
 
     index: int
-    image: Any
-    view: Any
+    image: CData
+    view: CData
     render_finished: BinarySemaphore
 
 
 class SwapchainImage(ImageState):
     """The program may use the image only from its acquire to its present."""
-
-    def enter(self, summary: Runs, plan: Plan) -> None:
-        if plan.on_behalf_of is not self:
-            raise UsageError(
-                "a frame's commands have to wait for its image: use frame.submit(). "
-                f"Only its own frame may use {self}"
-            )
-        super().enter(summary, plan)
-
-    def can_repeat(self, summary: Runs) -> bool:
-        return False
 
     def refuse(self, use: int) -> None:
         missing = use & ~self.serves
@@ -80,7 +72,7 @@ class Images:
     """A `VkSwapchainKHR`, its `SwapchainFrame`s, and what waits for their end."""
 
     def __init__(
-        self, device: Device, settings: Settings, capabilities: Any, extent: Size, old: Any
+        self, device: Device, settings: Settings, capabilities: CData, extent: Size, old: CData
     ) -> None:
         self._logical = logical_device_of(device)
         self._table = table = self._logical.table
@@ -104,10 +96,11 @@ class Images:
                 self._add_frame(device, settings, raw)
             on_failure.pop_all()
 
-    def _add_frame(self, device: Device, settings: Settings, raw: Any) -> None:
+    def _add_frame(self, device: Device, settings: Settings, raw: CData) -> None:
         index, shape = len(self.frames), checked_shape(self.extent, settings.format, 1, 1, 1, False)
         image = adopted(device, f"swapchain {index}", SwapchainImage, shape, settings.usage, raw)
         state_of(image).make_internal()
+        state_of(image).holder = _ITS_FRAME
         self.images.append(image)
         view = image.view
         finished = own_semaphore(device, f"render finished {index}")

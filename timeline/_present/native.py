@@ -10,6 +10,7 @@ import ctypes
 import math
 import numbers
 import os
+import struct
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -18,12 +19,12 @@ from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import SetupError, UsageValueError, wrong_type
-from .._driver.binding import NULL, address, checked_handle, ffi, vk
+from .._driver.binding import NULL, CData, address, checked_handle, ffi, vk
 from .._driver.table import result_error
 
 USUAL_REFRESH_RATE = 60.0
 _LOWEST_ADDRESS = 4096  # no system maps the first page
-_CTYPES_POINTER = ctypes._Pointer  # noqa: SLF001  # it is documented
+_CTYPES_POINTER = ctypes._Pointer  # noqa: SLF001  # the name is private, but ctypes documents it
 _GWLP_HINSTANCE = -6
 _CTYPES_NUMBERS = (ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_int64)
 
@@ -32,7 +33,7 @@ _CTYPES_NUMBERS = (ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_i
 class NativeSurface:
     """A new surface. Call `close` once `handle` has been destroyed."""
 
-    handle: Any
+    handle: CData
     wayland: bool = False
     close: Callable[[], object] = lambda: None
 
@@ -40,8 +41,8 @@ class NativeSurface:
 # Arguments
 
 
-def surface_handle(value: Any) -> Any:
-    """A `VkSurfaceKHR` from any binding, as one of ours."""
+def surface_handle(value: object) -> CData:
+    """A `VkSurfaceKHR` from any binding, as a handle of the `vulkan` package."""
     if isinstance(value, ffi.CData):
         return checked_handle("handle", value, "VkSurfaceKHR")
     if isinstance(value, _CTYPES_POINTER) and value._type_ in _CTYPES_NUMBERS:
@@ -49,7 +50,7 @@ def surface_handle(value: Any) -> Any:
     return ffi.cast("VkSurfaceKHR", _number("handle", value))
 
 
-def check_size(size: Any) -> None:
+def check_size(size: object) -> None:
     if not callable(size):
         raise wrong_type("size", "a function that returns (width, height)", size)
     pair = size()
@@ -59,8 +60,8 @@ def check_size(size: Any) -> None:
     integer("the height from size()", pair[1])
 
 
-def checked_refresh_rate(hertz: Any) -> float:
-    """Toolkits report 0 when they do not know."""
+def checked_refresh_rate(hertz: object) -> float:
+    """Toolkits report 0 for a rate that they do not know, so 0 stands for the usual rate."""
     if isinstance(hertz, bool) or not isinstance(hertz, numbers.Real):
         raise wrong_type("refresh_rate", "a number of Hz", hertz)
     if not 0 <= float(hertz) < math.inf:
@@ -68,7 +69,7 @@ def checked_refresh_rate(hertz: Any) -> float:
     return float(hertz) or USUAL_REFRESH_RATE
 
 
-def checked_wayland(wayland: Any) -> bool:
+def checked_wayland(wayland: object) -> bool:
     """A bare surface does not tell its window system, so None asks whether it may be Wayland."""
     if wayland is None:
         desktop = os.environ.get("XDG_SESSION_TYPE")
@@ -98,7 +99,7 @@ def _number(what: str, value: Any) -> int:
     raise UsageValueError(f"{what} is null: has the toolkit made the window yet?")
 
 
-def _pointer(what: str, value: Any) -> int:
+def _pointer(what: str, value: object) -> int:
     number = _number(what, value)
     if number < _LOWEST_ADDRESS:
         raise UsageValueError(f"{what} must be a pointer, and {number} cannot be one")
@@ -116,7 +117,7 @@ def _capsule_address(capsule: object) -> int:
 # Native handles
 
 
-def from_handles(instance: Any, system: Any, window: Any, display: Any) -> NativeSurface:
+def from_handles(instance: CData, system: object, window: object, display: object) -> NativeSurface:
     """The surface of `window` on the raw `instance`. See `Surface.from_native`."""
     if not isinstance(system, str):
         raise wrong_type("system", "a name such as 'x11'", system)
@@ -124,10 +125,12 @@ def from_handles(instance: Any, system: Any, window: Any, display: Any) -> Nativ
         raise UsageValueError("on macOS, give 'metal' and the view's CAMetalLayer")
     if system not in _SYSTEMS:
         raise UsageValueError(f"system must be one of {', '.join(_SYSTEMS)}, not {system!r}")
+    if display is not None and _SYSTEMS[system] in (_win32, _metal):
+        raise UsageValueError("display is only for X11 and Wayland")
     return _SYSTEMS[system](instance, window, display)
 
 
-def _x11(instance: Any, window: Any, display: Any) -> NativeSurface:
+def _x11(instance: CData, window: object, display: object) -> NativeSurface:
     """Always through XCB: some drivers have no Xlib surfaces, and Xlib exits on a wrong window."""
     window = integer("an X11 window", _number("window", window), high=2**32 - 1)
     display = None if display is None else _pointer("display", display)
@@ -152,7 +155,7 @@ def _connect_to_x(cleanup: ExitStack) -> int:
 
 
 def _check_x_window(connection: int, window: int) -> None:
-    error = ffi.new("void**")  # left out, the error would go to the toolkit's event loop
+    error = ffi.new("void**")  # without this, an X error would go to the toolkit's event loop
     ask = "uint32_t xcb_get_window_attributes(void*, uint32_t)"
     answer = "void* xcb_get_window_attributes_reply(void*, uint32_t, void*)"
     request = _call("libxcb.so.1", ask, connection, window)
@@ -164,7 +167,7 @@ def _check_x_window(connection: int, window: int) -> None:
         )
 
 
-def _wayland(instance: Any, window: Any, display: Any) -> NativeSurface:
+def _wayland(instance: CData, window: object, display: object) -> NativeSurface:
     if display is None:
         raise UsageValueError("on Wayland, display must be the toolkit's wl_display")
     window, display = _pointer("window", window), _pointer("display", display)
@@ -184,9 +187,8 @@ def _check_wayland_object(what: str, proxy: int, expected: str) -> None:
         raise UsageValueError(f"{what} must be a {expected}, not a {found}")
 
 
-def _win32(instance: Any, window: Any, display: Any) -> NativeSurface:
+def _win32(instance: CData, window: object, display: object) -> NativeSurface:
     window = _number("window", window)
-    _refuse_display(display)
     create = _creator(instance, "vkCreateWin32SurfaceKHR", "VK_KHR_win32_surface")
     if not _call("user32.dll", "int IsWindow(void*)", window):
         raise UsageValueError(f"there is no window with the HWND {window:#x}")
@@ -198,32 +200,15 @@ def _win32(instance: Any, window: Any, display: Any) -> NativeSurface:
     return NativeSurface(create(ffi.addressof(info)))
 
 
-class _MetalSurfaceCreateInfo(ctypes.Structure):
-    """`VkMetalSurfaceCreateInfoEXT`, which the binding lacks."""
-
-    _fields_ = (
-        ("sType", ctypes.c_int32),
-        ("pNext", ctypes.c_void_p),
-        ("flags", ctypes.c_uint32),
-        ("pLayer", ctypes.c_void_p),
-    )
-
-
-def _metal(instance: Any, window: Any, display: Any) -> NativeSurface:
+def _metal(instance: CData, window: object, display: object) -> NativeSurface:
     layer = _pointer("window", window)
-    _refuse_display(display)
     create = _creator(instance, "vkCreateMetalSurfaceEXT", "VK_EXT_metal_surface")
-    kind = vk.VK_STRUCTURE_TYPE_METAL_SURFACE_CREATE_INFO_EXT
-    info = _MetalSurfaceCreateInfo(sType=kind, pLayer=layer)
-    return NativeSurface(create(ffi.from_buffer(info)))
+    # The binding lacks VkMetalSurfaceCreateInfoEXT, which has sType, pNext, flags and pLayer.
+    info = struct.pack("iPIP", vk.VK_STRUCTURE_TYPE_METAL_SURFACE_CREATE_INFO_EXT, 0, 0, layer)
+    return NativeSurface(create(ffi.new("char[]", info)))
 
 
-def _refuse_display(display: Any) -> None:
-    if display is not None:
-        raise UsageValueError("display is only for X11 and Wayland")
-
-
-# Under the names that Tk, SDL and Qt give them.
+# The window systems, under the names that Tk, SDL and Qt give them.
 _SYSTEMS = {
     "x11": _x11,
     "xcb": _x11,
@@ -235,14 +220,14 @@ _SYSTEMS = {
 }
 
 
-def _creator(instance: Any, call: str, extension: str) -> Callable[[Any], Any]:
+def _creator(instance: CData, call: str, extension: str) -> Callable[[CData], CData]:
     """A function from a create info's address to a surface."""
     found = vk.lib.vkGetInstanceProcAddr(instance, call.encode())
     if not found:
         raise SetupError(f"the instance lacks {extension}: no driver offers it, or it is not on")
     function = ffi.cast("VkResult(*)(VkInstance, void*, void*, VkSurfaceKHR*)", found)
 
-    def create(info: Any) -> Any:
+    def create(info: CData) -> CData:
         surface = ffi.new("VkSurfaceKHR*")
         if result := function(instance, info, NULL, surface):
             raise result_error(result, call)
@@ -256,7 +241,7 @@ def _call(library: str | None, declaration: str, *arguments: int) -> int:
     head, _, parameters = declaration.partition("(")
     result, name = head.split()
     try:
-        found = ctypes.CDLL(library)[name]  # never unloaded, unlike one from ffi.dlopen
+        found = ctypes.CDLL(library)[name]  # unlike ffi.dlopen, ctypes never unloads a library
     except OSError:
         raise SetupError(f"this window system needs {library}, which was not found") from None
     kind = ffi.typeof(f"{result}(*)({parameters}")
@@ -268,7 +253,7 @@ def _call(library: str | None, declaration: str, *arguments: int) -> int:
 # glfw
 
 
-def from_glfw(instance: Any, window: Any) -> NativeSurface:
+def from_glfw(instance: CData, window: object) -> NativeSurface:
     """The surface of a glfw window on the raw `instance`."""
     import glfw
 
@@ -286,15 +271,11 @@ def from_glfw(instance: Any, window: Any) -> NativeSurface:
         raise SetupError(f"glfw cannot make a Vulkan surface: {error}") from None
     if result:
         raise result_error(result, "glfwCreateWindowSurface")
-    return NativeSurface(surface_handle(handle), wayland=_glfw_is_on_wayland())
-
-
-def _glfw_is_on_wayland() -> bool:
-    import glfw
-
     if hasattr(glfw, "get_platform"):
-        return bool(glfw.get_platform() == glfw.PLATFORM_WAYLAND)
-    return "Wayland" in str(glfw.get_version_string())  # before 3.4, a build has one platform
+        wayland = glfw.get_platform() == glfw.PLATFORM_WAYLAND
+    else:  # before glfw 3.4, a build has one platform
+        wayland = "Wayland" in str(glfw.get_version_string())
+    return NativeSurface(surface_handle(handle), wayland)
 
 
 def glfw_size(window: Any, wayland: bool) -> tuple[int, int]:
@@ -311,7 +292,7 @@ def glfw_size(window: Any, wayland: bool) -> tuple[int, int]:
 
 
 def glfw_refresh_rate() -> float:
-    """The fastest monitor's, since a window can move and glfw does not say where it is."""
+    """The rate of the fastest monitor, since glfw does not say which monitor shows a window."""
     import glfw
 
     modes = [glfw.get_video_mode(monitor) for monitor in glfw.get_monitors()]

@@ -1,7 +1,7 @@
 """The library's half of a swapchain: acquire, present, and new images when the window changes.
 
 An acquired image goes back only by a present, or with its swapchain. So it is held until it has
-been presented, whatever happens in between: a frame that raises leaves it to the next.
+been presented, whatever happens in between: a frame that raises leaves the image to the next frame.
 """
 
 from __future__ import annotations
@@ -13,18 +13,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter_ns
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .._basics.errors import ResultError, TimelineError
+from .._basics.health import kept_open
 from .._basics.interrupts import locked, uninterrupted
-from .._commands.raw_commands import Commands
-from .._commands.submitter import Submitter
 from .._device.device import Device
-from .._device.logical import logical_device_of
-from .._driver.binding import NULL, ffi, vk
+from .._driver.binding import NULL, CData, address, ffi, vk
 from .._driver.table import NOT_READY, OUT_OF_DATE, OUT_OF_MEMORY, SUBOPTIMAL, TIMEOUT
 from .._lifetime import Child, inner_of
-from .._sync.binary import BinarySemaphore, BinaryState
+from .._submit.logical import logical_device_of
+from .._submit.raw_commands import Commands
+from .._submit.submitter import Submitter
+from .._sync.binary import Binary, BinarySemaphore, BinaryState
 from .._sync.blocking import POLL_NS, block, time_left
 from .._sync.counter import Counter
 from .._sync.gates import wait_until_backed
@@ -37,9 +38,9 @@ from .settings import Settings, choose_extent
 from .steps import Steps
 from .surface import Size, SurfaceState
 
-MAX_RETIRED = 6  # NVIDIA's drivers refuse to create more at about ten
+MAX_RETIRED = 6  # NVIDIA's drivers refuse a new swapchain beside about ten retired swapchains
 _CREATE_ATTEMPTS = 3
-# There, a present has hung the kernel while any queue at all was behind a gate.
+# On Windows, a present has hung the kernel while any queue at all was behind a gate.
 ANY_GATE_BLOCKS_PRESENTS = sys.platform == "win32"
 _Result = TypeVar("_Result")
 
@@ -59,9 +60,12 @@ class DeviceFrame:
 
 @dataclass(eq=False)
 class Acquired:
+    """An image that the driver has handed out, until the image is presented."""
+
     images: Images
     index: int
     device_frame: DeviceFrame
+    finished: Binary  # the frame's submit signals this semaphore, and the present waits on it
     suboptimal: bool
     point: TimelinePoint | None = None  # of its frame's submit
 
@@ -88,12 +92,12 @@ class Presenter(Child):
         self._retired: list[Images] = []
         self._held: Acquired | None = None
         self._acquires = 0
-        self._window: Size = (0, 0)  # its size at the last acquire
+        self._window: Size = (0, 0)  # the window's size at the last acquire
         self._stale = True
-        self._tolerant = False  # a rebuild did not cure "suboptimal", so another will not
-        self._for_next_images: list[Callable[[], object]] = []
+        self._tolerant = False  # a rebuild did not cure "suboptimal", so no rebuild will
+        self._callbacks: list[Callable[[], object]] = []  # they run once `images` are retired
         self._index = ffi.new("uint32_t*")
-        # Not the binding's struct, whose finaliser would swallow a Ctrl-C that lands in it.
+        # This is not the binding's struct, whose finaliser would swallow a Ctrl-C that lands in it.
         self._handles = semaphore, swapchain = ffi.new("VkSemaphore*"), ffi.new("VkSwapchainKHR*")
         fields = vk.VK_STRUCTURE_TYPE_PRESENT_INFO_KHR, NULL, 1, semaphore, 1, swapchain
         self._present_info = ffi.new("VkPresentInfoKHR*", (*fields, self._index))
@@ -103,43 +107,39 @@ class Presenter(Child):
         for index in range(frames_in_flight):
             available = own_semaphore(self._device, f"image available {index}")
             self.device_frames += (DeviceFrame(index, available),)
-        yield from self._rebuild(window, None)
+        self._window = window
+        yield from self._rebuild(None)
 
     @uninterrupted
-    def run(self, step: Callable[..., _Result], *arguments: Any) -> _Result:
-        """The way in to `start`, `acquire`, `submit` and `present`."""
-        return self._logical.health.keep_open(lambda: self._run(step, arguments))
-
+    @kept_open
     @locked
-    def _run(self, step: Callable[..., _Result], arguments: Any) -> _Result:
+    def run(self, step: Callable[..., _Result], *arguments: object) -> _Result:
+        """The way in to `start`, `acquire`, `submit` and `present`."""
         self.check()
         self._logical.health.check()
         return step(*arguments)
 
     def defer(self, callback: Callable[[], object]) -> None:
-        if self.images:
-            self.images.defer(callback)
-        else:
-            self._for_next_images.append(callback)
+        self._callbacks.append(callback)
 
     # A frame's steps
 
     def acquire(self, window: Size, limit: int | None, polling: bool) -> Steps[Acquired | None]:
         """With `polling`, it never waits inside the driver's acquire."""
-        start = perf_counter_ns()
-        if min(window) > 0 and (yield from self._take_up(window, limit)):
+        self._window, start = window, perf_counter_ns()
+        if min(window) > 0 and (yield from self._take_up(limit)):
             if not self._held:
                 if not (yield from self._wait_for_next(time_left(limit, start))):
                     return None
-                self._held = yield from self._acquire(window, time_left(limit, start), polling)
+                self._held = yield from self._acquire(time_left(limit, start), polling)
             if self._held:
                 return self._held
         yield partial(self._pacer.got_nothing, time_left(limit, start))
         return None
 
-    def _take_up(self, window: Size, limit: int | None) -> Steps[bool]:
+    def _take_up(self, limit: int | None) -> Steps[bool]:
         """Deal with what the last frame has left. False if that cannot be done in time."""
-        self._follow(window)
+        self._follow_window()
         if self._held and (self._held.point is not None or self._stale):
             if not (yield from self._settles_within(limit)):
                 return False
@@ -149,16 +149,16 @@ class Presenter(Child):
                 self._abandon()
         return True
 
-    def _follow(self, window: Size) -> None:
-        """Ask the driver for as long as the sizes differ: a toolkit may be ahead of it."""
-        self._window = window
+    def _follow_window(self) -> None:
+        """Ask the driver in each frame while the sizes differ, as a toolkit may be ahead."""
+        window = self._window
         if self.images is None or self.images.mode != self.settings.driver_mode:
             self._stale = True
         elif not self._stale and window != self.images.extent:
             self._stale = choose_extent(self.settings.capabilities(), window) != self.images.extent
 
     def _settles_within(self, limit: int | None) -> Steps[bool]:
-        """Comes before a step that would wait without limit for the frames, and for gates."""
+        """Whether the frames finish in time, with no gate shut. It guards an unlimited wait."""
         if limit is None:
             return True
         moments = [moment_of(each.completion_point, "a point") for each in self.device_frames]
@@ -179,12 +179,12 @@ class Presenter(Child):
     def _next_device_frame(self) -> DeviceFrame:
         return self.device_frames[self._acquires % len(self.device_frames)]
 
-    def _acquire(self, window: Size, limit: int | None, polling: bool) -> Steps[Acquired | None]:
+    def _acquire(self, limit: int | None, polling: bool) -> Steps[Acquired | None]:
         table, device_frame = self._table, self._next_device_frame()
         available = binary_of(device_frame.image_available)
         for _ in range(2):  # the window may change again while the swapchain is being rebuilt
             if self._stale:
-                yield from self._rebuild(window, limit)
+                yield from self._rebuild(limit)
             if self._stale or self.images is None:
                 return None
             start, timeout = perf_counter_ns(), self._pacer.acquire_timeout(limit)
@@ -193,10 +193,12 @@ class Presenter(Child):
                 observer.presented(start, "acquire", None)
             if result in (0, SUBOPTIMAL):
                 available.set_state(BinaryState(True, None))
-                state_of(self.images.images[self._index[0]]).forget_contents()
+                images, index = self.images, self._index[0]
+                state_of(images.images[index]).forget_contents()
                 self._acquires += 1
                 self._pacer.got_image()
-                return Acquired(self.images, self._index[0], device_frame, result == SUBOPTIMAL)
+                finished = binary_of(images.frames[index].render_finished)
+                return Acquired(images, index, device_frame, finished, result == SUBOPTIMAL)
             if result in (TIMEOUT, NOT_READY):
                 self._pacer.timed_out()
                 return None
@@ -205,7 +207,7 @@ class Presenter(Child):
             self._stale = True
         return None
 
-    def _call_acquire(self, semaphore: Any, timeout: int, polling: bool) -> Steps[int]:
+    def _call_acquire(self, semaphore: CData, timeout: int, polling: bool) -> Steps[int]:
         table, start = self._table, perf_counter_ns()
         while True:
             result: int = table.vkAcquireNextImageKHR(
@@ -218,17 +220,19 @@ class Presenter(Child):
     def submit(self, batch: Sequence[Commands], links: Links, label: str | None) -> None:
         held = self._held
         assert held is not None
-        finished = held.images.frames[held.index].render_finished
-        semaphores = binary_of(held.device_frame.image_available), binary_of(finished)
-        links.add_frame(state_of(held.images.images[held.index]), *semaphores)
+        links.act_for(state_of(held.images.images[held.index]))
+        links.signal_binary(held.finished)
         held.point = self._submit_for(held.device_frame, batch, links, label)
         held.images.note_submit()
 
-    def _submit_for(self, device_frame: DeviceFrame, *arguments: Any) -> TimelinePoint:
-        value = self.queue.submit(*arguments)
-        point = TimelinePoint(self._device.graphics.last_point.semaphore, value)
-        device_frame.completion_point = point
-        return point
+    def _submit_for(
+        self, frame: DeviceFrame, batch: Sequence[Commands], links: Links, label: str | None
+    ) -> TimelinePoint:
+        """Submit behind the frame's acquire. Only such a wait clears the acquire's signal."""
+        links.wait_on(binary_of(frame.image_available))
+        value = self.queue.submit(batch, links, label)
+        frame.completion_point = TimelinePoint(self._device.graphics.last_point.semaphore, value)
+        return frame.completion_point
 
     def gated(self) -> bool:
         return any(map(self._logical.order.gated, self.queues_to_clear()))
@@ -244,9 +248,8 @@ class Presenter(Child):
     def _queue_finished(self, queues: Sequence[Counter]) -> Steps[None]:
         """Wait for the work submitted so far, and until none of `queues` is behind a gate."""
         yield from self.gates_open(queues)
-        yield partial(
-            block, MomentWait(self._logical, self.queue.timeline, self.queue.timeline.last)
-        )
+        timeline = self.queue.timeline
+        yield partial(block, MomentWait(self._logical, timeline, timeline.last))
         yield from self.gates_open(queues)
 
     def present(self) -> Steps[None]:
@@ -258,14 +261,15 @@ class Presenter(Child):
         # A driver on the CPU waits for the drawing inside the present, which holds the queue.
         ready = self._queue_finished if self._logical.gpu.is_cpu else self.gates_open
         yield from ready(self.queues_to_clear())
-        result = self._call_present(held)
+        info = self._present_info
+        info.pWaitSemaphores[0], info.pSwapchains[0] = held.finished.handle, held.images.handle
+        info.pImageIndices[0] = held.index
+        result = self.queue.present(info, self.queues_to_clear())
         if observer := self._logical.observer:
             observer.presented(start, "present", moment)
         if result not in OUT_OF_MEMORY:  # any other result consumes the signal and the image
             self._held = None
-            binary_of(held.images.frames[held.index].render_finished).set_state(
-                BinaryState(False, moment)
-            )
+            held.finished.set_state(BinaryState(False, moment))
             if held.images.note_present(held.index):
                 # This image has come back, so its last present and all earlier presents are over.
                 for old in self._retired:
@@ -273,13 +277,6 @@ class Presenter(Child):
         if result not in (0, SUBOPTIMAL, OUT_OF_DATE):
             raise self._table.error(result, "vkQueuePresentKHR")
         self._judge(result, held)
-
-    def _call_present(self, held: Acquired) -> int:
-        info = self._present_info
-        info.pWaitSemaphores[0] = binary_of(held.images.frames[held.index].render_finished).handle
-        info.pSwapchains[0] = held.images.handle
-        self._index[0] = held.index
-        return self.queue.present(info, self.queues_to_clear())
 
     def _judge(self, result: int, held: Acquired) -> None:
         """Decide from the results of acquire and present whether to rebuild."""
@@ -293,16 +290,15 @@ class Presenter(Child):
             self._tolerant = True
 
     def _abandon(self) -> None:
-        """Give up the image that is held. Only a wait clears the signal of its acquire."""
+        """Give up the image that is held."""
         if self._held and self._held.point is None:
             links = Links(self.queue.timeline)
-            links.wait_on(binary_of(self._held.device_frame.image_available))
             self._submit_for(self._held.device_frame, (), links, "abandoned frame")
         self._held = None
 
     # New images, and the end of old images
 
-    def _rebuild(self, window: Size, limit: int | None) -> Steps[None]:
+    def _rebuild(self, limit: int | None) -> Steps[None]:
         """The swapchain stays stale if there is no area, no time, or no end to the resizing.
 
         Some drivers fail a creation if the window's size changes meanwhile. So a failure counts
@@ -310,10 +306,12 @@ class Presenter(Child):
         """
         extents = set()
         for attempt in range(1, _CREATE_ATTEMPTS + 1):
-            if self._must_drain() and not (yield from self._drain(limit)):
+            # After a failed creation there are no images, and a retired swapchain holds the window.
+            must_drain = len(self._retired) >= (MAX_RETIRED if self.images else 1)
+            if must_drain and not (yield from self._drain(limit)):
                 return
             capabilities = self.settings.capabilities()
-            if (extent := choose_extent(capabilities, window)) is None:
+            if (extent := choose_extent(capabilities, self._window)) is None:
                 return
             extents.add(extent)
             try:
@@ -321,7 +319,8 @@ class Presenter(Child):
                 return
             except ResultError as error:
                 lasting = attempt == _CREATE_ATTEMPTS and len(extents) == 1
-                if lasting or not _may_come_from_a_resize(error):
+                resized = error.result in (vk.VK_ERROR_INITIALIZATION_FAILED, OUT_OF_DATE)
+                if lasting or not (resized and error.call == "vkCreateSwapchainKHR"):
                     raise
 
     def _drain(self, limit: int | None) -> Steps[bool]:
@@ -334,21 +333,17 @@ class Presenter(Child):
             self._retired.pop(0).free()
         return True
 
-    def _replace_images(self, capabilities: Any, extent: Size) -> None:
+    def _replace_images(self, capabilities: CData, extent: Size) -> None:
         old, old_handle = self.images, self.handle
         self.images, self.handle = None, NULL
         if old:
             self._retired.append(old)  # first, since even a creation that fails retires it
+            while self._callbacks:
+                old.defer(self._callbacks.pop(0))
         self.images = Images(self._device, self.settings, capabilities, extent, old_handle)
         self.handle = self.images.handle
         self.rename(self.name)
-        while self._for_next_images:
-            self.images.defer(self._for_next_images.pop(0))
         self._stale = False
-
-    def _must_drain(self) -> bool:
-        """After a failed creation, the retired swapchain still holds the window."""
-        return len(self._retired) >= (MAX_RETIRED if self.images else 1)
 
     def _free_retired(self) -> None:
         while self._retired and (moment := self._retired[0].free_after):
@@ -358,8 +353,8 @@ class Presenter(Child):
             self._retired.pop(0).free()
 
     def expose_number(self) -> int:
-        """Not kept, since the handle changes."""
-        return int(ffi.cast("uintptr_t", self.expose()))
+        """The number is not kept, since each rebuild changes the handle."""
+        return address(self.expose())
 
     @locked
     def release(self) -> None:
@@ -379,15 +374,17 @@ class Presenter(Child):
         logical.frees.add(logical.claimed(), self.release)  # try again once the work is done
 
     def _free_unguarded(self) -> None:
-        self.queue.drain_unless_gated()
+        self.queue.unless_gated(
+            [self.queue.timeline], self._table.vkQueueWaitIdle, self.queue.handle
+        )
         self._free()
 
     def _free(self) -> None:
         for images in (*self._retired, *filter(None, [self.images])):
             images.free()
         self.images, self._retired, self._held = None, [], None
-        for callback in self._for_next_images:
-            self._logical.callbacks.add((), callback)
+        while self._callbacks:
+            self._logical.callbacks.add((), self._callbacks.pop(0))
         for frame in self.device_frames:
             binary_of(frame.image_available).destroy()
         self._surface.set_swapchain(None)
@@ -396,8 +393,3 @@ class Presenter(Child):
         width, height = self.images.extent if self.images else (0, 0)
         images, in_flight = len(self.images.frames) if self.images else 0, len(self.device_frames)
         return f"{width}x{height}, {images} images, {in_flight} frames in flight"
-
-
-def _may_come_from_a_resize(error: ResultError) -> bool:
-    results = vk.VK_ERROR_INITIALIZATION_FAILED, OUT_OF_DATE
-    return error.call == "vkCreateSwapchainKHR" and error.result in results

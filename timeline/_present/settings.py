@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._basics.arguments import integer
 from .._basics.errors import SetupError, UsageValueError
-from .._device.logical import LogicalDevice
-from .._driver.binding import vk
+from .._driver.binding import CData, vk
 from .._resources.usage_bits import lacking_features
+from .._submit.logical import LogicalDevice
 from .surface import Size, SurfaceState
 
 PRESENT_MODES = {"immediate": 0, "mailbox": 1, "fifo": 2, "fifo-relaxed": 3}  # VkPresentModeKHR
@@ -45,7 +43,7 @@ class Settings:
         self.present_mode = "fifo"
 
     def choose_mode(self, wanted: PresentModes) -> None:
-        """Takes no lock and calls no driver, so it is safe while another task awaits a frame."""
+        """This takes no lock and calls no driver, so another task may be awaiting a frame."""
         names = wanted if isinstance(wanted, (tuple, list)) else (wanted,)
         if not names or not all(isinstance(name, str) and name in PRESENT_MODES for name in names):
             raise UsageValueError(f"present_mode must be one of {', '.join(PRESENT_MODES)}")
@@ -98,11 +96,11 @@ class Settings:
         )
         raise SetupError(f"{subject} {' and '.join(lacking)}")
 
-    def capabilities(self) -> Any:
+    def capabilities(self) -> CData:
         call = "vkGetPhysicalDeviceSurfaceCapabilitiesKHR"
         return self._table.get(call, "VkSurfaceCapabilitiesKHR", self._gpu.handle, self._surface)
 
-    def create_info(self, capabilities: Any, extent: Size, old: Any) -> Any:
+    def create_info(self, capabilities: CData, extent: Size, old: CData) -> CData:
         count = max(self._count or capabilities.minImageCount + 1, capabilities.minImageCount)
         alphas = capabilities.supportedCompositeAlpha
         upright = capabilities.supportedTransforms & vk.VK_SURFACE_TRANSFORM_IDENTITY_BIT_KHR
@@ -122,7 +120,7 @@ class Settings:
         )
 
 
-def choose_extent(capabilities: Any, window: Size) -> Size | None:
+def choose_extent(capabilities: CData, window: Size) -> Size | None:
     """The size for the images, or None while there is nothing to draw on."""
     current = capabilities.currentExtent
     extent = current.width, current.height

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from .._basics.arguments import checked_name
 from .._basics.errors import UsageError
 from .._basics.interrupts import uninterrupted
-from .._device.instance import Instance, InstanceState, instance_of
 from .._driver.binding import NULL
 from .._lifetime import Child, Object, refuse_live_children
+from .._setup.instance import Instance, InstanceState, instance_of
 from . import native
 
 Size = tuple[int, int]
@@ -36,7 +35,7 @@ class SurfaceState(Child):
             raise UsageError(f"{self} is still used by {self._swapchain}")
 
     def set_swapchain(self, swapchain: Child | None) -> None:
-        """None once the swapchain's handles are freed."""
+        """A swapchain passes None once its handles are freed, and then the surface can go."""
         self._swapchain = swapchain
         if swapchain is None and self.destroyed:
             self._free()
@@ -77,7 +76,7 @@ class Surface(Object[SurfaceState]):
     def __init__(
         self,
         instance: Instance,
-        handle: Any,
+        handle: object,
         size: Callable[[], Size],
         *,
         owned: bool = True,
@@ -93,7 +92,7 @@ class Surface(Object[SurfaceState]):
 
     @classmethod
     @uninterrupted
-    def from_glfw(cls, instance: Instance, window: Any, *, name: str | None = None) -> Surface:
+    def from_glfw(cls, instance: Instance, window: object, *, name: str | None = None) -> Surface:
         """The surface of a glfw `window` that was made with the hint `CLIENT_API = NO_API`.
 
         Its `refresh_rate` is the fastest monitor's. Raises `UsageTypeError` if `window` is not
@@ -113,10 +112,10 @@ class Surface(Object[SurfaceState]):
         cls,
         instance: Instance,
         system: str,
-        window: Any,
+        window: object,
         size: Callable[[], Size],
         *,
-        display: Any = None,
+        display: object = None,
         refresh_rate: float = 60,
         name: str | None = None,
     ) -> Surface:

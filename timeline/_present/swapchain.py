@@ -10,9 +10,9 @@ from .._basics.arguments import check_callable, integer
 from .._basics.errors import SetupError, TimelineError, UsageError
 from .._basics.interrupts import uninterrupted
 from .._device.device import Device
-from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue
 from .._lifetime import Object, constructor, inner_of
+from .._submit.logical import LogicalDevice, logical_device_of
 from .._sync.blocking import time_limit
 from .._tracking.use import Use, bits_of
 from .frame import Drawing, Frame
@@ -133,7 +133,7 @@ class _Loop:
         self.presenter.check()
         if self._block() is not None:
             raise UsageError(f"{self.presenter} is inside a frame already")
-        self.end_frame()  # in case Ctrl-C kept its block from doing so
+        self.end_frame()  # in case Ctrl-C kept the last block from ending its frame
         self._block = weakref.ref(block)
         return _size_of(self._surface)
 
@@ -179,7 +179,8 @@ class FrameBlock:
         try:
             drawing = self._loop.unfinished()
             if drawing and error is None:
-                drawing.submit_if_open()
+                if drawing.point is None:
+                    drawing.submit()
                 self._presenter.run(wait_here, self._presenter.present())
             elif drawing:
                 with suppress(TimelineError):  # this error must not hide the block's exception

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._basics.arguments import integer
 from .._basics.errors import UsageError
-from .._commands.parts import BufferPart
-from .._device.device import Device
-from .._device.logical import LogicalDevice, logical_device_of
-from .._device.queue import Queue
-from .._driver.binding import checked_handle
-from .._lifetime import new_token
+from .._driver.binding import CData, checked_handle
+from .._lifetime import Object, new_token
+from .._memory.handles import Handles
+from .._memory.memory import ON_THE_GPU_IN_REACH, ON_THE_HOST
+from .._memory.spares import LARGEST_SPARE, Spares
+from .._submit.logical import LogicalDevice, logical_device_of
+from .._submit.submitter import Submitter
 from .._sync.blocking import time_limit
+from .._sync.logical import Device
 from . import usage_bits
-from .buffer_state import BufferState, ExclusiveState
-from .handles import Handles
+from .buffer_state import BufferState
 from .mapped import MappedState, Mapping
-from .memory import ON_THE_HOST
-from .ownership import first_owner
-from .recycling import Spares
+from .ownership import Ownership, first_owner
+from .parts import BufferPart
 from .resource import ResourceObject
 
 
@@ -47,27 +45,29 @@ class Buffer(ResourceObject[BufferState]):
         self.device = device
         self.size = size = integer("size", size, 1)
         usage = usage_bits.for_buffer(logical, usage)
-        if mapped:
-            self._create(logical, name, _new_mapped, logical, size, usage, zeroed)
-            return
-        spares = logical.add_on(Spares)
-        if name is None:
-            self._token = new_token()
-            if state := logical.health.keep_open(spares.reuse, self, size, usage, zeroed):
-                self._inner = state
-                return
-        self._create(logical, name, spares.make, size, usage, zeroed)
+        if mapped or size > LARGEST_SPARE or name is not None:
+            self._create(logical, name, _new_buffer, logical, size, usage, zeroed, mapped)
+        else:  # Ctrl-C need not be held back, since a loan that gets lost ends by itself
+            logical.health.keep_open(self._borrow, logical, usage, zeroed)
+
+    def _borrow(self, logical: LogicalDevice, usage: int, zeroed: bool) -> None:
+        logical.health.check()
+        loan = logical.add_on(Spares).lend((self.size, usage), may_wait=False)
+        self._token = new_token()
+        self._inner = state = BufferState(logical, self.size, usage, *loan.item, zeroed)
+        state.loan, state.is_ordinary = loan, True
+        state.attach(self, None, 4)
 
     @classmethod
     def adopt(
         cls,
         device: Device,
-        handle: Any,
+        handle: CData,
         size: int,
         *,
         usage: int | None = None,
         concurrent: bool = False,
-        queue: Queue | None = None,
+        queue: Object[Submitter] | None = None,
         name: str | None = None,
     ) -> Buffer:
         """Track a raw `VkBuffer` that has memory. It stays yours: `wait()` before you destroy it.
@@ -83,11 +83,10 @@ class Buffer(ResourceObject[BufferState]):
         self = Buffer.__new__(Buffer)
         self.device = device
         self.size = integer("size", size, 1)
-        if concurrent or len(logical.families) == 1:
-            self._create(logical, name, BufferState, logical, self.size, usage, handle)
-        else:
-            self._create(logical, name, ExclusiveState, logical, self.size, usage, handle, owner)
+        self._create(logical, name, BufferState, logical, self.size, usage, handle)
         self._inner.adopt()
+        if not concurrent and len(logical.families) > 1:
+            self._inner.holder = Ownership(logical, owner)
         return self
 
     __iter__ = None
@@ -113,6 +112,11 @@ class Buffer(ResourceObject[BufferState]):
         return Mapping(self, self._inner, time_limit(timeout))
 
 
-def _new_mapped(logical: LogicalDevice, size: int, usage: int, zeroed: bool) -> MappedState:
-    made = logical.add_on(Handles).make_buffer(size, usage, ON_THE_HOST)
-    return MappedState(logical, size, usage, *made, zeroed)
+def _new_buffer(
+    logical: LogicalDevice, size: int, usage: int, zeroed: bool, mapped: bool
+) -> BufferState:
+    choices = ON_THE_HOST if mapped else ON_THE_GPU_IN_REACH
+    made = logical.add_on(Handles).make_buffer(size, usage, choices)
+    state = (MappedState if mapped else BufferState)(logical, size, usage, *made, zeroed)
+    state.is_ordinary = not mapped
+    return state

@@ -5,50 +5,51 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from operator import itemgetter
 
 from .._basics.arguments import integer
 from .._basics.errors import DestroyedObjectError, DeviceLostError, ResultError, UsageValueError
-from .._basics.interrupts import uninterrupted
-from .._commands.barriers import WHOLE_SIZE
-from .._commands.recording import Recording
-from .._commands.resource import Place
-from .._commands.submitter import Submitter
-from .._device.logical import LogicalDevice
-from .._driver.binding import NULL, address, ffi, vk
-from .._sync.counter import Moment
+from .._basics.interrupts import locked, uninterrupted
+from .._driver.binding import NULL, CData, address, ffi, vk
+from .._memory import host
+from .._memory.handles import DEVICE_ADDRESS, Handles
+from .._memory.lending import Loan
+from .._memory.memory import Allocation, Allocator
+from .._memory.spares import Spare, Spares
+from .._memory.transfers import Readback
+from .._submit.barriers import WHOLE_SIZE
+from .._submit.logical import LogicalDevice
+from .._submit.recording import Recording
+from .._sync.logical import LogicalDeviceBase
 from .._tracking.access import DECLARED, PROTECTED, Access, access_of
-from .._tracking.barrier import BufferBarrier, Range
-from .._tracking.history import last_writes
-from .._tracking.plan import Plan
-from .._tracking.summary import Summary
-from .._tracking.use import HOST, HOST_READ, TRANSFER_READ, TRANSFER_WRITE
-from . import host, usage_bits
-from .handles import Handles
-from .memory import Allocation, Allocator
-from .ownership import Ownership
+from .._tracking.barrier import Barrier, BufferBarrier, Range
+from .._tracking.use import ANY, HOST, HOST_READ, TRANSFER_READ, TRANSFER_WRITE
+from . import usage_bits
 from .resource import ResourceState
-from .transfers import Readback, Transfers
+from .shape import Place
 
 _UPLOADS = [access_of(TRANSFER_WRITE, 0, PROTECTED, whole) for whole in (False, True)]
 _DOWNLOAD = access_of(TRANSFER_READ, 0, PROTECTED)
+_MOST_INLINE = 4096  # an upload of up to so many bytes goes into the command buffer itself
 _ALIGNMENT = 16  # of each transfer in staging memory
 _region = struct.Struct("QQQ").pack  # a VkBufferCopy, in a fifth of the time that cffi takes
+_written = itemgetter(0)  # of a history's entry
 
 
 class BufferState(ResourceState):
     """Thread-safe."""
 
     kind = "BUFFER"
-    copied_by_host = False  # whether `direct.py` may have read or written the buffer's memory
-    shown_writes: Sequence[Moment] = ()  # the writes that a barrier to the host has followed
+    loan: Loan[Spare] | None = None  # of the handle and the memory, if those can be recycled
+    is_ordinary = False  # whether it is neither mapped, shared nor adopted
+    _was_named = False
 
     def __init__(
         self,
         logical: LogicalDevice,
         size: int,
         usage: int,
-        handle: Any,
+        handle: CData,
         allocation: Allocation | None = None,  # None if the handle is adopted
         zeroed: bool = False,
     ) -> None:
@@ -60,9 +61,8 @@ class BufferState(ResourceState):
         self.usage = usage
         self.serves = usage_bits.uses_of_buffer(usage) | (0 if allocation else HOST)
         self.address_of_handle = address(handle)
-        self._views: dict[tuple[int, int, int], Any] | None = None
 
-    def declaration(self, use: int, discard: bool, subresources: Any) -> tuple[Access, None]:
+    def declaration(self, use: int, discard: bool, subresources: object) -> tuple[Access, None]:
         if subresources is not None:
             raise UsageValueError(f"{self} has no subresources")
         return access_of(use, 0, DECLARED), None
@@ -70,28 +70,28 @@ class BufferState(ResourceState):
     def can_be_dropped(self) -> bool:
         return not (self.raw and self.allocation)
 
-    def why_not(self, use: int) -> str:
-        return usage_bits.why_no_buffer_use(use)
+    def refuse(self, use: int) -> None:
+        self._refuse_use(use, usage_bits.why_no_buffer_use)
 
-    def known_writes(self) -> tuple[Moment, ...]:
-        """The last submit of each queue that wrote it. Under the resources' lock."""
-        if self.repeats:
-            self.leave_repeats()
-        return last_writes(self.state)
+    def rename(self, name: str | None) -> None:
+        self._was_named = True
+        super().rename(name)
 
-    def note_shown(self) -> None:
-        if self.allocation:
-            self.shown_writes = last_writes(self.state)
-            self.allocation[0].note_shown(self.allocation[1])
+    def whole_barriers(self) -> list[Barrier]:
+        return [BufferBarrier(ANY, ANY, self.handle)]
 
     def is_shown(self) -> bool:
         """Whether a barrier to the host follows each write of the GPU to the buffer's memory, even
-        a write to an earlier buffer there. Under the resources' lock."""
+        a write to an earlier buffer there. Under the resources' lock, after `known_uses`."""
         assert self.allocation is not None
-        block, offset = self.allocation
-        if not block.is_shown(offset):
-            return False
-        return not self.state or self.known_writes() == self.shown_writes
+        if self.shown is None:
+            block, offset = self.allocation
+            return offset not in block.unshown and not any(map(_written, self.state.values()))
+        (shown_on, value), then = self.shown
+        return all(
+            _written(entry) <= (value if queue is shown_on else _written(then.get(queue, (0,))))
+            for queue, entry in self.state.items()
+        )
 
     def host_address(self) -> int:
         """Of memory that is host visible. It is 0 if the driver fails to map that memory."""
@@ -107,7 +107,7 @@ class BufferState(ResourceState):
     @uninterrupted
     def become_raw(self) -> None:
         """No plan may see the next write. So a new buffer gets its zeros now, when they cannot
-        erase that write, and an uncollected direct download saves its bytes."""
+        erase that write."""
         logical = self.logical
         if self.needs_zeros() and not self.destroyed:
             with suppress(DestroyedObjectError, DeviceLostError):  # no work can use the zeros
@@ -116,10 +116,10 @@ class BufferState(ResourceState):
                     logical.wait_unless_gated(*fill)
             self.wants_zeros = False
         super().become_raw()
-        if not (self.declared or self.destroyed):
-            logical.planner.add_unseen(self, self.has_a_use())
-        if self.copied_by_host and logical.health.alive and not logical.holds_a_lock():
-            logical.planner.holding_lock(self.leave_repeats)
+        # Another thread may be submitting a use. That submit either finds `raw` set, or has its
+        # use found here: a command buffer pins the buffer until its use is in the history.
+        if not (self.declared or self.destroyed) and (self.is_recorded() or self.state):
+            logical.planner.raw.note_raw_buffer(self)
 
     def needs_zeros(self) -> bool:
         return self.wants_zeros and not self.state
@@ -138,61 +138,55 @@ class BufferState(ResourceState):
     def leaves_unshown_writes(self) -> bool:
         return self.raw or not self.is_shown()
 
-    def uses_to_outlive(self) -> list[Moment] | None:
-        if self.allocation and self.leaves_unshown_writes():
-            self.allocation[0].note_unshown(self.allocation[1])
-        return super().uses_to_outlive()
-
-    def is_unused(self) -> bool:
-        return not self.copied_by_host and super().is_unused()
-
     def record_zeros(self, recording: Recording, parts: Sequence[Range]) -> None:
         recording.table.vkCmdFillBuffer(recording.handle, self.handle, 0, WHOLE_SIZE, 0)
 
-    def upload(self, recording: Recording, data: Any, where: Place, room: int | None) -> None:
+    def upload(self, recording: Recording, data: object, where: Place, room: int | None) -> None:
         with host.checked_view(data, "data") as view:
             size = view.nbytes
             offset = self.checked_offset(recording.parent, where, size, room)
-            if not self.serves & TRANSFER_WRITE:
-                self.refuse(TRANSFER_WRITE)
-            transfers = recording.start_transfer(Transfers)
+            recording.check_use(self, TRANSFER_WRITE)
+            recording.check_transfer()
             if not size:
                 return
-            source, position = transfers.write(recording, view, _ALIGNMENT)
+            table = recording.table
+            if size <= _MOST_INLINE and not (offset | size) % 4:
+                copy, given = table.vkCmdUpdateBuffer, (self.handle, offset, size, view.tobytes())
+            else:
+                source, position = recording.staging().write(view, _ALIGNMENT)
+                copy = table.vkCmdCopyBuffer
+                given = source, self.handle, 1, _region(position, offset, size)
+                recording.check()  # making memory discards the command buffers of cyclic garbage
         recording.tracker.upload(self, _UPLOADS[size == self.size], offset, offset + size)
-        _copy(recording, source, self.handle, _region(position, offset, size))
+        copy(recording.handle, *given)
 
-    def checked_download(
-        self, logical: Any, size: int | None, into: Any, where: Place, room: int | None
-    ) -> tuple[int, int]:
-        """The offset and the size."""
+    def download(
+        self, recording: Recording, size: int | None, into: object, where: Place, room: int | None
+    ) -> Readback:
         size = None if size is None else integer("size", size)
         if into is not None:
             with host.checked_view(into, "into", writable=True) as view:
                 if size not in (None, view.nbytes):
                     raise UsageValueError(f"into has {view.nbytes} bytes, but size is {size}")
                 size = view.nbytes
-        offset = self.checked_offset(logical, where, size or 0, room)
-        if not self.serves & TRANSFER_READ:
-            self.refuse(TRANSFER_READ)
+        offset = self.checked_offset(recording.parent, where, size or 0, room)
         if size is None:
             size = self.size - offset if room is None else room
-        return offset, size
-
-    def download(
-        self, recording: Recording, size: int | None, into: Any, where: Place, room: int | None
-    ) -> Readback:
-        offset, size = self.checked_download(recording.parent, size, into, where, room)
-        transfers = recording.start_transfer(Transfers)
+        recording.check_use(self, TRANSFER_READ)
+        recording.check_transfer()
         if not size:
             return Readback(None, 0, 0, into)
-        lease, position = transfers.room_for_download(recording, size, _ALIGNMENT)
+        readback, target, position = recording.staging().read_back(size, _ALIGNMENT, into)
+        recording.check()  # as in `upload`
         recording.tracker.perform(((self, _DOWNLOAD, None),))
-        transfers.show_to_host(self, HOST_READ)
-        _copy(recording, self.handle, lease.chunk.handle, _region(offset, position, size))
-        return Readback(lease, position, size, into)
+        recording.show_to_host(HOST_READ, self)
+        region = _region(offset, position, size)
+        recording.table.vkCmdCopyBuffer(recording.handle, self.handle, target, 1, region)
+        return readback
 
-    def checked_offset(self, logical: Any, where: Place, size: int, room: int | None) -> int:
+    def checked_offset(
+        self, logical: LogicalDeviceBase, where: Place, size: int, room: int | None
+    ) -> int:
         if self.parent is not logical or self.destroyed:
             self.check_for(logical)
         offset, extent, level, layer, aspect = where
@@ -208,29 +202,21 @@ class BufferState(ResourceState):
             )
         return offset
 
-    def own_view(self, format: int, offset: int, size: int) -> Any:
-        """A `VkBufferView`, for a texel buffer. It is destroyed with the buffer."""
-        key = format, offset, size
-        return (self._views or {}).get(key) or self.logical.make_for(self, self._make_view, key)
-
-    def _make_view(self, key: tuple[int, int, int]) -> Any:
-        views = self._views = self._views or {}
-        if key not in views:
-            views[key] = self.logical.table.make("BufferView", NULL, 0, self.handle, *key)
-        return views[key]
+    def make_view(self, *key: int) -> CData:
+        """For a texel buffer. The key is a format, an offset and a size."""
+        return self.logical.table.make("BufferView", NULL, 0, self.handle, *key)
 
     def device_address(self) -> int:
-        if not (
-            self.usage & usage_bits.DEVICE_ADDRESS
-            and "bufferDeviceAddress" in self.logical.features
-        ):
+        if not (self.usage & DEVICE_ADDRESS and "bufferDeviceAddress" in self.logical.features):
             raise UsageValueError(
                 f"{self} has no address: that needs the feature bufferDeviceAddress, and for an "
                 "adopted buffer VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT in its usage"
             )
-        return self.logical.make_for(self, self._device_address, self.expose())
+        return self.logical.guarded(self._device_address, self.expose())
 
-    def _device_address(self, handle: Any) -> int:
+    @locked
+    def _device_address(self, handle: CData) -> int:
+        self.check()
         table, kind = self.logical.table, vk.VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO
         info = ffi.new("VkBufferDeviceAddressInfo*", (kind, NULL, handle))
         return int(table.vkGetBufferDeviceAddress(table.handle, info))
@@ -239,34 +225,19 @@ class BufferState(ResourceState):
         return f"{self.size} bytes"
 
     def free(self) -> None:
-        while self._views:
-            table = self.logical.table
-            table.vkDestroyBufferView(table.handle, self._views.popitem()[1], NULL)
-        if self.allocation:
-            self.logical.add_on(Handles).free_buffer(self.handle, self.allocation)
-
-
-class ExclusiveState(BufferState):
-    """An adopted buffer that one queue family owns at a time."""
-
-    def __init__(
-        self, logical: LogicalDevice, size: int, usage: int, handle: Any, owner: Submitter | None
-    ) -> None:
-        super().__init__(logical, size, usage, handle)
-        self._ownership = Ownership(self, owner, self._record_half)
-
-    def _record_half(self, recording: Recording, source: int, target: int, families: Any) -> None:
-        recording.barrier(0, 0, (), [BufferBarrier(source, target, self.handle, families)])
-
-    def enter(self, summary: Summary, plan: Plan) -> None:
-        self._ownership.require(plan)
-        super().enter(summary, plan)
-
-    def known_uses(self) -> list[Moment]:
-        return super().known_uses() + self._ownership.last_half
-
-
-def _copy(recording: Recording, source: Any, target: Any, region: bytes) -> None:
-    recording.table.vkCmdCopyBuffer(recording.handle, source, target, 1, region)
-    if recording.tracker.escaped:
-        recording.tracker.order_performed()
+        """A buffer is not recycled if its handle could carry anything over to the next buffer."""
+        logical, is_clean = self.logical, not (self.raw or self._was_named or self.views)
+        if self.views:
+            self.free_views("vkDestroyBufferView")
+        if self.allocation is None:
+            return
+        block, offset = self.allocation
+        (block.unshown.add if self.leaves_unshown_writes() else block.unshown.discard)(offset)
+        if self.loan is None:
+            return logical.add_on(Handles).give_back("Buffer", self.handle, self.allocation)
+        spares = logical.add_on(Spares)
+        if not is_clean:
+            spares.retire(self.loan.entry)
+        self.loan = None
+        if spares.size > spares.budget:
+            spares.keep_to_budget()

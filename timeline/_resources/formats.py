@@ -59,6 +59,20 @@ class Format(NamedTuple):
         return next((need for part, need in _NEEDS.items() if re.search(part, self.name)), None)
 
 
+class Formats(NamedTuple):
+    """What a pipeline and a pass must agree on."""
+
+    color: tuple[int, ...]
+    depth: int  # 0 for none
+    samples: int
+
+    def __str__(self) -> str:
+        names = ffi.typeof("VkFormat").elements
+        color = ", ".join(names[format] for format in self.color)
+        depth = names[self.depth] if self.depth else None
+        return f"color=[{color}], depth={depth}, samples={self.samples}"
+
+
 def format_of(value: int) -> Format:
     return _described(integer("format", value, 0, 2**31 - 1))
 

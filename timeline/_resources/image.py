@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import SetupError, UsageValueError
-from .._commands.barriers import subresources_of
-from .._commands.parts import ImagePart
-from .._device.device import Device
-from .._device.logical import LogicalDevice, logical_device_of
-from .._device.queue import Queue
-from .._driver.binding import checked_handle, ffi, vk
+from .._driver.binding import CData, checked_handle, ffi, vk
+from .._lifetime import Object
+from .._memory.handles import Handles
+from .._submit.barriers import subresources_of
+from .._submit.logical import LogicalDevice, logical_device_of
+from .._submit.submitter import Submitter
+from .._sync.logical import Device
 from .._tracking.tracked import UNDEFINED
 from . import usage_bits
-from .handles import Handles
 from .image_state import ImageState
-from .ownership import first_owner
+from .ownership import Ownership, first_owner
+from .parts import ImagePart
 from .resource import ResourceObject
 from .shape import Shape, checked_shape
 
@@ -54,7 +54,7 @@ class Image(ResourceObject[ImageState]):
     def adopt(
         cls,
         device: Device,
-        handle: Any,
+        handle: CData,
         extent: tuple[int, ...],
         format: int,
         *,
@@ -65,7 +65,7 @@ class Image(ResourceObject[ImageState]):
         cube: bool = False,
         layout: int = UNDEFINED,
         concurrent: bool = False,
-        queue: Queue | None = None,
+        queue: Object[Submitter] | None = None,
         name: str | None = None,
     ) -> Image:
         """Track a raw `VkImage` that has memory. It stays yours: `wait()` before you destroy it.
@@ -80,11 +80,11 @@ class Image(ResourceObject[ImageState]):
         layout, owner = integer("layout", layout, 0, 2**31 - 1), first_owner(logical, queue)
         self = adopted(device, name, ImageState, shape, usage, handle, None, layout)
         if not concurrent and len(logical.families) > 1:
-            self._inner.make_exclusive(owner)
+            self._inner.holder = Ownership(logical, owner)
         return self
 
     def _make(
-        self, device: Device, name: str | None, make: Callable[..., ImageState], *arguments: Any
+        self, device: Device, name: str | None, make: Callable[..., ImageState], *arguments: object
     ) -> None:
         logical = logical_device_of(device)
         self.device = device
@@ -98,11 +98,11 @@ class Image(ResourceObject[ImageState]):
         self.aspects = shape.format.aspects
 
     @property
-    def view(self) -> Any:
+    def view(self) -> CData:
         """A raw `VkImageView` of all of it. It is destroyed with the image."""
         return self._inner.view(self._inner.shape.whole)
 
-    def view_of(self, subresources: Any, format: int | None = None) -> Any:
+    def view_of(self, subresources: CData, format: int | None = None) -> CData:
         """A raw `VkImageView` of a `VkImageSubresourceRange`. It is destroyed with the image.
 
         `format` is as for `viewed_as`.
@@ -122,7 +122,7 @@ class Image(ResourceObject[ImageState]):
 
     def part(
         self, level: int | None = None, layer: int | None = None, aspect: int | None = None
-    ) -> Any:
+    ) -> CData:
         """The `VkImageSubresourceRange` of one level, layer or aspect. None stands for all."""
         levels, layers = (0, self.levels), (0, self.layers)
         if level is not None:
@@ -133,10 +133,12 @@ class Image(ResourceObject[ImageState]):
         return subresources_of((aspects, *levels, *layers))
 
 
-def adopted(device: Any, name: str | None, make: Callable[..., ImageState], *given: Any) -> Image:
+def adopted(
+    device: Device, name: str | None, make: Callable[..., ImageState], *given: object
+) -> Image:
     """An `Image` whose other half is `make(logical, *given)`, on a handle that is not its own."""
 
-    def declared(*arguments: Any) -> ImageState:
+    def declared(*arguments: object) -> ImageState:
         state = make(*arguments)
         state.adopt()
         return state
@@ -185,7 +187,7 @@ def _check_enabled(logical: LogicalDevice, shape: Shape, usage: int) -> None:
             raise UsageValueError(f"{what} needs Device({argument}=[{need!r}])")
 
 
-def _what_is_lacking(logical: LogicalDevice, shape: Shape, info: Any) -> str | None:
+def _what_is_lacking(logical: LogicalDevice, shape: Shape, info: CData) -> str | None:
     gpu = logical.gpu
     lacking = usage_bits.lacking_features(gpu.format_features(info.format), info.usage)
     if lacking or not info.usage:

@@ -7,20 +7,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, cast
 
 from .._basics.errors import UsageError
-from .._device.logical import LogicalDevice
+from .._basics.health import kept_open
+from .._driver.binding import CData
+from .._memory.handles import Handles
+from .._memory.memory import Allocation
+from .._submit.logical import LogicalDevice
 from .._sync.awaiting import ends_within
 from .._sync.blocking import time_left
-from .._sync.counter import Moment
+from .._sync.counter import Counter, Moment
 from .._sync.links import Links
+from .._sync.timelines import Timeline
 from .._tracking.plan import Plan
-from .._tracking.summary import Summary
+from .._tracking.tracked import Tracked
 from .._tracking.use import ANY, HOST, HOST_READ
 from .buffer_state import BufferState
-from .handles import Handles
-from .memory import Allocation
 
 _OWN_BARRIER_NS = 5_000_000_000  # for a submit that has nothing left to wait for
 
@@ -35,23 +38,30 @@ class MappedState(BufferState):
         logical: LogicalDevice,
         size: int,
         usage: int,
-        handle: Any,
+        handle: CData,
         allocation: Allocation,
         zeroed: bool,
     ) -> None:
         super().__init__(logical, size, usage, handle, allocation, zeroed)
         self.serves |= HOST
+        self.holder = self
         self._allocator = logical.add_on(Handles).allocator
         # Weak, so that a `with` which Ctrl-C has kept from its exit does not hold it for good.
         self._mappings: list[weakref.ref[Mapping]] = []
-        self._shown_to_host: dict[Any, int] = {}  # raw work up to these submits
+        self._shown_to_host: dict[Counter, int] = {}  # raw work up to these submits
         self._own_barrier: list[Moment] = []
 
-    def enter(self, summary: Summary, plan: Plan) -> None:
+    def admit(self, plan: Plan, resource: Tracked, summary: Any) -> bool:
+        """The buffer is its own `Holder`, on behalf of the host."""
         if self._mappings and self._is_mapped():
             raise UsageError(f"{self} is mapped: leave its `with buffer.map()` before the submit")
-        super().enter(summary, plan)
-        plan.show_to_host(summary.write)
+        plan.host_reads |= summary.write
+        # Raw writes are shown to the host now. At the next `map` the queue may be behind a gate.
+        unseen = plan.declared.get(self, ())
+        if followed := [each for each in unseen if each[0] is plan.queue or not plan.waits_given]:
+            plan.host_reads |= ANY
+            plan.on_commit += (partial(self._shown_to_host.update, followed),)
+        return not summary.write
 
     def _is_mapped(self) -> bool:
         return any(mapping() for mapping in self._mappings)
@@ -64,21 +74,11 @@ class MappedState(BufferState):
 
     def leaves_unshown_writes(self) -> bool:
         """Each submit shows its seen and declared writes."""
-        return bool(self._not_shown(self.unseen_work()))
+        block, offset = self.allocation
+        return bool(self._not_shown(self.unseen_work())) or offset in block.unshown
 
     def _not_shown(self, unseen: Sequence[Moment]) -> list[Moment]:
         return [(q, value) for q, value in unseen if value > self._shown_to_host.get(q, 0)]
-
-    def _declare(self, plan: Plan) -> None:
-        """Show the raw writes to the host now. At the next `map` the queue may be behind a gate."""
-        super()._declare(plan)
-        followed = [m for m in plan.declared[self] if m[0] is plan.queue or not plan.waits_given]
-        if followed:
-            plan.show_to_host(ANY)
-            plan.call_on_commit(partial(self._shown_to_host.update, followed))
-
-    def can_repeat(self, summary: Summary) -> bool:
-        return not summary.write and super().can_repeat(summary)
 
     def try_to_map(self, mapping: Mapping, unseen: Sequence[Moment]) -> tuple[Moment, bool] | None:
         """Map it if the GPU has finished with it. Otherwise returns a submit to wait for first, and
@@ -100,7 +100,9 @@ class MappedState(BufferState):
             return busy, []
         raw_work = self._not_shown(unseen)
         block, offset = self.allocation
-        if not (raw_work or block.is_shown(offset)):  # an earlier buffer's raw work has finished
+        if not (
+            raw_work or offset not in block.unshown
+        ):  # an earlier buffer's raw work has finished
             order, queues = self.logical.order, self.logical.queue_counters
             raw_work = [(queue, queue.value) for queue in queues if not order.gated(queue)][:1]
         if not raw_work:
@@ -121,28 +123,27 @@ class MappedState(BufferState):
         value = queue.submit_own(lambda commands: commands.barrier(ANY, HOST_READ), links, "map")
         self._own_barrier = [(timeline, value)]  # first, for another thread that is mapping it
         self._shown_to_host.update([*raw_work, (timeline, value)])
-        self.allocation[0].note_shown(self.allocation[1])
+        self.allocation[0].unshown.discard(self.allocation[1])
         return timeline, value
 
+    @kept_open
     def view(self) -> memoryview:
-        return self.logical.health.keep_open(self._view)
+        view = self._allocator.view(self.allocation, self.size)
+        self.check()  # after the view, which keeps the memory from being freed
+        return view
 
     def unmap(self, mapping: Mapping) -> None:
         block, _ = self.allocation
         try:
             if not block.coherent:
-                self.logical.health.keep_open(self._flush)
+                self._flush()
         finally:
             self.logical.planner.holding_lock(self._remove_mapping, mapping)
 
     def _remove_mapping(self, mapping: Mapping) -> None:
         self._mappings = [each for each in self._mappings if each() not in (None, mapping)]
 
-    def _view(self) -> memoryview:
-        view = self._allocator.view(self.allocation, self.size)
-        self.check()  # after the view, which keeps the memory from being freed
-        return view
-
+    @kept_open
     def _flush(self) -> None:
         if not self.destroyed:
             self._allocator.flush(self.allocation)
@@ -156,7 +157,7 @@ class Mapping:
         self._buffer = buffer
         self._limit = limit
 
-    def _waits(self) -> Iterator[tuple[Any, int, int | None]]:
+    def _waits(self) -> Iterator[tuple[Counter, int, int | None]]:
         """Each wait that has to succeed, with its limit. At the end the buffer is mapped."""
         start = perf_counter_ns()
         unseen = self._buffer.unseen_work()  # once, or a thread that keeps submitting starves this
@@ -173,7 +174,7 @@ class Mapping:
 
     async def __aenter__(self) -> memoryview:
         for queue, value, limit in self._waits():
-            if not await ends_within(queue.watcher().future(value, None), limit):
+            if not await ends_within(cast(Timeline, queue).watcher().future(value, None), limit):
                 raise self._timed_out()
         return self._open()
 

@@ -2,59 +2,70 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .._basics.errors import UsageTypeError, UsageValueError
-from .._basics.interrupts import uninterrupted
-from .._commands.resource import Resource
-from .._device.logical import LogicalDevice
+from .._basics.errors import UsageValueError
+from .._basics.health import kept_open
+from .._basics.interrupts import locked, uninterrupted
+from .._driver.binding import NULL, CData
 from .._lifetime import Object
+from .._memory.leaks import Leaks
+from .._submit.logical import LogicalDevice
 from .._sync.blocking import time_limit
 from .._sync.counter import Moment
 from .._tracking.tracked import Tracked
 from .._tracking.use import DISCARD, name_of
-from .leaks import Leaks
 
 
-class ResourceState(Resource):
+class ResourceState(Tracked):
     """Thread-safe. Whether the program has had the handle decides when it is freed."""
 
     goes_with_parent = True
     allocated = 0  # the bytes of memory that its free gives back
     released = False  # whether its free is on the way
+    views: dict[tuple[object, ...], CData] = {}  # noqa: RUF012  # replaced at the first view
 
     def __init__(self, logical: LogicalDevice, wants_zeros: bool = False) -> None:
         Tracked.__init__(self, bool(wants_zeros))
         self.parent = self.logical = logical
-        self.born = logical.health.revise()
-        self.destroyed = self.raw = False
-        self.number = 0
-        self.keepers = {}
+        self._lock = logical.lock
+
+    def own_view(self, *key: Any) -> CData:
+        """A view for the library's own use. It is destroyed with the resource."""
+        return self.views.get(key) or self._add_view(key)
+
+    @uninterrupted
+    @kept_open
+    @locked
+    def _add_view(self, key: tuple[object, ...]) -> CData:
+        self.check()
+        self.health.check()
+        if key not in self.views:
+            self.views = self.views or {}
+            self.views[key] = self.make_view(*key)
+        return self.views[key]
+
+    def make_view(self, *key: Any) -> CData:
+        raise NotImplementedError
+
+    @locked
+    def free_views(self, call: str) -> None:
+        while self.views:
+            self.logical.table.call(call, self.logical.handle, self.views.popitem()[1], NULL)
 
     def free(self) -> None:
         raise NotImplementedError
 
-    def why_not(self, use: int) -> str:
-        """Buffers and images say what the use needs. A pipeline or a set has no uses at all."""
-        raise UsageTypeError(f"a Buffer or an Image is needed here, not {self}")
-
-    def refuse(self, use: int) -> None:
+    def _refuse_use(self, use: int, why_not: Callable[[int], str]) -> None:
         missing = use & ~self.serves
         if missing & DISCARD:
             raise UsageValueError("DISCARD is for barrier(): here, give the use and discard=True")
-        raise UsageValueError(f"{self} cannot serve {name_of(missing)}: {self.why_not(missing)}")
+        raise UsageValueError(f"{self} cannot serve {name_of(missing)}: {why_not(missing)}")
 
     def become_raw(self) -> None:
-        self.raw_since = self.raw_since or dict(self.logical.submitted())
+        self.raw_since = self.raw_since or self.logical.submitted()
         super().become_raw()
-
-    def has_a_use(self) -> bool:
-        """Whether it has a tracked use, be that submitted or only recorded. Ask once it is raw.
-
-        Another thread may be submitting a use. That submit either finds `raw` set, or has its use
-        found here: a command buffer counts as recorded until its uses are in the histories.
-        """
-        return self.logical.pins.is_recorded(self) or not self.is_unused()
 
     def adopt(self) -> None:
         """The handle is the program's, which has promised to declare every use."""
@@ -70,37 +81,31 @@ class ResourceState(Resource):
             self.release()
         elif not self.can_be_dropped():
             self.logical.add_on(Leaks).add(self, self.allocated)
-        elif not self.logical.pins.hold_dropped(self):
-            self.destroy()
+        elif not self.logical.recordings.hold(self):
+            self._destroy()  # the device is collecting, so it holds Ctrl-C and closing back
 
     def invalidate(self) -> None:
         super().invalidate()
-        if self.keepers:
-            for keeper in self.keepers.copy():
-                keeper.note_destroyed(self)
+        if self.tables:
+            for table in self.tables.copy():
+                table.note_destroyed(self)
 
-    @uninterrupted
     def release(self) -> None:
         moments = self.logical.planner.holding_lock(self._start_release)
         if moments is not None:
-            self.logical.frees.add_or_run(moments, self.free, None, self.allocated)
+            self.logical.frees.add_or_run(moments, self.free, self.allocated)
 
     def _start_release(self) -> list[Moment] | None:
-        if (moments := self.uses_to_outlive()) is None:
+        """The submits to outlive. None while a command buffer pins it, and once it is released."""
+        moments = self.known_uses()  # this also tells the reusable command buffers that use it
+        if self.released or self.logical.recordings.hold(self):
             return None
         self.released = True
+        self.wants_zeros = False  # another thread may be in the middle of `become_raw`
         if not self.raw:
             return moments
-        self.logical.planner.forget(self)
+        self.logical.planner.raw.forget(self)
         return self.logical.claimed()
-
-    def uses_to_outlive(self) -> list[Moment] | None:
-        """None while a command buffer pins it, and once released. Under the resources' lock."""
-        moments = self.known_uses()  # this also tells the reusable command buffers that use it
-        if self.released or self.logical.pins.hold_destroyed(self):
-            return None
-        self.wants_zeros = False  # another thread may be in the middle of `become_raw`
-        return moments
 
 
 _Inner = TypeVar("_Inner", bound=ResourceState)
@@ -121,5 +126,5 @@ class ResourceObject(Object[_Inner]):
         logical = inner.logical
         logical.health.check_waits()
         done = logical.wait_all(logical.planner.holding_lock(inner.last_uses), limit)
-        logical.uncollected.fill_dropped()  # a direct download is no use to wait for
+        logical.uncollected.fill_dropped()  # also if there was no use left to wait for
         return done

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageValueError, wrong_type
-from .._commands.barriers import REMAINING, range_of
-from .._commands.resource import Place
-from .._driver.binding import vk
+from .._driver.binding import CData, vk
+from .._submit.barriers import REMAINING, range_of
 from .._tracking.barrier import Range
 from .elements import check_elements
 from .formats import Format, Texel, format_of
 
 _MOST = 2**31 - 1
+# The part of a resource that is transferred: offset, extent, level, layer and aspect.
+Place = tuple[Any, Any, int, int | range | None, int | None]
 Triple = tuple[int, int, int]
 
 
@@ -61,7 +62,7 @@ class Shape:
             kind = "CUBE_ARRAY" if layers > 6 else "CUBE"
         return int(getattr(vk, f"VK_IMAGE_VIEW_TYPE_{kind}"))
 
-    def checked_range(self, subresources: Any, image: object) -> Range:
+    def checked_range(self, subresources: CData, image: object) -> Range:
         """A `VkImageSubresourceRange`, with its counts filled in. `image` is for errors."""
         return self.filled_in(range_of(subresources), image)
 
@@ -87,7 +88,7 @@ class Shape:
                 f"{image} has several samples, so it cannot be copied: resolve it first"
             )
         level = _index("level", level, self.levels, image)
-        if not isinstance(layer, range):  # which a part of an image gives
+        if not isinstance(layer, range):  # only a part of an image gives a range
             first = 0 if layer is None else _index("layer", layer, self.layers, image)
             layer = range(first, self.layers if layer is None else first + 1)
         layers, layer = len(layer), layer.start
@@ -117,14 +118,14 @@ class Shape:
         subresources = aspect, level, 1, layer, layers
         return Region(subresources, start, size, size == sides, self.format.texels[aspect], counts)
 
-    def _triple(self, what: str, given: Any, least: int) -> Triple:
+    def _triple(self, what: str, given: object, least: int) -> Triple:
         if not isinstance(given, (tuple, list)) or len(given) != len(self.extent):
             raise wrong_type(f"an image's {what}", f"{len(self.extent)} integers", given)
         x, y, z = (*(integer(f"each side of {what}", n, least, _MOST) for n in given), least)[:3]
         return x, y, z
 
 
-def _index(what: str, given: Any, count: int, image: object) -> int:
+def _index(what: str, given: object, count: int, image: object) -> int:
     index = integer(what, given, -(2**64))
     if not 0 <= index < count:
         raise UsageValueError(f"{what} must be between 0 and {count - 1} for {image}, not {index}")
@@ -140,7 +141,7 @@ def is_aligned(start: Triple, size: Triple, sides: Triple, steps: Triple) -> boo
 
 
 def checked_shape(
-    extent: Any, format: int, levels: int, layers: int, samples: int, cube: bool
+    extent: object, format: int, levels: int, layers: int, samples: int, cube: bool
 ) -> Shape:
     if not isinstance(extent, (tuple, list)) or len(extent) not in (2, 3):
         raise wrong_type("extent", "(width, height) or (width, height, depth)", extent)

@@ -3,30 +3,43 @@
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageValueError
-from .._device.logical import LogicalDevice
-from .._driver.binding import constant
+from .._driver.binding import vk
+from .._memory.handles import DEVICE_ADDRESS
+from .._submit.logical import LogicalDevice
 from .._tracking.use import HOST, Use
+
+
+class Bit(NamedTuple):
+    """A core usage bit. The values are written out, since the binding lacks some of them."""
+
+    name: str
+    value: int
+    uses: Use  # the uses that the bit allows
+    feature: int = 0  # the VK_FORMAT_FEATURE_*_BIT that an image's format needs for the bit
+
 
 _SHADER_READS = Use.COMPUTE_READ | Use.GRAPHICS_READ
 _STORAGE = Use.COMPUTE_READ | Use.COMPUTE_WRITE | Use.GRAPHICS_STORAGE_READ | Use.GRAPHICS_WRITE
-_BUFFER_BITS = {  # VK_BUFFER_USAGE_*_BIT, and the uses that it allows
-    "TRANSFER_SRC": Use.TRANSFER_READ,
-    "TRANSFER_DST": Use.TRANSFER_WRITE,
-    "UNIFORM_TEXEL_BUFFER": _SHADER_READS,
-    "STORAGE_TEXEL_BUFFER": _SHADER_READS | _STORAGE,
-    "UNIFORM_BUFFER": _SHADER_READS,
-    "STORAGE_BUFFER": _SHADER_READS | _STORAGE,
-    "INDEX_BUFFER": Use.VERTEX_READ,
-    "VERTEX_BUFFER": Use.VERTEX_READ,
-    "INDIRECT_BUFFER": Use.INDIRECT_READ,
-    "SHADER_DEVICE_ADDRESS": _SHADER_READS | _STORAGE,
-}
-_BUFFER_DEFAULTS = [name for name in _BUFFER_BITS if "TEXEL" not in name and "ADDRESS" not in name]
-_BUFFER_NEEDS = {  # the other bits, and the extension or feature of each
-    "SHADER_DEVICE_ADDRESS_BIT": "bufferDeviceAddress",
+_DEPTH = Use.DEPTH_ATTACHMENT | Use.DEPTH_READ
+_BUFFER_BITS = (
+    Bit("VK_BUFFER_USAGE_TRANSFER_SRC_BIT", 0x1, Use.TRANSFER_READ),
+    Bit("VK_BUFFER_USAGE_TRANSFER_DST_BIT", 0x2, Use.TRANSFER_WRITE),
+    Bit("VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT", 0x4, _SHADER_READS),
+    Bit("VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT", 0x8, _SHADER_READS | _STORAGE),
+    Bit("VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT", 0x10, _SHADER_READS),
+    Bit("VK_BUFFER_USAGE_STORAGE_BUFFER_BIT", 0x20, _SHADER_READS | _STORAGE),
+    Bit("VK_BUFFER_USAGE_INDEX_BUFFER_BIT", 0x40, Use.VERTEX_READ),
+    Bit("VK_BUFFER_USAGE_VERTEX_BUFFER_BIT", 0x80, Use.VERTEX_READ),
+    Bit("VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT", 0x100, Use.INDIRECT_READ),
+    Bit("VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT", DEVICE_ADDRESS, _SHADER_READS | _STORAGE),
+)
+_BUFFER_CORE = sum(bit.value for bit in _BUFFER_BITS)
+_BUFFER_DEFAULTS = 0x1F3  # all of those but the two texel bits and the address
+_BUFFER_NEEDS = {  # the other bits, and the extension of each
     "CONDITIONAL_RENDERING_BIT_EXT": "VK_EXT_conditional_rendering",
     "SHADER_BINDING_TABLE_BIT_KHR": "VK_KHR_ray_tracing_pipeline",
     "TRANSFORM_FEEDBACK_BUFFER_BIT_EXT": "VK_EXT_transform_feedback",
@@ -39,16 +52,17 @@ _BUFFER_NEEDS = {  # the other bits, and the extension or feature of each
     "MICROMAP_BUILD_INPUT_READ_ONLY_BIT_EXT": "VK_EXT_opacity_micromap",
     "MICROMAP_STORAGE_BIT_EXT": "VK_EXT_opacity_micromap",
 }
-_IMAGE_BITS = {  # VK_IMAGE_USAGE_*_BIT: the VK_FORMAT_FEATURE_*_BIT that it needs, and its uses
-    "TRANSFER_SRC": ("TRANSFER_SRC", Use.TRANSFER_READ),
-    "TRANSFER_DST": ("TRANSFER_DST", Use.TRANSFER_WRITE),
-    "SAMPLED": ("SAMPLED_IMAGE", _SHADER_READS | Use.COMPUTE_SAMPLED_READ),
-    "STORAGE": ("STORAGE_IMAGE", _STORAGE),
-    "COLOR_ATTACHMENT": ("COLOR_ATTACHMENT", Use.COLOR_ATTACHMENT),
-    "DEPTH_STENCIL_ATTACHMENT": ("DEPTH_STENCIL_ATTACHMENT", Use.DEPTH_ATTACHMENT | Use.DEPTH_READ),
-    "INPUT_ATTACHMENT": ("", Use.GRAPHICS_READ),
-}
-_IMAGE_DEFAULTS = ("TRANSFER_SRC", "TRANSFER_DST", "SAMPLED")
+_IMAGE_BITS = (
+    Bit("VK_IMAGE_USAGE_TRANSFER_SRC_BIT", 0x1, Use.TRANSFER_READ, 0x4000),
+    Bit("VK_IMAGE_USAGE_TRANSFER_DST_BIT", 0x2, Use.TRANSFER_WRITE, 0x8000),
+    Bit("VK_IMAGE_USAGE_SAMPLED_BIT", 0x4, _SHADER_READS | Use.COMPUTE_SAMPLED_READ, 0x1),
+    Bit("VK_IMAGE_USAGE_STORAGE_BIT", 0x8, _STORAGE, 0x2),
+    Bit("VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT", 0x10, Use.COLOR_ATTACHMENT, 0x80),
+    Bit("VK_IMAGE_USAGE_DEPTH_STENCIL_ATTACHMENT_BIT", 0x20, _DEPTH, 0x200),
+    Bit("VK_IMAGE_USAGE_INPUT_ATTACHMENT_BIT", 0x80, Use.GRAPHICS_READ),
+)
+_IMAGE_CORE = sum(bit.value for bit in _IMAGE_BITS)
+_IMAGE_TRANSFERS, _IMAGE_DEFAULTS = 0x3, 0x7  # the defaults are the transfers and sampling
 _IMAGE_NEEDS = {
     "FRAGMENT_SHADING_RATE_ATTACHMENT_BIT_KHR": "VK_KHR_fragment_shading_rate",
     "FRAGMENT_DENSITY_MAP_BIT_EXT": "VK_EXT_fragment_density_map",
@@ -56,21 +70,14 @@ _IMAGE_NEEDS = {
     "HOST_TRANSFER_BIT_EXT": "VK_EXT_host_image_copy",
 }
 _MOST = 2**31 - 1
-
-DEVICE_ADDRESS = constant("VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT")
-
-
-@functools.cache
-def _bits(kind: str, *names: str) -> int:
-    return sum(constant(f"VK_{kind}_{name}_BIT") for name in names if name)
+BY_NAME = {bit.name: bit.value for bit in (*_BUFFER_BITS, *_IMAGE_BITS)}
 
 
 def _check_extra(logical: LogicalDevice, kind: str, usage: int, needs: dict[str, str]) -> None:
-    for name, need in needs.items():
-        bit = constant(f"VK_{kind}_{name}")
-        if usage & bit and need not in logical.features | logical.extensions:
-            argument = "extensions" if need.startswith("VK_") else "features"
-            raise UsageValueError(f"VK_{kind}_{name} needs Device({argument}=[{need!r}])")
+    for name, extension in needs.items():
+        bit = getattr(vk, f"VK_{kind}_{name}")
+        if usage & bit and extension not in logical.extensions:
+            raise UsageValueError(f"VK_{kind}_{name} needs Device(extensions=[{extension!r}])")
         usage &= ~bit
     if usage:
         raise UsageValueError(
@@ -80,85 +87,65 @@ def _check_extra(logical: LogicalDevice, kind: str, usage: int, needs: dict[str,
 
 def for_buffer(logical: LogicalDevice, usage: int) -> int:
     """All the bits of a new buffer."""
-    if usage := integer("usage", usage, 0, _MOST):
-        core = _bits("BUFFER_USAGE", *_BUFFER_BITS) & ~_bits(
-            "BUFFER_USAGE", "SHADER_DEVICE_ADDRESS"
-        )
-        _check_extra(logical, "BUFFER_USAGE", usage & ~core, _BUFFER_NEEDS)
     addressable = DEVICE_ADDRESS if "bufferDeviceAddress" in logical.features else 0
-    return usage | addressable | _default_for_buffers()
-
-
-@functools.cache
-def _default_for_buffers() -> int:
-    return _bits("BUFFER_USAGE", *_BUFFER_DEFAULTS)
+    if usage := integer("usage", usage, 0, _MOST):
+        if usage & DEVICE_ADDRESS and not addressable:
+            raise UsageValueError(
+                "VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT needs "
+                "Device(features=['bufferDeviceAddress'])"
+            )
+        _check_extra(logical, "BUFFER_USAGE", usage & ~_BUFFER_CORE, _BUFFER_NEEDS)
+    return usage | addressable | _BUFFER_DEFAULTS
 
 
 def of_adopted_buffer(usage: int | None) -> int:
     return _MOST if usage is None else integer("usage", usage, 1, _MOST)
 
 
-@functools.cache
-def uses_of_buffer(usage: int) -> int:
+def _uses(bits: tuple[Bit, ...], usage: int) -> int:
     uses = Use.ANY
-    for name, allowed in _BUFFER_BITS.items():
-        if usage & _bits("BUFFER_USAGE", name):
-            uses |= allowed
+    for bit in bits:
+        if usage & bit.value:
+            uses |= bit.uses
     return uses.value
 
 
+uses_of_buffer = functools.cache(functools.partial(_uses, _BUFFER_BITS))
+uses_of_image = functools.cache(functools.partial(_uses, _IMAGE_BITS))
+
+
 def why_no_buffer_use(use: int) -> str:
-    if names := [name for name, allowed in _BUFFER_BITS.items() if allowed.value & use]:
-        return f"that needs VK_BUFFER_USAGE_{names[-1]}_BIT"
+    if names := [bit.name for bit in _BUFFER_BITS if bit.uses.value & use]:
+        return f"that needs {names[-1]}"
     return "that needs mapped=True" if use & HOST else "that is a use of images"
 
 
 def for_image(logical: LogicalDevice, format: int, usage: int) -> int:
     """All the bits of a new image: those asked for, and the defaults that its format allows."""
     usage = integer("usage", usage, 0, _MOST)
-    if usage & _bits("IMAGE_USAGE", "TRANSIENT_ATTACHMENT"):
+    if usage & vk.VK_IMAGE_USAGE_TRANSIENT_ATTACHMENT_BIT:
         raise UsageValueError(
             "VK_IMAGE_USAGE_TRANSIENT_ATTACHMENT_BIT is for lazily allocated memory, which an "
             "Image does not have: leave it out, or make the image yourself and Image.adopt it"
         )
-    _check_extra(logical, "IMAGE_USAGE", usage & ~_bits("IMAGE_USAGE", *_IMAGE_BITS), _IMAGE_NEEDS)
-    features = logical.gpu.format_features(format)
-    for name in _IMAGE_DEFAULTS:
-        if not lacking_features(features, _bits("IMAGE_USAGE", name)):
-            usage |= _bits("IMAGE_USAGE", name)
-    return usage
+    _check_extra(logical, "IMAGE_USAGE", usage & ~_IMAGE_CORE, _IMAGE_NEEDS)
+    return usage | allowed(logical.gpu.format_features(format), _IMAGE_DEFAULTS)
 
 
 def lacking_features(features: int, usage: int) -> list[str]:
     """The bits of an image's `usage` that a format with these features does not allow."""
-    return [
-        f"VK_IMAGE_USAGE_{name}_BIT"
-        for name, (feature, _) in _IMAGE_BITS.items()
-        if usage & _bits("IMAGE_USAGE", name) and _bits("FORMAT_FEATURE", feature) & ~features
-    ]
+    return [bit.name for bit in _IMAGE_BITS if usage & bit.value and bit.feature & ~features]
 
 
 def allowed(features: int, usage: int) -> int:
     """An image's `usage`, less the bits that a format with these features does not allow."""
-    return usage & ~sum(map(constant, lacking_features(features, usage)))
-
-
-@functools.cache
-def uses_of_image(usage: int) -> int:
-    uses = Use.ANY
-    for name, (_, allowed) in _IMAGE_BITS.items():
-        if usage & _bits("IMAGE_USAGE", name):
-            uses |= allowed
-    return uses.value
+    return usage & ~sum(bit.value for bit in _IMAGE_BITS if bit.feature & ~features)
 
 
 def image_bit_for(use: int) -> tuple[str, int] | None:
     """The name and the value of a usage bit that allows one of these uses."""
-    for name, (_, allowed) in _IMAGE_BITS.items():
-        if allowed.value & use:
-            return f"VK_IMAGE_USAGE_{name}_BIT", _bits("IMAGE_USAGE", name)
-    return None
+    return next(((bit.name, bit.value) for bit in _IMAGE_BITS if bit.uses.value & use), None)
 
 
 def allows_views(usage: int) -> bool:
-    return bool(usage & ~_bits("IMAGE_USAGE", "TRANSFER_SRC", "TRANSFER_DST"))
+    return bool(usage & ~_IMAGE_TRANSFERS)

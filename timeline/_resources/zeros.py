@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 from .._basics.interrupts import uninterrupted
-from .._commands.barriers import WHOLE_SIZE
-from .._commands.family import QueueFamily
-from .._commands.recording import Recording
-from .._device.logical import LogicalDevice
-from .._driver.binding import ffi, vk
-from .._sync.stages import COMPUTE, GRAPHICS
+from .._driver.binding import CData, ffi, vk
+from .._memory.handles import Handles
+from .._memory.memory import ON_THE_GPU
+from .._setup.gpu import COMPUTE, GRAPHICS
+from .._submit.barriers import WHOLE_SIZE
+from .._submit.family import QueueFamily
+from .._submit.logical import LogicalDevice
+from .._submit.recording import Recording
 from .._tracking.barrier import ImageBarrier, Range
 from .._tracking.tracked import TRANSFER_DST_OPTIMAL, UNDEFINED
 from .._tracking.use import DISCARD, TRANSFER_READ, TRANSFER_WRITE
 from .formats import COLOR
-from .handles import Handles
-from .memory import ON_THE_GPU
 from .shape import Shape
 
 
@@ -32,7 +31,7 @@ def can_fill(shape: Shape, family: QueueFamily) -> bool:
 
 
 def record(
-    logical: LogicalDevice, recording: Recording, image: Any, shape: Shape, parts: Sequence[Range]
+    logical: LogicalDevice, recording: Recording, image: CData, shape: Shape, parts: Sequence[Range]
 ) -> None:
     layouts = UNDEFINED, TRANSFER_DST_OPTIMAL
     recording.barrier(
@@ -50,7 +49,7 @@ def record(
 
 @uninterrupted
 def _copy(
-    logical: LogicalDevice, recording: Recording, image: Any, shape: Shape, parts: Sequence[Range]
+    logical: LogicalDevice, recording: Recording, image: CData, shape: Shape, parts: Sequence[Range]
 ) -> None:
     """Each level and layer is copied whole, which every queue can do, from one buffer of zeros."""
     regions = [
@@ -63,10 +62,10 @@ def _copy(
     handles, table = logical.add_on(Handles), recording.table
     usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
     buffer, allocation = handles.make_buffer(size, usage, ON_THE_GPU)
-    allocation[0].note_unshown(allocation[1])
+    allocation[0].unshown.add(allocation[1])
     this_submit = recording.timeline, recording.timeline.claimed
-    free = functools.partial(handles.free_buffer, buffer, allocation)
-    logical.frees.add_or_run([this_submit], free, None, size)
+    free = functools.partial(handles.give_back, "Buffer", buffer, allocation)
+    logical.frees.add_or_run([this_submit], free, size)
     table.vkCmdFillBuffer(recording.handle, buffer, 0, WHOLE_SIZE, 0)
     recording.barrier(TRANSFER_WRITE, TRANSFER_READ)
     table.vkCmdCopyBufferToImage(

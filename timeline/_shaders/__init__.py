@@ -1,1 +1,1 @@
-"""Shaders: what their SPIR-V declares, and the pipelines and descriptor sets made from it."""
+"""Pipelines, the variables of their shaders, and the resources that are bound to those."""

@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageValueError, wrong_type
-from .._commands.recording import Recording
-from .._device.device import Device
-from .._device.logical import LogicalDevice, logical_device_of
 from .._driver.binding import NULL, vk
 from .._lifetime import Object
-from .._tracking.use import COMPUTE_WRITE
-from . import reflection, stages
+from .._spirv import reflection
+from .._spirv.reflection import Shader
+from .._submit.logical import LogicalDevice, logical_device_of
+from .._submit.recording import COMPUTE_POINT
+from .._sync.logical import Device
+from . import stages
 from .pipeline import PipelineState
-from .reflection import Shader
 
 Code = bytes | bytearray | memoryview | str | os.PathLike[str]
 
 
 class ComputeState(PipelineState):
-    point = 1  # VK_PIPELINE_BIND_POINT_COMPUTE
-
     def __init__(self, logical: LogicalDevice, shader: Shader) -> None:
         limits = logical.limits
         sizes, most = shader.local_size, limits.maxComputeWorkGroupSize
@@ -39,18 +37,14 @@ class ComputeState(PipelineState):
                 f"the shader has {shader.shared_size} bytes of shared memory, and this GPU has "
                 f"{limits.maxComputeSharedMemorySize} (maxComputeSharedMemorySize)"
             )
-        super().__init__(logical, [shader])
-        self._most_groups = limits.maxComputeWorkGroupCount
+        super().__init__(logical, [shader], COMPUTE_POINT)
+        self.most_groups = limits.maxComputeWorkGroupCount
         kind = vk.VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO
         self.create(
             "vkCreateComputePipelines",
             "VkComputePipelineCreateInfo",
             lambda shaders, layout: (kind, NULL, 0, shaders[0], layout),
         )
-
-    def check_recording(self, recording: Recording) -> None:
-        recording.check_outside_pass("a compute pipeline")
-        recording.check_queue_serves(COMPUTE_WRITE)
 
     def check_groups(self, groups: Any) -> tuple[int, int, int]:
         counts = tuple(groups) if hasattr(groups, "__len__") else (groups,)
@@ -59,30 +53,13 @@ class ComputeState(PipelineState):
         x, y, z = counts + (1,) * (3 - len(counts))
         if not type(x) is type(y) is type(z) is int or (x | y | z) < 0:
             x, y, z = (integer("each count of groups", count) for count in (x, y, z))
-        most_x, most_y, most_z = self._most_groups
+        most_x, most_y, most_z = self.most_groups
         if x > most_x or y > most_y or z > most_z:
             raise UsageValueError(
                 f"{(x, y, z)} groups are too many for {self}: this GPU takes at most "
-                f"{self._most_groups} (maxComputeWorkGroupCount)"
+                f"{self.most_groups} (maxComputeWorkGroupCount)"
             )
         return x, y, z
-
-    def dispatch(self, recording: Recording, groups: Any, given: Sequence[Any], push: Any) -> None:
-        if type(groups) is int and 0 <= groups <= self._most_groups[0]:
-            x, y, z = groups, 1, 1
-        else:
-            x, y, z = self.check_groups(groups)
-        tracker = recording.tracker
-        if tracker.in_pass:
-            recording.check_outside_pass("a dispatch")
-        self.bind(recording, given, push)
-        tracker.before_dispatch()
-        marks = (observer := recording.parent.observer) and observer.begin_slice(recording)
-        self._table.vkCmdDispatch(recording.handle, x, y, z)
-        if marks:
-            marks.end("dispatch", self)
-        if tracker.escaped:
-            tracker.order_performed()
 
 
 class ComputePipeline(Object[ComputeState]):

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from .._basics.errors import UsageTypeError, UsageValueError, wrong_type
-from .._commands.passes.attachments import Formats
-from .._driver.binding import NULL, ffi, vk
-from .._resources.formats import DEPTH, STENCIL, format_of
-from .reflection import Shader
+from .._driver.binding import NULL, CData, ffi, vk
+from .._resources.formats import DEPTH, STENCIL, Formats, format_of
+from .._spirv.reflection import Shader
 
 _OURS = ("sType", "stageCount", "pStages", "layout", "renderPass", "subpass")
 _VERTEX, _TESSELLATION_CONTROL = 0x1, 0x2  # VK_SHADER_STAGE_*_BIT
@@ -21,13 +19,15 @@ _DECIDE_ON_WRITES = {7, 1000267006, 1000267007, 1000267010, 1000267011}
 
 
 class Fields:
-    """It keeps all that the fields point to."""
+    """The fields of one pipeline. This object keeps alive all the structs that they point to."""
 
-    def __init__(self, shaders: Sequence[Shader], formats: Formats, state: dict[str, Any]) -> None:
+    def __init__(
+        self, shaders: Sequence[Shader], formats: Formats, state: dict[str, object]
+    ) -> None:
         self._given = state
         self._fields = {name: _checked(name, value) for name, value in state.items()}
         self._fields = {name: value for name, value in self._fields.items() if value}
-        self._kept: list[Any] = []
+        self._kept: list[CData] = []
         self._aspects = format_of(formats.depth).aspects if formats.depth else 0
         self._dynamic = self._make_viewport_dynamic()
         self.vertex_inputs: dict[str, int] = {}  # the binding that each input is read from
@@ -35,17 +35,17 @@ class Fields:
         self._add_defaults(shaders, formats)
         self._add_formats(formats)
 
-    def _new(self, kind: str, **fields: Any) -> Any:
+    def _new(self, kind: str, **fields: object) -> CData:
         self._kept.append(struct := getattr(vk, f"VkPipeline{kind}CreateInfo")(**fields))
         return ffi.addressof(struct)
 
-    def _default(self, kind: str, **fields: Any) -> Any:
+    def _default(self, kind: str, **fields: object) -> CData:
         if f"p{kind}" not in self._fields:
             self._fields[f"p{kind}"] = self._new(kind, **fields)
         return self._fields[f"p{kind}"]
 
     def _make_viewport_dynamic(self) -> set[int]:
-        given: Any = self._fields.get("pDynamicState")
+        given: CData = self._fields.get("pDynamicState")
         states = {given.pDynamicStates[i] for i in range(given.dynamicStateCount if given else 0)}
         fixed_counts = _VIEWPORT_WITH_COUNT not in states, _SCISSOR_WITH_COUNT not in states
         states |= {
@@ -118,7 +118,7 @@ class Fields:
 
     @property
     def writes_depth(self) -> bool | None:
-        """Whether it writes depth or stencil. None if that is for dynamic state to say."""
+        """Whether the pipeline writes depth or stencil, or None if dynamic state decides."""
         if self._dynamic & _DECIDE_ON_WRITES:
             return None
         state = self._fields["pDepthStencilState"]
@@ -131,13 +131,13 @@ class Fields:
             or (self._aspects & STENCIL and state.stencilTestEnable and stencil)
         )
 
-    def with_stages(self, stages: Any, layout: Any) -> dict[str, Any]:
+    def with_stages(self, stages: CData, layout: CData) -> dict[str, object]:
         kind = vk.VK_STRUCTURE_TYPE_GRAPHICS_PIPELINE_CREATE_INFO
         ours = {"sType": kind, "stageCount": len(stages), "pStages": stages, "layout": layout}
         return {**self._fields, **ours}
 
 
-def _checked(name: str, value: Any) -> Any:
+def _checked(name: str, value: object) -> CData:
     """The value as cffi takes it for that field."""
     fields = dict(ffi.typeof("VkGraphicsPipelineCreateInfo").fields)
     if name not in fields or name in _OURS:

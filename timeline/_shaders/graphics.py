@@ -2,43 +2,46 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import SetupError, UsageValueError, wrong_type
-from .._commands.passes.attachments import Formats
-from .._commands.recording import Recording
-from .._device.device import Device
-from .._device.logical import LogicalDevice, logical_device_of
 from .._lifetime import Object
-from .._resources.formats import COLOR, format_of
-from .._tracking.tracker import vertex_buffers
-from . import fixed_function, reflection, stages
+from .._resources.formats import COLOR, Formats, format_of
+from .._spirv import reflection
+from .._spirv.reflection import Shader
+from .._submit.logical import LogicalDevice, logical_device_of
+from .._submit.recording import GRAPHICS_POINT
+from .._sync.logical import Device
+from . import fixed_function, stages
 from .compute import Code
 from .pipeline import PipelineState
-from .reflection import Shader
 
 _VERTEX, _COMPUTE, _MESH = 0x1, 0x20, 0x80  # VK_SHADER_STAGE_*_BIT
 _COLOR_FEATURE, _DEPTH_FEATURE = 0x80, 0x200  # VK_FORMAT_FEATURE_*_ATTACHMENT_BIT
 
+INDICES = 1  # the bit of the index buffer, among those of `vertex_buffers`
+
+
+@functools.cache
+def vertex_buffers(first: int, count: int) -> int:
+    """These bindings of vertex buffers, as bits."""
+    return (2 << int(count)) - 2 << int(first)
+
 
 class GraphicsState(PipelineState):
-    point = 0  # VK_PIPELINE_BIND_POINT_GRAPHICS
-
     def __init__(
         self, logical: LogicalDevice, shaders: Sequence[Shader], formats: Formats, state: Any
     ) -> None:
         fields = fixed_function.Fields(shaders, formats, state)
-        super().__init__(logical, shaders)
+        super().__init__(logical, shaders, GRAPHICS_POINT)
         self.formats = formats
         self.writes_depth = fields.writes_depth
         self.vertex_inputs = fields.vertex_inputs
         self.vertex_buffers = sum({vertex_buffers(each, 1) for each in self.vertex_inputs.values()})
         self.create("vkCreateGraphicsPipelines", "VkGraphicsPipelineCreateInfo", fields.with_stages)
-
-    def check_recording(self, recording: Recording) -> None:
-        recording.check_pass(self)
 
 
 class GraphicsPipeline(Object[GraphicsState]):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .reflection import (
+from .._resources.usage_bits import BY_NAME
+from .._spirv.reflection import (
     ACCELERATION_STRUCTURE,
     COMBINED_IMAGE_SAMPLER,
     SAMPLED_IMAGE,
@@ -24,60 +25,40 @@ class Kind(NamedTuple):
     words: str  # for errors
     takes: str
     limits: tuple[str, ...]
-    usage: str = ""  # the name of the bit that its resource needs
-    bit: int = 0
+    usage: str  # the name of the bit that the descriptor's resource needs
+    bit: int
 
 
-def _limits(*kinds: str) -> tuple[str, ...]:
-    names = [
-        f"max{scope}{kind}" for kind in kinds for scope in ("PerStageDescriptor", "DescriptorSet")
-    ]
-    return (*names, "maxPerStageResources") if kinds != ("Samplers",) else tuple(names)
+def _kind(words: str, takes: str, usage: str, *counted_as: str) -> Kind:
+    """`usage` is a bit's name without VK_ and _BIT. `counted_as` are the ends of limits' names."""
+    scopes = "PerStageDescriptor", "DescriptorSet"
+    limits = [f"max{scope}{each}" for each in counted_as for scope in scopes]
+    if not usage:
+        return Kind(words, takes, tuple(limits), "", 0)
+    name = f"VK_{usage}_BIT"
+    return Kind(words, takes, (*limits, "maxPerStageResources"), name, BY_NAME[name])
 
 
 _TEXELS = "a Buffer, or a pair of a Buffer and a format"
+_TEXTURE = "an Image, or a pair of an Image and a sampler"
 KINDS = {
-    SAMPLER: Kind("a sampler", "a sampler from device.sampler()", _limits("Samplers")),
-    COMBINED_IMAGE_SAMPLER: Kind(
-        "a texture with a sampler",
-        "an Image, or a pair of an Image and a sampler",
-        _limits("Samplers", "SampledImages"),
-        "VK_IMAGE_USAGE_SAMPLED_BIT",
-        0x4,
+    SAMPLER: _kind("a sampler", "a sampler from device.sampler()", "", "Samplers"),
+    COMBINED_IMAGE_SAMPLER: _kind(
+        "a texture with a sampler", _TEXTURE, "IMAGE_USAGE_SAMPLED", "Samplers", "SampledImages"
     ),
-    SAMPLED_IMAGE: Kind(
-        "a texture", "an Image", _limits("SampledImages"), "VK_IMAGE_USAGE_SAMPLED_BIT", 0x4
+    SAMPLED_IMAGE: _kind("a texture", "an Image", "IMAGE_USAGE_SAMPLED", "SampledImages"),
+    STORAGE_IMAGE: _kind("a storage image", "an Image", "IMAGE_USAGE_STORAGE", "StorageImages"),
+    UNIFORM_TEXEL_BUFFER: _kind(
+        "a uniform texel buffer", _TEXELS, "BUFFER_USAGE_UNIFORM_TEXEL_BUFFER", "SampledImages"
     ),
-    STORAGE_IMAGE: Kind(
-        "a storage image", "an Image", _limits("StorageImages"), "VK_IMAGE_USAGE_STORAGE_BIT", 0x8
+    STORAGE_TEXEL_BUFFER: _kind(
+        "a storage texel buffer", _TEXELS, "BUFFER_USAGE_STORAGE_TEXEL_BUFFER", "StorageImages"
     ),
-    UNIFORM_TEXEL_BUFFER: Kind(
-        "a uniform texel buffer",
-        _TEXELS,
-        _limits("SampledImages"),
-        "VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT",
-        0x4,
+    UNIFORM_BUFFER: _kind(
+        "a uniform buffer", "a Buffer", "BUFFER_USAGE_UNIFORM_BUFFER", "UniformBuffers"
     ),
-    STORAGE_TEXEL_BUFFER: Kind(
-        "a storage texel buffer",
-        _TEXELS,
-        _limits("StorageImages"),
-        "VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT",
-        0x8,
+    STORAGE_BUFFER: _kind(
+        "a storage buffer", "a Buffer", "BUFFER_USAGE_STORAGE_BUFFER", "StorageBuffers"
     ),
-    UNIFORM_BUFFER: Kind(
-        "a uniform buffer",
-        "a Buffer",
-        _limits("UniformBuffers"),
-        "VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT",
-        0x10,
-    ),
-    STORAGE_BUFFER: Kind(
-        "a storage buffer",
-        "a Buffer",
-        _limits("StorageBuffers"),
-        "VK_BUFFER_USAGE_STORAGE_BUFFER_BIT",
-        0x20,
-    ),
-    ACCELERATION_STRUCTURE: Kind("an acceleration structure", "a VkAccelerationStructureKHR", ()),
+    ACCELERATION_STRUCTURE: _kind("an acceleration structure", "a VkAccelerationStructureKHR", ""),
 }

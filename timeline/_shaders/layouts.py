@@ -7,15 +7,15 @@ for each stage that sees a change, which made small draws five times as slow on 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._basics.errors import SetupError, UsageValueError
-from .._basics.interrupts import locked, uninterrupted
-from .._device.logical import LogicalDevice
-from .._driver.binding import NULL, ffi, vk
+from .._basics.interrupts import locked
+from .._driver.binding import NULL, CData, ffi, vk
+from .._spirv.reflection import Binding
+from .._submit.logical import LogicalDevice
 from .._sync.logical import AddOn
 from .kinds import KINDS
-from .reflection import Binding
 
 DESCRIPTOR_SIZE = 24  # of a VkDescriptorBufferInfo, and of a VkDescriptorImageInfo
 _PARTIALLY_BOUND, _VARIABLE_COUNT = 4, 8  # VK_DESCRIPTOR_BINDING_*_BIT
@@ -23,7 +23,6 @@ _ALLOW_EMPTY = "descriptorBindingPartiallyBound", "nullDescriptor"
 _LARGEST_ARRAY = 1 << 20
 # Vulkan lets only one array of a set take its size from the set. Any other is always this large.
 _LARGEST_FURTHER_ARRAY = 1 << 14
-_DESCRIPTORS_IN_A_POOL = 1024
 
 
 class LayoutBinding(NamedTuple):
@@ -43,15 +42,12 @@ def _key_of(bindings: Sequence[Binding]) -> object:
 
 
 class SetLayout:
-    """A `VkDescriptorSetLayout`, and the pools of its sets. Thread-safe."""
+    """A `VkDescriptorSetLayout`. Immutable."""
 
     def __init__(self, logical: LogicalDevice, bindings: Sequence[Binding], stages: int) -> None:
         self.key = _key_of(bindings)  # a `DescriptorSet` serves all the layouts of one key
         self._logical = logical
         self._table = logical.table
-        self._lock = logical.lock
-        self._pools: dict[Any, None] = {}
-        self._free: list[Any] = []
         unsized = [index for index, each in enumerate(bindings) if not each.count]
         self.variable = unsized[0] if unsized else None  # the index of the array that a set sizes
         self.has_arrays = any(each.is_array for each in bindings)
@@ -72,7 +68,7 @@ class SetLayout:
         may_be_empty = binding.is_array and not self._logical.features.isdisjoint(_ALLOW_EMPTY)
         return LayoutBinding(number, binding.type, count, binding.is_array, may_be_empty)
 
-    def _create(self, stages: int) -> Any:
+    def _create(self, stages: int) -> CData:
         features = self._logical.features
         if self.variable is not None and "descriptorBindingVariableDescriptorCount" not in features:
             raise SetupError(
@@ -94,7 +90,7 @@ class SetLayout:
         bindings = ffi.new("VkDescriptorSetLayoutBinding[]", fields)
         return self._table.make("DescriptorSetLayout", chain, 0, len(bindings), bindings)
 
-    def _create_template(self) -> Any:
+    def _create_template(self) -> CData:
         """It writes a whole set from the descriptors of its bindings, joined in order."""
         fields = [
             (each.number, 0, 1, each.type, index * DESCRIPTOR_SIZE, DESCRIPTOR_SIZE)
@@ -104,65 +100,18 @@ class SetLayout:
         fields_after_flags = len(entries), entries, 0, self.handle
         return self._table.make("DescriptorUpdateTemplate", NULL, 0, *fields_after_flags)
 
-    @uninterrupted
-    def allocate(self, variable_count: int = 0) -> tuple[Any, Any]:
-        """A `VkDescriptorSet`, and its pool if it has a pool to itself."""
-        return self._logical.health.keep_open(self._allocate, variable_count)
+    def capacity_for(self, contents: Sequence[Sequence[object]]) -> int:
+        """For the array that a set sizes. A power of two, so that a set serves again."""
+        if self.variable is None:
+            return 0
+        needed = len(contents[self.variable])
+        return min(needed and 1 << (needed - 1).bit_length(), self.bindings[self.variable].count)
 
-    @locked
-    def _allocate(self, variable_count: int) -> tuple[Any, Any]:
-        self._logical.health.check()
-        counts = [
-            variable_count if index == self.variable else each.count
-            for index, each in enumerate(self.bindings)
-        ]
-        if self.variable is not None or sum(counts) > _DESCRIPTORS_IN_A_POOL:
-            pool, sets = self._new_sets(counts, 1)
-            return sets[0], pool
-        if not self._free:
-            most = _DESCRIPTORS_IN_A_POOL // max(1, sum(counts))
-            self._free += self._new_sets(counts, min(most, 4 << len(self._pools)))[1]
-        return self._free.pop(), None
-
-    def _new_sets(self, counts: list[int], number: int) -> tuple[Any, list[Any]]:
-        table = self._table
-        pairs = zip(self.bindings, counts, strict=True)
-        sizes = [(each.type, max(1, count) * number) for each, count in pairs] or [(0, 1)]
-        array = ffi.new("VkDescriptorPoolSize[]", sizes)
-        pool = table.make("DescriptorPool", NULL, 0, number, len(array), array)
-        self._pools[pool] = None
-        chain = NULL
-        if self.variable is not None:
-            count = ffi.new("uint32_t*", counts[self.variable])
-            kind = vk.VK_STRUCTURE_TYPE_DESCRIPTOR_SET_VARIABLE_DESCRIPTOR_COUNT_ALLOCATE_INFO
-            fields = kind, NULL, 1, count
-            chain = ffi.new("VkDescriptorSetVariableDescriptorCountAllocateInfo*", fields)
-        layouts = ffi.new("VkDescriptorSetLayout[]", [self.handle] * number)
-        kind = vk.VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO
-        info = ffi.new("VkDescriptorSetAllocateInfo*", (kind, chain, pool, number, layouts))
-        sets = ffi.new("VkDescriptorSet[]", number)
-        try:
-            table.call("vkAllocateDescriptorSets", table.handle, info, sets)
-        except BaseException:
-            self._free_pool(pool)
-            raise
-        return pool, list(sets)
-
-    def give_back(self, handle: Any, pool: Any) -> None:
-        """Only once no command buffer uses the set."""
-        if pool is None:
-            self._free.append(handle)
-        else:
-            self._free_pool(pool)
-
-    def _free_pool(self, pool: Any) -> None:
-        del self._pools[pool]
-        self._table.vkDestroyDescriptorPool(self._table.handle, pool, NULL)
+    def counts(self, capacity: int) -> list[int]:
+        return [capacity if i == self.variable else b.count for i, b in enumerate(self.bindings)]
 
     def free(self) -> None:
         table = self._table
-        for pool in list(self._pools):
-            self._free_pool(pool)
         if self.template:
             table.vkDestroyDescriptorUpdateTemplate(table.handle, self.template, NULL)
         table.vkDestroyDescriptorSetLayout(table.handle, self.handle, NULL)
@@ -174,8 +123,8 @@ class Layouts(AddOn):
     def __init__(self, logical: LogicalDevice) -> None:
         self._logical = logical
         self._lock = logical.lock
-        self._of_sets: dict[Any, SetLayout] = {}
-        self._of_pipelines: dict[Any, Any] = {}
+        self._of_sets: dict[object, SetLayout] = {}
+        self._of_pipelines: dict[object, CData] = {}
 
     @locked
     def of_set(self, bindings: Sequence[Binding], stages: int) -> SetLayout:
@@ -185,7 +134,9 @@ class Layouts(AddOn):
         return self._of_sets[key]
 
     @locked
-    def of_pipeline(self, by_number: dict[int, SetLayout], push_size: int, push_stages: int) -> Any:
+    def of_pipeline(
+        self, by_number: dict[int, SetLayout], push_size: int, push_stages: int
+    ) -> CData:
         numbers = range(max(by_number, default=-1) + 1)
         sets = [by_number.get(number) or self.of_set((), 0) for number in numbers]
         key = *sets, push_size, push_stages

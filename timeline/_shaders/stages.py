@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import os
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
 
 from .._basics.errors import SetupError, UsageValueError, wrong_type
-from .._device.logical import LogicalDevice
 from .._driver.binding import NULL, ffi, vk
-from .reflection import Binding, Shader
+from .._spirv.reflection import Binding, Shader
+from .._submit.logical import LogicalDevice
 
 
-def checked_constants(constants: Any) -> Mapping[Any, Any]:
+def checked_constants(constants: object) -> Mapping[int | str, object]:
     if constants is not None and not isinstance(constants, Mapping):
         raise wrong_type("constants", "a dict from names or ids to values", constants)
     return constants or {}
 
 
-def check_shaders(logical: LogicalDevice, shaders: Sequence[Shader], constants: Any) -> None:
+def check_shaders(
+    logical: LogicalDevice, shaders: Sequence[Shader], constants: Iterable[int | str]
+) -> None:
     known = {number: name for each in shaders for number, (name, _) in each.constants.items()}
     for key in constants:
         if key not in known and key not in known.values():
@@ -64,10 +65,10 @@ def merged_bindings(shaders: Sequence[Shader]) -> list[Binding]:
 
 def stage_fields(
     logical: LogicalDevice, shader: Shader, numbers: dict[tuple[int, int], int], stack: ExitStack
-) -> tuple[Any, ...]:
+) -> tuple[object, ...]:
     """A `VkPipelineShaderStageCreateInfo` that holds until `stack` is closed.
 
-    `numbers` are those that the set layouts have given the bindings.
+    `numbers` has the binding number that the set layouts have given to each binding.
     """
     words, table = array("I", shader.code), logical.table
     for binding in shader.bindings:
@@ -88,7 +89,7 @@ def stage_fields(
     return kind, NULL, 0, shader.stage, module, name, values if entries else NULL
 
 
-def default_name(given: Any) -> str | None:
+def default_name(given: object) -> str | None:
     """A shader from a file gives its name to the pipeline."""
     if isinstance(given, (str, os.PathLike)):
         return os.path.basename(given).removesuffix(".spv")

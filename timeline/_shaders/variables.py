@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-import functools
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from .._basics.arguments import integer
 from .._basics.errors import DestroyedObjectError, UsageError, UsageValueError, wrong_type
-from .._commands.parts import BufferPart, ImagePart, buffer_part, image_part
-from .._device.logical import LogicalDevice
-from .._device.samplers import Sampler, Samplers
 from .._driver.binding import address, raw_handle
 from .._resources.buffer import Buffer
-from .._resources.formats import COLOR, DEPTH, format_of
+from .._resources.buffer_state import BufferState
+from .._resources.formats import COLOR, DEPTH, Format, format_of
 from .._resources.image import Image
-from .._tracking.access import BOUND, PROTECTED, Access, access_of
-from .._tracking.barrier import Range
-from .._tracking.use import Use
-from . import kinds, reflection
+from .._resources.image_state import ImageState
+from .._resources.parts import BufferPart, ImagePart, buffer_part, image_part
+from .._spirv import reflection
+from .._spirv.reflection import Binding
+from .._submit.logical import LogicalDevice
+from .._tracking.access import PROTECTED, Access, access_of
+from .._tracking.tracked import ResourceUse, Tracked
+from .._tracking.use import WRITES, Use
+from . import kinds
 from .layouts import SetLayout
-from .reflection import Binding
+from .samplers import Sampler, Samplers
 
-# The bytes that the driver takes, the resource if there is one, and the part if it is an image's.
-Descriptor = tuple[bytes, Any, Range | None]
+Descriptor = tuple[bytes, ResourceUse | None]  # what the driver takes, and the use of any resource
+Contents = Sequence[Sequence[Descriptor | None]]  # by binding, and by element
 _pack = struct.Struct("QQQ").pack
 _GENERAL, _DEPTH_READ_ONLY, _SHADER_READ_ONLY = 1, 4, 5  # VK_IMAGE_LAYOUT_*
 _VIEW_TYPES = ("1D", "2D", "3D", "cube", "1D array", "2D array", "cube array")  # by their values
@@ -41,20 +42,21 @@ class Variable:
         self._logical = logical
         self._kind = kinds.KINDS[binding.type]
         self._bit = self._kind.bit
-        origin = PROTECTED if computes else PROTECTED | BOUND
         use, layout = self._use(computes)
-        self.access = access_of(use.value, layout, origin)
-        self.reads_plainly = self.access.only_reads and layout != _GENERAL
+        self.access = access_of(use.value, layout, PROTECTED)
+        self.reads_plainly = not use.value & WRITES and layout != _GENERAL
         sampled = layout == _SHADER_READ_ONLY
-        self._depth_access = access_of(use.value, _DEPTH_READ_ONLY if sampled else layout, origin)
+        self._depth_access = access_of(
+            use.value, _DEPTH_READ_ONLY if sampled else layout, PROTECTED
+        )
 
     def _use(self, computes: bool) -> tuple[Use, int]:
         if self.binding.written:
             return Use.COMPUTE_WRITE if computes else Use.GRAPHICS_WRITE, 0
         return Use.COMPUTE_READ if computes else Use.GRAPHICS_READ, 0
 
-    def access_to(self, resource: Any) -> Access:
-        is_depth = resource.is_image and resource.is_depth_attachment
+    def access_to(self, resource: Tracked) -> Access:
+        is_depth = isinstance(resource, ImageState) and resource.is_depth_attachment
         return self._depth_access if is_depth else self.access
 
     def asks_more_than(self, other: Variable) -> bool:
@@ -67,27 +69,30 @@ class Variable:
             or mine.number not in ("", theirs.number)
         )
 
-    def describe(self, given: Any) -> Descriptor:
+    def describe(self, given: object) -> Descriptor:
         """Raises, and names the variable, unless it accepts what is given."""
         raise NotImplementedError
+
+    def describe_each(self, items: Iterable[object]) -> list[Descriptor | None]:
+        return [None if item is None else self.describe(item) for item in items]
 
     def empty(self) -> bytes:
         """A null descriptor."""
         return _pack(0, 0, 0)
 
-    def _wrong_kind(self, given: Any) -> Exception:
+    def _wrong_kind(self, given: object) -> Exception:
         return wrong_type(f"{self}, {self._kind.words},", self._kind.takes, given)
 
     def _refusal(self, reason: str) -> Exception:
         return UsageValueError(f"cannot bind {self}: {reason}")
 
-    def check_alive(self, resource: Any) -> None:
+    def check_alive(self, resource: Tracked) -> None:
         if resource.parent is not self._logical:
             raise UsageError(f"cannot bind {self}: {resource} belongs to another device")
         if resource.destroyed:
             raise DestroyedObjectError(f"cannot bind {self}: {resource} has been destroyed")
 
-    def _check(self, resource: Any) -> None:
+    def _check(self, resource: BufferState | ImageState) -> None:
         self.check_alive(resource)
         if not resource.usage & self._bit:
             raise self._refusal(f"{resource} lacks {self._kind.usage} in its usage")
@@ -106,20 +111,20 @@ class _BufferVariable(Variable):
         self._alignment, self._most = (getattr(logical.limits, n) for n in self._limit_names)
         self._least = max(1, binding.size)
 
-    def describe(self, given: Any) -> Descriptor:
+    def describe(self, given: object) -> Descriptor:
         if isinstance(given, Buffer):
             buffer, offset, size = given._inner, 0, given.size  # noqa: SLF001  # a hot path
         elif isinstance(given, BufferPart):
-            buffer, offset, size = buffer_part(given, "")
+            buffer, offset, size = buffer_part(given)
         else:
             raise self._wrong_kind(given)
         if buffer.parent is not self._logical or buffer.destroyed or not buffer.usage & self._bit:
             self._check(buffer)
         if offset % self._alignment or not self._least <= size <= self._most:
             raise self._refusal(self._why_not(buffer, offset, size))
-        return _pack(buffer.address_of_handle, offset, size), buffer, None
+        return _pack(buffer.address_of_handle, offset, size), (buffer, self.access, None)
 
-    def _why_not(self, buffer: Any, offset: int, size: int) -> str:
+    def _why_not(self, buffer: BufferState, offset: int, size: int) -> str:
         alignment, most = self._limit_names
         if offset % self._alignment:
             return (
@@ -138,12 +143,12 @@ class _BufferVariable(Variable):
 
 
 class _TexelVariable(Variable):
-    def describe(self, given: Any) -> Descriptor:
+    def describe(self, given: object) -> Descriptor:
         declared, limits = self.binding.format, self._logical.limits
         given, value = given if type(given) is tuple and len(given) == 2 else (given, declared)
         if not isinstance(given, (Buffer, BufferPart)):
             raise self._wrong_kind(given)
-        buffer, offset, size = buffer_part(given, "")
+        buffer, offset, size = buffer_part(given)
         self._check(buffer)
         if not value:
             raise self._refusal("the shader names no format, so give (buffer, format)")
@@ -163,10 +168,10 @@ class _TexelVariable(Variable):
                 f"{limits.maxTexelBufferElements} (maxTexelBufferElements)"
             )
         view = buffer.own_view(value, offset, size - size % texel)
-        return _pack(address(view), 0, 0), buffer, None
+        return _pack(address(view), 0, 0), (buffer, self.access, None)
 
 
-def _check_format(variable: Variable, format: Any) -> None:
+def _check_format(variable: Variable, format: Format) -> None:
     binding, reason = variable.binding, None
     if binding.format and binding.format != format.value:
         reason = f"the shader declares {format_of(binding.format).name}, not {format.name}"
@@ -177,10 +182,10 @@ def _check_format(variable: Variable, format: Any) -> None:
 
 
 class _SamplerVariable(Variable):
-    def describe(self, given: Any) -> Descriptor:
-        return _pack(self._sampler(given), 0, 0), None, None
+    def describe(self, given: object) -> Descriptor:
+        return _pack(self._sampler(given), 0, 0), None
 
-    def _sampler(self, given: Any) -> int:
+    def _sampler(self, given: object) -> int:
         if isinstance(given, Sampler):
             if not self._logical.add_on(Samplers).owns(given):
                 raise UsageError(f"cannot bind {self}: its sampler belongs to another device")
@@ -203,27 +208,28 @@ class _ImageVariable(_SamplerVariable):
             return super()._use(computes)[0], _GENERAL
         return Use.GRAPHICS_STORAGE_READ, _GENERAL
 
-    def describe(self, given: Any) -> Descriptor:
+    def describe(self, given: object) -> Descriptor:
         sampler, combined = None, self.binding.type == reflection.COMBINED_IMAGE_SAMPLER
         if combined and type(given) is tuple and len(given) == 2:
             given, sampler = given
         if not isinstance(given, (Image, ImagePart)):
             raise self._wrong_kind(given)
-        image, (aspects, level, levels, *layers), format = image_part(given, "")
+        image, (aspects, level, levels, layer, layers), format = image_part(given, "")
         self._check(image)
         _check_format(self, format)
         if self.binding.type == reflection.STORAGE_IMAGE:
             levels = 1
             if not self._logical.gpu.format_features(format.value) & _STORAGE_FEATURE:
                 raise self._refusal(f"this GPU has no storage image of {format.name}")
-        part: Any = aspects, level, levels, *layers
+        part = aspects, level, levels, layer, layers
         viewed = DEPTH if aspects & DEPTH else aspects, *part[1:]  # a descriptor has one aspect
-        view = image.own_view(viewed, self._view_type(image, layers[1]), format)
+        view = image.own_view(viewed, self._view_type(image, layers), format.value)
         handle = self._sampler_for(format, sampler) if combined else 0
-        data = _pack(handle, address(view), self.access_to(image).layout)
-        return data, image, None if part == image.shape.whole else part
+        access = self.access_to(image)
+        use = image, access, None if part == image.shape.whole else part
+        return _pack(handle, address(view), access.layout), use
 
-    def _view_type(self, image: Any, layers: int) -> int:
+    def _view_type(self, image: ImageState, layers: int) -> int:
         shape, wanted = image.shape, self.binding.view_type
         if (shape.samples > 1) != self.binding.multisampled:
             samples = "several samples" if self.binding.multisampled else "one sample"
@@ -246,7 +252,7 @@ class _ImageVariable(_SamplerVariable):
             )
         return wanted
 
-    def _sampler_for(self, format: Any, given: Any) -> int:
+    def _sampler_for(self, format: Format, given: object) -> int:
         """The default is linear, where the format can be filtered."""
         filters = self._logical.gpu.format_features(format.value) & _FILTERS_LINEARLY
         if given is None:
@@ -263,10 +269,10 @@ class _ImageVariable(_SamplerVariable):
 
 
 class _StructureVariable(Variable):
-    def describe(self, given: Any) -> Descriptor:
+    def describe(self, given: object) -> Descriptor:
         if not raw_handle(given, "VkAccelerationStructureKHR"):
             raise self._wrong_kind(given)
-        return _pack(address(given), 0, 0), None, None
+        return _pack(address(given), 0, 0), None
 
 
 _CLASSES: dict[int, type[Variable]] = {
@@ -292,34 +298,58 @@ def variable_for(logical: LogicalDevice, binding: Binding, computes: bool) -> Va
     return _CLASSES[binding.type](logical, binding, computes)
 
 
-@functools.cache
-def _key_of(variables: tuple[tuple[Access, Binding], ...]) -> object:
-    """One object for equal variables, since an object is quick to hash."""
-    return object()
-
-
 class Variables:
     """The bindings of one set of a pipeline. Immutable."""
 
-    def __init__(self, layout: SetLayout, each: Sequence[Variable]) -> None:
+    def __init__(self, layout: SetLayout, each: Sequence[Variable], has_nulls: bool) -> None:
         self.layout = layout
         self.each = tuple(each)
         self.number = each[0].binding.set
-        self.key = _key_of(tuple((v.access, v.binding._replace(positions=())) for v in each))
+        self.uses = layout, *(variable.access for variable in each)  # pipelines share copies by it
+        self.has_nulls = has_nulls
         self._indices = {variable.binding.binding: index for index, variable in enumerate(each)}
 
-    def index_of(self, binding: Any) -> int:
+    def index_of(self, binding: object) -> int:
         index = self._indices.get(integer("binding", binding))
         if index is None:
             raise UsageValueError(f"set {self.number} has no binding {binding}, but {self}")
         return index
 
-    def holding(self, given: Sequence[Any], resource: object) -> list[Variable]:
-        """The variables to which `given` binds the resource."""
-        pairs = zip(self.each, given, strict=True)
-        return [variable for variable, item in pairs if variable.describe(item)[1] is resource]
+    def listed(self, index: int, given: object) -> list[object]:
+        """What is given for one binding, as a list of its elements."""
+        variable, most = self.each[index], self.layout.bindings[index].count
+        if not variable.binding.is_array:
+            return [given]
+        if given is not None and not isinstance(given, list):
+            raise wrong_type(f"{variable}, an array,", "a list", given)
+        items: list[object] = [None] * variable.binding.count if given is None else list(given)
+        if variable.binding.count not in (0, len(items)) or len(items) > most:
+            limit = "" if variable.binding.count else "at most "
+            raise UsageValueError(f"{variable} has {limit}{most} elements, not {len(items)}")
+        return items
 
-    def check_count(self, given: Sequence[Any]) -> None:
+    def describe_arrays(self, given: Sequence[object]) -> list[Sequence[Descriptor | None]]:
+        """Raises, and names the variable, unless these resources can be bound as they are."""
+        contents: list[Sequence[Descriptor | None]]
+        contents = [v.describe_each(self.listed(i, given[i])) for i, v in enumerate(self.each)]
+        self.check_filled(contents, "these resources")
+        return contents
+
+    def check_filled(self, contents: Contents, what: object) -> None:
+        for variable, binding, each in zip(self.each, self.layout.bindings, contents, strict=True):
+            if not binding.may_be_empty and None in each:
+                where = f"element {each.index(None)} of " * binding.is_array
+                raise UsageValueError(f"cannot bind {what}: {where}{variable} is empty")
+
+    def holding(self, contents: Contents, resource: Tracked) -> list[Variable]:
+        pairs = zip(self.each, contents, strict=True)
+        return [
+            v
+            for v, each in pairs
+            if any(item and item[1] and item[1][0] is resource for item in each)
+        ]
+
+    def check_count(self, given: Sequence[object]) -> None:
         if len(given) < len(self.each):
             raise UsageValueError(
                 f"no resource is given for {self.each[len(given)]}: set {self.number} takes {self}"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import TypeVar
 
 _Result = TypeVar("_Result")
 
@@ -14,7 +14,12 @@ _Result = TypeVar("_Result")
 async def outcome(future: Future[_Result]) -> _Result:
     """The future's result or exception. If the await is cancelled, so is the future."""
     try:
-        done, call_soon = _event_and_waker()
+        library = _library()
+        done = library.Event()
+        if library.__name__ == "trio":
+            call_soon = library.lowlevel.current_trio_token().run_sync_soon
+        else:
+            call_soon = library.get_running_loop().call_soon_threadsafe
 
         def wake(_: object) -> None:
             with suppress(RuntimeError):  # the loop has been closed in the meantime
@@ -28,7 +33,7 @@ async def outcome(future: Future[_Result]) -> _Result:
     return future.result()
 
 
-async def ends_within(future: Future[Any], nanoseconds: int | None) -> bool:
+async def ends_within(future: Future[_Result], nanoseconds: int | None) -> bool:
     """Await the future, and raise its exception. On timeout, cancel it and return False."""
     library, seconds = _library(), None if nanoseconds is None else nanoseconds / 1e9
     if seconds is None or future.done():
@@ -47,15 +52,7 @@ async def let_others_run() -> None:
     await _library().sleep(0)
 
 
-def _event_and_waker() -> tuple[Any, Callable[..., object]]:
-    """An event of the loop that runs this task, and that loop's door for other threads."""
-    library = _library()
-    if library.__name__ == "trio":
-        return library.Event(), library.lowlevel.current_trio_token().run_sync_soon
-    return library.Event(), library.get_running_loop().call_soon_threadsafe
-
-
-def _library() -> Any:
+def _library() -> ModuleType:
     """The module, trio or asyncio, that runs this task."""
     if trio := sys.modules.get("trio"):
         with suppress(RuntimeError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._basics.errors import DeadlockError, UsageError
-from .._driver.binding import NULL, address, vk
+from .._driver.binding import NULL, address
 from .._lifetime import Child, Object
 from .counter import Moment
 from .logical import Device, LogicalDeviceBase, logical_base_of
@@ -13,7 +13,7 @@ from .logical import Device, LogicalDeviceBase, logical_base_of
 
 class BinaryState(NamedTuple):
     signalled: bool | None  # whether a signal awaits its wait; None after a raw call
-    last_use: Moment | None  # the signal if it is signalled, and otherwise the wait
+    last_use: Moment | None  # the submit that signals the semaphore, or else the last that waited
 
 
 class Binary(Child):
@@ -23,8 +23,7 @@ class Binary(Child):
 
     def __init__(self, logical: LogicalDeviceBase) -> None:
         self.parent = self._logical = logical
-        info = vk.VkSemaphoreCreateInfo()
-        self.handle = logical.table.create("vkCreateSemaphore", "VkSemaphore", info)
+        self.handle = logical.table.make("Semaphore", NULL, 0)
         self.address = address(self.handle)
         self.state = BinaryState(False, None)
 
@@ -57,7 +56,7 @@ class Binary(Child):
         return last_use
 
     def set_state(self, state: BinaryState) -> None:
-        """After a submit that failed, an acquire, or a present."""
+        """For what changes the semaphore outside a claim: a failed submit, acquire or present."""
         self.state = state
 
     def _check_not_in_a_submit(self, source: Moment) -> None:

@@ -14,7 +14,7 @@ from .._basics.arguments import UINT64_MAX
 from .._basics.errors import DeadlockError, UsageValueError, wrong_type
 from .._basics.interrupts import checkpoint
 from .._basics.workers import alone, stop_if_cancelled
-from .counter import Moment
+from .counter import Counter, Moment
 
 log = logging.getLogger("timeline")
 
@@ -32,6 +32,11 @@ class Observer(Protocol):
     def signalling(self, start: int, moment: Moment) -> None: ...
 
     def presented(self, start: int, call: str, moment: Moment | None) -> None: ...
+
+    def submitting(self, moment: Moment, batch: Any, label: str | None) -> Any:
+        """Under the queue's lock. Returns the command buffers to submit."""
+
+    def submitted(self, queue: Counter, links: Any) -> None: ...
 
     def begin_slice(self, recording: Any) -> Any:
         """A dispatch or a pass comes next. After it, call `end` of the result, if there is one."""
@@ -105,28 +110,22 @@ def time_left(limit: int | None, start: int) -> int | None:
 
 def block(item: Waitable, limit: int | None = None, observer: Observer | None = None) -> bool:
     """Wait for at most `limit` nanoseconds. An endless wait that could never end raises."""
-    start = perf_counter_ns()
-    done = False
+    start, left = perf_counter_ns(), limit
+    done = complained = False
     try:
-        first = SLICE_NS if limit is None or limit > SLICE_NS else limit
-        done = item.sleep(first) or _keep_waiting(item, limit, start)
+        while not (done := item.sleep(SLICE_NS if left is None or left > SLICE_NS else left)):
+            if (left := time_left(limit, start)) == 0:
+                break
+            checkpoint()
+            stop_if_cancelled()
+            if limit is None:
+                if item.hopeless():
+                    raise DeadlockError(f"this wait could never end: {item.explain()}")
+                slow = perf_counter_ns() - start > COMPLAIN_AFTER_NS
+                if slow and not complained and item.gated():
+                    complained = True
+                    log.warning("still waiting: %s", item.explain())
         return done
     finally:
         if observer is not None:
             observer.waited(start, item.moment(), done)
-
-
-def _keep_waiting(item: Waitable, limit: int | None, start: int) -> bool:
-    complained = False
-    while (left := time_left(limit, start)) != 0:
-        checkpoint()
-        stop_if_cancelled()
-        if limit is None:
-            if item.hopeless():
-                raise DeadlockError(f"this wait could never end: {item.explain()}")
-            if not complained and perf_counter_ns() - start > COMPLAIN_AFTER_NS and item.gated():
-                complained = True
-                log.warning("still waiting: %s", item.explain())
-        if item.sleep(SLICE_NS if left is None else min(left, SLICE_NS)):
-            return True
-    return False

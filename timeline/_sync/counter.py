@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._basics.arguments import UINT64_MAX
 from .._basics.errors import ResultError
 from .._basics.health import State
-from .._driver.binding import NULL, address, ffi, vk
+from .._driver.binding import NULL, CData, address, ffi, vk
 from .._driver.table import TIMEOUT, DeviceTable
 from .._lifetime import Child, Parent
 
 
 class _Probe:
-    """Prebuilt arguments for reading and waiting. Each serves one thread at a time."""
+    """Prebuilt arguments for reading and waiting. A probe serves one thread at a time."""
 
     __slots__ = ("_semaphore", "info", "value")
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: CData) -> None:
         self._semaphore = ffi.new("VkSemaphore*", handle)
         self.value = ffi.new("uint64_t*")
         fields = (vk.VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, NULL, 0, 1, self._semaphore, self.value)
@@ -45,10 +43,10 @@ class Counter(Child):
     of_queue = False
     shared = False  # whether signals may come from another process, another device or CUDA
     promised = 0  # the highest value whose signal from outside is known to be on its way
-    last = 0  # of a queue: its last submit that succeeded
-    claimed = UINT64_MAX - 1  # a reading above this is suspect
+    last = 0  # on a queue's timeline, the value of the last submit that succeeded
+    claimed = UINT64_MAX - 1  # a reading above this value may mean that the device is lost
 
-    def __init__(self, parent: Parent, table: DeviceTable, handle: Any, value: int) -> None:
+    def __init__(self, parent: Parent, table: DeviceTable, handle: CData, value: int) -> None:
         self.parent = parent
         self.handle = handle
         self.address = address(handle)
@@ -132,7 +130,7 @@ class Counter(Child):
         """Raise if this reading shows that the device is lost."""
 
     def poll(self, wanted: int = UINT64_MAX) -> int:
-        """`read` for clean-up, to which a failing driver just means "not yet"."""
+        """Like `read`, but for clean-up: if the driver fails, the last reading is returned."""
         if wanted <= self.value:
             return self.value
         try:

@@ -6,12 +6,12 @@ import heapq
 import itertools
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from threading import get_ident
-from typing import Any, Protocol
+from threading import RLock, get_ident
+from typing import Protocol
 
-from .._basics.health import Health
+from .._basics.health import Health, kept_open
 from .._basics.interrupts import interruptibly, locked, uninterrupted
 
 log = logging.getLogger("timeline")
@@ -29,15 +29,6 @@ class Progress(Protocol):
         """Never blocks or raises. It may answer from memory if that is at least `wanted`."""
 
 
-class Once:
-    """A `Progress` that goes from 0 to 1, and then calls `Deferred.announce`.
-
-    There may be thousands, such as the ends of reusable command buffers, so none is polled.
-    """
-
-    __slots__ = ()
-
-
 Condition = tuple[Progress, int]
 GivenUp = Callable[[Progress], bool]
 
@@ -50,71 +41,41 @@ def _met(progress: Progress, value: int, given_up: GivenUp | None) -> bool:
 class _Job:
     conditions: list[Condition]
     callback: Callback
-    then: Callable[[], Any] | None  # gives more conditions, once the first are met
     size: int = 0  # the bytes that it frees
 
     def obstacle(self, given_up: GivenUp | None) -> Condition | None:
-        while True:
-            while self.conditions:
-                progress, value = self.conditions[-1]
-                if not _met(progress, value, given_up):
-                    return progress, value
-                self.conditions.pop()
-            if self.then is None:
-                return None
-            self.conditions = list(self.then())
-            self.then = None
+        while self.conditions:
+            if not _met(*self.conditions[-1], given_up):
+                return self.conditions[-1]
+            self.conditions.pop()
+        return None
 
 
 class Deferred:
     """The library's own frees. Thread-safe; `add` takes no lock, so a finaliser may call it."""
 
-    def __init__(self, lock: Any, health: Health) -> None:
+    def __init__(self, lock: RLock, health: Health) -> None:
         self.pending = False  # the flag that hot paths read
         self._lock = lock
-        self._health = health
+        self.health = health
         self._new: deque[_Job] = deque()
         self._heaps: dict[Progress, list[tuple[int, int, _Job]]] = {}
-        self._unannounced: dict[Progress, list[_Job]] = {}  # behind a `Once`, and not `pending`
-        self._announced: deque[Progress] = deque()
         self._ready: deque[_Job] = deque()
         self._tickets = itertools.count()
 
-    def add(
-        self, conditions: Any, callback: Callback, then: Callable[[], Any] | None = None
-    ) -> None:
-        """Call back once the `conditions` are met, and after them those that `then()` gives."""
-        self._add(_Job(list(conditions), callback, then))
-
-    def add_or_run(
-        self,
-        conditions: Any,
-        callback: Callback,
-        then: Callable[[], Any] | None = None,
-        size: int = 0,
-    ) -> None:
-        """`size` is the number of bytes that the callback frees."""
-        job = _Job(list(conditions), callback, then, size)
-        if job.obstacle(None):
-            self._add(job)
-        else:
-            callback()
-
-    def _add(self, job: _Job) -> None:
+    def add(self, conditions: Iterable[Condition], callback: Callback, size: int = 0) -> None:
+        """Call back once the `conditions` are met. `size` is how many bytes that frees."""
         self.pending = True
-        self._new.append(job)
+        self._new.append(_Job(list(conditions), callback, size))
         self.pending = True  # again: another thread may have found nothing in between
 
-    def announce(self, once: Progress) -> None:
-        """A `Once` has happened. It takes no lock, and twice is harmless."""
-        if once in self._unannounced:
-            self.pending = True
-            self._announced.append(once)
-            self.pending = True  # again, as in `_add`
-
-    @property
-    def empty(self) -> bool:
-        return not (self.pending or self._unannounced)
+    def add_or_run(
+        self, conditions: Sequence[Condition], callback: Callback, size: int = 0
+    ) -> None:
+        for progress, value in conditions:
+            if progress.poll(value) < value:
+                return self.add(conditions, callback, size)
+        callback()
 
     @locked
     def sizes(self, counts: Callable[[Progress, int], bool]) -> list[tuple[int, list[Condition]]]:
@@ -124,7 +85,7 @@ class Deferred:
         return [
             (job.size, job.conditions.copy())
             for job in (*self._ready.copy(), *jobs, *self._new.copy())
-            if job.size and not job.then and all(counts(*each) for each in job.conditions)
+            if job.size and all(counts(*each) for each in job.conditions)
         ]
 
     def run(self, given_up: GivenUp | None = None) -> bool:
@@ -136,7 +97,7 @@ class Deferred:
     @locked
     def _anything_due(self) -> bool:
         """Changes nothing, so Ctrl-C need not be held back for it."""
-        if self._new or self._ready or self._announced:
+        if self._new or self._ready:
             return True
         for progress, heap in self._heaps.items():
             value, _, _ = heap[0]
@@ -145,11 +106,9 @@ class Deferred:
         return False
 
     @uninterrupted
+    @kept_open
     def _run(self, given_up: GivenUp | None) -> bool:
-        return self._health.keep_open(self._run_due, given_up)
-
-    def _run_due(self, given_up: GivenUp | None) -> bool:
-        if given_up is None and not self._health.alive:  # what is left is the closing thread's
+        if given_up is None and not self.health.alive:  # what is left is the closing thread's
             return False
         self._collect(given_up)
         ran = False
@@ -170,7 +129,7 @@ class Deferred:
     @locked
     def _update_pending(self) -> None:
         self.pending = bool(self._heaps or self._ready)
-        if self._new or self._announced:  # looked at last, since they are filled with no lock
+        if self._new:  # looked at last, since it is filled with no lock
             self.pending = True
 
     @locked
@@ -184,34 +143,22 @@ class Deferred:
                 self._file(job, given_up)
             if not heap:
                 del self._heaps[progress]
-        if given_up is not None:
-            self._announced.extend(filter(given_up, self._unannounced))
-        while self._announced or self._new:
-            if not self._announced:
-                self._file(self._new.popleft(), given_up)
-                continue
-            for job in self._unannounced.pop(self._announced.popleft(), ()):
-                self._file(job, given_up)
+        while self._new:
+            self._file(self._new.popleft(), given_up)
 
     def _file(self, job: _Job, given_up: GivenUp | None) -> None:
         """Put a job behind one of its conditions that is not met, or else among the ready."""
-        obstacle = job.obstacle(given_up)
-        if obstacle is None:
-            self._ready.append(job)
-            return
-        progress, value = obstacle
-        if isinstance(progress, Once):
-            self._unannounced.setdefault(progress, []).append(job)
-            if _met(progress, value, None):  # its announcement may have come just too early
-                self.announce(progress)
-        else:
+        if obstacle := job.obstacle(given_up):
+            progress, value = obstacle
             heapq.heappush(self._heaps.setdefault(progress, []), (value, next(self._tickets), job))
+        else:
+            self._ready.append(job)
 
 
 class Callbacks(Deferred):
     """The program's callbacks, which may do anything: raise, take long, or call back in."""
 
-    def __init__(self, lock: Any, health: Health, before_each: Callback) -> None:
+    def __init__(self, lock: RLock, health: Health, before_each: Callback) -> None:
         super().__init__(lock, health)
         self._before_each = before_each
         self._runners: set[int] = set()
@@ -227,7 +174,7 @@ class Callbacks(Deferred):
         try:
             self._before_each()
         except BaseException:  # Ctrl-C in a long copy must not lose the callback
-            self._ready.appendleft(_Job([], callback, None))
+            self._ready.appendleft(_Job([], callback))
             raise
         me = get_ident()
         try:

@@ -4,40 +4,34 @@ from __future__ import annotations
 
 from collections import deque
 from itertools import pairwise
-from typing import Any, NamedTuple
+from threading import RLock
 
 from .._basics.interrupts import locked
 from .counter import Counter, Moment, name_of
 from .order import Order
 
 
-class _Reason(NamedTuple):
-    submit: int
-    awaited: Moment
-    cause: object
-
-
 class Explainer:
     """Knows why the library added each wait of its own. Thread-safe, by the device's lock."""
 
-    def __init__(self, lock: Any, order: Order) -> None:
+    def __init__(self, lock: RLock, order: Order) -> None:
         self._lock = lock
         self._order = order
-        self._reasons: dict[Counter, deque[_Reason]] = {}  # of each queue's unfinished submits
+        # For each queue's unfinished submits: the submit, and the cause of each added wait.
+        self._causes: dict[Counter, deque[tuple[int, dict[Moment, object]]]] = {}
 
     @locked
     def note(self, queue: Counter, submit: int, causes: dict[Moment, object]) -> None:
-        reasons = self._reasons.setdefault(queue, deque())
-        while reasons and reasons[0].submit <= queue.value:
-            reasons.popleft()
-        reasons.extend(_Reason(submit, *item) for item in causes.items())
+        noted = self._causes.setdefault(queue, deque())
+        while noted and noted[0][0] <= queue.value:
+            noted.popleft()
+        noted.append((submit, causes))
 
     @locked
     def forget(self, queue: Counter, submit: int) -> None:
-        """The queue's newest submit has failed, and the next will have its value."""
-        reasons = self._reasons.get(queue)
-        while reasons and reasons[-1].submit == submit:
-            reasons.pop()
+        """The queue's newest submit has failed, and the next submit will have the same value."""
+        if (noted := self._causes.get(queue)) and noted[-1][0] == submit:
+            noted.pop()
 
     @locked
     def describe(self, chain: list[Moment]) -> str:
@@ -47,9 +41,8 @@ class Explainer:
             verb = "waits for" if counter.of_queue else "needs a signal from"
             if there[0] is counter:
                 verb = "is behind"
-            reasons = self._reasons.get(counter, ())
-            causes = [r.cause for r in reasons if r.submit == value and r.awaited == there]
-            steps.append(f"{verb} {with_cause(there, causes[0] if causes else None)}")
+            causes = dict(self._causes.get(counter, ())).get(value, {})
+            steps.append(f"{verb} {with_cause(there, causes.get(there))}")
         return " ".join([name_of(chain[0]), ", which ".join(steps)]).rstrip()
 
     @locked
@@ -73,10 +66,11 @@ class Explainer:
             f"{counter.label} {value} is submitted, with all that it depends on, and waits "
             f"for the GPU: {counter.label} is at {counter.value}"
         )
-        for submit, (other, awaited), cause in self._reasons.get(counter, ()):
-            if submit <= value and awaited > other.poll(awaited):
-                wait = with_cause((other, awaited), cause)
-                return f"{words}, and {counter.label} {submit} waits for {wait}"
+        for submit, causes in self._causes.get(counter, ()):
+            for (other, awaited), cause in causes.items():
+                if submit <= value and awaited > other.poll(awaited):
+                    wait = with_cause((other, awaited), cause)
+                    return f"{words}, and {counter.label} {submit} waits for {wait}"
         return words
 
 

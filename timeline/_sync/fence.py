@@ -6,18 +6,15 @@ on the point of the fence's submit, and touch the fence itself only under the de
 
 from __future__ import annotations
 
-import time
-
 from .._basics.errors import UsageError
 from .._basics.interrupts import locked, uninterrupted
-from .._basics.workers import alone
 from .._driver.binding import NULL, ffi, vk
 from .._lifetime import Child, Object
-from .blocking import POLL_NS, SLICE_NS, block, time_limit
+from .blocking import SLICE_NS, Polled, Waitable, block, time_limit
 from .counter import Moment, name_of
 from .logical import Device, LogicalDeviceBase, MomentWait, logical_base_of
 
-# A fence follows its submit's point by moments, which a busy machine can stretch.
+# A fence is signalled just after its submit's point, but a busy machine can stretch that gap.
 _MOST_LAG_NS = 1_000_000_000
 
 
@@ -28,10 +25,10 @@ class FenceState(Child):
 
     def __init__(self, logical: LogicalDeviceBase, signaled: bool) -> None:
         self.parent = self.logical = logical
-        info = vk.VkFenceCreateInfo(flags=vk.VK_FENCE_CREATE_SIGNALED_BIT if signaled else 0)
-        self.handle = logical.table.create("vkCreateFence", "VkFence", info)
-        self.submit: Moment | None = None  # until it is reset
-        self.resets = 0  # resets while signalled, so that a waiter misses no signal
+        flags = vk.VK_FENCE_CREATE_SIGNALED_BIT if signaled else 0
+        self.handle = logical.table.make("Fence", NULL, flags)
+        self.submit: Moment | None = None  # the submit that has the fence, until a reset
+        self.resets = 0  # counts the resets of a signalled fence, so a waiter misses no signal
         self._array = ffi.new("VkFence[1]", [self.handle])
         self._lock = logical.lock
 
@@ -46,7 +43,7 @@ class FenceState(Child):
             return False
         if self._ask(self._lag()):
             return True
-        if self.raw:  # a raw call has reset it
+        if self.raw:  # a raw call has reset the fence
             self.submit = None
         return False
 
@@ -64,7 +61,7 @@ class FenceState(Child):
             )
 
     def claim(self, source: Moment) -> None:
-        """The caller holds the device's lock, as for `cancel`."""
+        """Give the fence to a submit. Callers of `claim` and `cancel` hold the device's lock."""
         if self.signaled():
             raise UsageError(
                 f"cannot submit {self}: it is signalled, so reset it first "
@@ -113,32 +110,29 @@ class FenceWait:
         self._resets = fence.resets
 
     def sleep(self, nanoseconds: int) -> bool:
-        if self._done():
-            return True
-        if nanoseconds == 0:
-            return False
-        if submit := self._fence.submit:
-            queue, value = submit
-            queue.reaches(value, nanoseconds)
-        else:
-            time.sleep(min(nanoseconds, POLL_NS) / 1e9)
-        return self._done()
+        if (done := self.done()) or nanoseconds == 0:
+            return done
+        self._next_step().sleep(nanoseconds)
+        return self.done()
 
-    def _done(self) -> bool:
+    def done(self) -> bool:
         if done := self._fence.signaled() or self._fence.resets != self._resets:
             self._fence.logical.uncollected.fill_dropped()
         return done
 
-    def hopeless(self) -> bool:
+    def _next_step(self) -> Waitable:
+        """The wait for the point of the fence's submit, or for the fence to be given a submit."""
         fence = self._fence
         if submit := fence.submit:
-            return MomentWait(fence.logical, *submit).hopeless()
-        return not fence.raw and alone() and not (fence.submit or self._done())
+            return MomentWait(fence.logical, *submit)
+        # A raw fence may be in a submit that the library has not seen.
+        return Polled(lambda: fence.submit or self.done(), "", gated=not fence.raw)
+
+    def hopeless(self) -> bool:
+        return self._next_step().hopeless()
 
     def gated(self) -> bool:
-        if submit := self._fence.submit:
-            return MomentWait(self._fence.logical, *submit).gated()
-        return not self._fence.raw  # a raw submit may have the fence
+        return self._next_step().gated()
 
     def moment(self) -> Moment | None:
         return self._fence.submit
@@ -161,9 +155,7 @@ class Fence(Object[FenceState]):
     @property
     def signaled(self) -> bool:
         """Never blocks."""
-        if signaled := self._inner.signaled():
-            self._inner.logical.uncollected.fill_dropped()
-        return signaled
+        return FenceWait(self._inner).done()
 
     def wait(self, timeout: float | None = None, *, timeout_ns: int | None = None) -> bool:
         """Block until the fence is signalled, or return False after `timeout` seconds.

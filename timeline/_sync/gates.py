@@ -1,6 +1,6 @@
 """Waiting until no gate is in the way, as a present and a wait on a binary semaphore must.
 
-Vulkan demands that every signal before either of them is submitted already, and a driver blocks
+Vulkan demands that every signal before such a call is submitted already, and a driver blocks
 inside the call otherwise, deaf to Ctrl-C and holding the queue. So the host waits first, outside
 all locks, for whoever can open the gate. If nobody can, that is a deadlock.
 """
@@ -49,4 +49,4 @@ class _BackedWait(MomentWait):
         return not logical.order.held_back(self._counter, self._value)
 
     def hopeless(self) -> bool:
-        return False  # `sleep` has said so, in better words
+        return False  # `sleep` raises for a hopeless wait, with a better message

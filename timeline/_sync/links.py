@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from .._basics.errors import UsageError, wrong_type
+from .._basics.errors import UsageError
 from .._basics.interrupts import locked
 from .._driver.binding import address, ffi, raw_handle
 from .._lifetime import inner_of
@@ -43,7 +42,7 @@ class _NotGiven(tuple[()]):
 NOT_GIVEN = _NotGiven()
 
 
-def as_items(given: Any) -> Iterable[Any]:
+def as_items(given: object) -> Iterable[object]:
     """One item stands for a list of one."""
     if isinstance(given, (list, tuple)):
         return given
@@ -57,37 +56,44 @@ class Links:
     the device's lock is not held over that call, and `cancel` takes it out if the call fails."""
 
     fence: FenceState | None = None
-    on_behalf_of: object = None  # a resource that only such a submit may use, as a frame's image
+    on_behalf_of: object = None  # a resource that only this submit may use, such as a frame's image
     binary_waits: tuple[Binary, ...] = ()
     binary_signals: tuple[Binary, ...] = ()
     _before: tuple[tuple[Binary, BinaryState], ...] = ()
 
     def __init__(self, queue: QueueTimeline, waits_given: bool = False) -> None:
         self.waits_given = waits_given
-        # As the driver takes them: handle, value, and for a wait its stages.
+        # Each entry is what the driver takes: a handle, a value, and for a wait the stages.
         self.waits: list[tuple[int, int, int]] = []
-        self.signals: list[tuple[int, int]] = []
+        self.signals: list[tuple[int, int, int]] = []
         self.moments: list[Moment] = []  # the timeline waits
-        self.causes: dict[Moment, object] = {}  # of the waits that the library added
+        self.causes: dict[Moment, object] = {}  # why the library added each wait of its own
         self.signalled: dict[Counter, int] = {}
         self._queue = queue
         self._logical = queue.logical
         self._lock = queue.logical.lock
 
-    def add_arguments(self, wait: Any, signal: Any, fence: Fence | None, family_flags: int) -> None:
+    def add_arguments(
+        self, wait: object, signal: object, fence: Fence | None, family_flags: int
+    ) -> None:
         for item in as_items(wait):
             stages = ALL_COMMANDS
             if type(item) is Wait:
                 stages, item = check_wait_stages(item.stages, family_flags), item.on
-            if not isinstance(item, (TimelinePoint, HasPoint)):
-                self._add_binary_wait(item, stages)
-            elif moment := moment_of(item, "what to wait on"):
-                self.wait_for(moment, stages)  # even if reached: it orders memory
+            if isinstance(item, (TimelinePoint, HasPoint)):
+                if moment := moment_of(item, "what to wait on"):
+                    self.wait_for(moment, stages)  # even if it is reached: the wait orders memory
+            elif raw_handle(item, "VkSemaphore"):
+                self.waits.append((address(item), 0, stages))
+            else:
+                self.wait_on(self._binary(item, self.binary_waits, "wait on"), stages)
         for item in as_items(signal):
             if isinstance(item, TimelinePoint):
                 self._add_signal(item)
+            elif raw_handle(item, "VkSemaphore"):
+                self.signals.append((address(item), 0, ALL_COMMANDS))
             else:
-                self._add_binary_signal(item)
+                self.signal_binary(self._binary(item, self.binary_signals, "signal"))
         if fence is not None:
             self.fence = inner_of(fence, FenceState, "fence", "a Fence")
             self.fence.check_for(self._logical)
@@ -115,16 +121,14 @@ class Links:
         if counter in self.signalled:
             raise UsageError(f"one submit cannot signal {counter} twice")
         self.signalled[counter] = value
-        self.signals.append((counter.address, value))
+        self.signals.append((counter.address, value, ALL_COMMANDS))
+
+    def signal_binary(self, binary: Binary) -> None:
+        self.binary_signals += (binary,)
+        self.signals.append((binary.address, 0, ALL_COMMANDS))
 
     def act_for(self, resource: object) -> None:
         self.on_behalf_of = resource
-
-    def add_frame(self, image: object, available: Binary, finished: Binary) -> None:
-        self.act_for(image)
-        self.wait_on(available)
-        self.binary_signals += (finished,)
-        self.signals.append((finished.address, 0))
 
     def _add_signal(self, point: TimelinePoint) -> None:
         moment = moment_of(point, "what to signal")
@@ -132,27 +136,11 @@ class Links:
             raise UsageError(f"cannot signal {point}: reserve a point on a TimelineSemaphore")
         self.signal(*moment)
 
-    def _add_binary_wait(self, item: Any, stages: int) -> None:
-        if raw_handle(item, "VkSemaphore"):
-            self.waits.append((address(item), 0, stages))
-        else:
-            self.wait_on(self._binary(item, self.binary_waits, "wait on"), stages)
-
-    def _add_binary_signal(self, item: Any) -> None:
-        if raw_handle(item, "VkSemaphore"):
-            self.signals.append((address(item), 0))
-        else:
-            binary = self._binary(item, self.binary_signals, "signal")
-            self.binary_signals += (binary,)
-            self.signals.append((binary.address, 0))
-
-    def _binary(self, item: Any, seen: tuple[Binary, ...], verb: str) -> Binary:
+    def _binary(self, item: object, seen: tuple[Binary, ...], verb: str) -> Binary:
+        expected = "a TimelinePoint or a BinarySemaphore"
         if isinstance(item, TimelineSemaphore):
-            hint = "(take a point from it with .at or .reserve)"
-            raise wrong_type(
-                f"what to {verb}", f"a TimelinePoint or a BinarySemaphore {hint}", item
-            )
-        binary = inner_of(item, Binary, f"what to {verb}", "a TimelinePoint or a BinarySemaphore")
+            expected += " (take a point from it with .at or .reserve)"
+        binary = inner_of(item, Binary, f"what to {verb}", expected)
         binary.check_for(self._logical)
         if binary.internal:
             raise UsageError(
@@ -176,7 +164,7 @@ class Links:
         return any(self._logical.order.held_back(*each) for each in self._before_binary_waits())
 
     def wait_for_gates(self) -> None:
-        """Call it with no lock held."""
+        """Wait until `blocked_by_gate` is false. The caller must hold no lock."""
         for moment in self._before_binary_waits():
             wait_until_backed(self._logical, *moment)
 
@@ -206,7 +194,7 @@ class Links:
             signal = binary.state.last_use
             binary.claim_wait(source)
             if signal and signal[0] in self._logical.uncollected.by_queue:
-                self.follow(signal)  # only its point shows that the signaller's downloads are there
+                self.follow(signal)  # only the signaller's point shows that its downloads are done
         for binary in self.binary_signals:
             if earlier_wait := binary.claim_signal(source):
                 self.follow(earlier_wait)

@@ -18,10 +18,14 @@ from time import perf_counter_ns
 from typing import Any, Protocol, TypeVar
 
 from .._basics.errors import wrong_type
+from .._basics.health import kept_open
 from .._basics.interrupts import locked, uninterrupted
 from .._basics.workers import alone
+from .._driver.binding import CData
 from .._driver.table import DeviceTable
 from .._lifetime import Child, Parent
+from .._setup.gpu import Enabled, Gpu
+from .._setup.instance import InstanceState
 from .blocking import SLICE_NS, Observer, block, time_left
 from .counter import Counter, Moment
 from .deferred import Callbacks, Deferred
@@ -56,17 +60,20 @@ class AddOn:
         """The last step before the device is destroyed."""
 
 
+_Result = TypeVar("_Result")
 _AddOn = TypeVar("_AddOn", bound=AddOn)
 
 
 class LogicalDeviceBase(Parent):
     """Thread-safe."""
 
-    features: frozenset[str]
-    limits: Any
-
-    def __init__(self, handle: Any, max_difference: int) -> None:
+    def __init__(self, instance: InstanceState, gpu: Gpu, handle: CData, enabled: Enabled) -> None:
         super().__init__()
+        self.instance = instance
+        self.gpu = gpu
+        self.limits = gpu.limits
+        self.extensions, self.features = enabled
+        self.families: list[int] = []  # of its queues: each once, ascending
         self.handle = handle
         self.table = DeviceTable(handle, self.health)
         self.lock = self._lock = threading.RLock()
@@ -74,18 +81,33 @@ class LogicalDeviceBase(Parent):
         self.uncollected = Uncollected(self.new_lock(), self.health, self.holds_a_lock)
         self.order = Order(self.lock)
         self.explainer = Explainer(self.lock, self.order)
-        self.schedule = Schedule(self.lock, self.order, self.explainer, max_difference)
+        self.schedule = Schedule(self.lock, self.order, self.explainer, gpu.max_difference)
         self.frees = Deferred(self.lock, self.health)
         self.callbacks = Callbacks(self.lock, self.health, self.uncollected.fill_dropped)
         self.queue_counters: list[Counter] = []
         self.observer: Observer | None = None
         self.identity = b""  # the UUIDs of device and driver, if timelines can be shared
+        if "VK_KHR_external_semaphore_fd" in self.extensions:
+            self.identity = gpu.timeline_identity()
         self.add_ons: dict[type, Any] = {}
 
-    def new_lock(self) -> Any:
+    def set_name(self, kind: str, handle: Any, name: str) -> None:
+        self.instance.set_name(self.handle, kind, handle, name)
+
+    @uninterrupted
+    @kept_open
+    def guarded(self, function: Callable[..., _Result], *arguments: object) -> _Result:
+        """Call a function that makes or frees something, unless the device cannot work any more.
+
+        Ctrl-C is held back until the function has returned, and closing waits as long.
+        """
+        self.health.check()
+        return function(*arguments)
+
+    def new_lock(self) -> threading.RLock:
         """A lock that lives as long as the device, and that `holds_a_lock` knows of."""
-        lock: Any = threading.RLock()
-        self._ownership_tests.append(lock._is_owned)  # noqa: SLF001
+        lock = threading.RLock()
+        self._ownership_tests.append(lock._is_owned)  # type: ignore[attr-defined]  # noqa: SLF001
         return lock
 
     def holds_a_lock(self) -> bool:
@@ -127,7 +149,7 @@ class LogicalDeviceBase(Parent):
     def submitted(self) -> list[Moment]:
         return [(counter, counter.last) for counter in self.queue_counters]
 
-    def retire(self, free: Callable[[], None]) -> None:
+    def retire(self, free: Callable[[], object]) -> None:
         """Call `free` once all work submitted so far is done."""
         self.frees.add_or_run(self.claimed(), free)
 
@@ -142,11 +164,9 @@ class LogicalDeviceBase(Parent):
                     return
 
     @uninterrupted
+    @kept_open
     def _collect_dropped(self) -> None:
         """Closing cannot find an object once that is out of `dropped`, so closing has to wait."""
-        self.health.keep_open(self._collect_unless_closing)
-
-    def _collect_unless_closing(self) -> None:
         if self.health.may_clean_up():
             self.collect_dropped()
 
@@ -160,10 +180,8 @@ class LogicalDeviceBase(Parent):
             self.reclaim()
 
     @uninterrupted
+    @kept_open
     def trim(self, everything: bool = False) -> bool:
-        return self.health.keep_open(self._trim, everything)
-
-    def _trim(self, everything: bool) -> bool:
         """The newest add-on first, since it gives memory back to the add-ons below it."""
         add_ons = reversed(self.add_ons.copy().values()) if self.health.alive else ()
         return any([add_on.trim(everything) for add_on in add_ons])  # noqa: C419  # all of them
@@ -178,6 +196,15 @@ class LogicalDeviceBase(Parent):
         if limit is None and self.observer is None and self.reaches(counter, value, SLICE_NS):
             return True  # as most waits do, in their first slice
         return block(MomentWait(self, counter, value), limit, self.observer)
+
+    def wait_unless_gated(self, queue: Counter, value: int) -> bool:
+        """Hold back a caller who is ahead of the GPU. Says whether that submit has finished.
+
+        Behind a gate the caller goes on and takes more memory, since it may have to open the gate.
+        """
+        if self.order.held_back(queue, value) or self.holds_a_lock():
+            return False
+        return self.wait(queue, value)
 
     def wait_all(self, moments: Iterable[Moment], limit: int | None = None) -> bool:
         start = perf_counter_ns()

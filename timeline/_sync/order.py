@@ -14,7 +14,8 @@ from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from threading import RLock
+from typing import NamedTuple
 
 from .._basics.interrupts import locked
 from .counter import Counter, Moment
@@ -45,7 +46,7 @@ class Signal(NamedTuple):
 class Order:
     """The gates and pending signals of one device. Thread-safe, by the device's lock."""
 
-    def __init__(self, lock: Any) -> None:
+    def __init__(self, lock: RLock) -> None:
         self._lock = lock
         self._gates: dict[Counter, deque[Gate]] = {}  # of each queue, oldest first
         self._pending: dict[Counter, list[Signal]] = {}  # of each timeline, ascending
@@ -53,7 +54,7 @@ class Order:
     def add_queue(self, queue: Counter) -> None:
         self._gates[queue] = deque()
 
-    # These change the record. Their callers hold the lock.
+    # The next methods change the gates and signals. Their callers hold the lock.
 
     def add_wait(self, queue: Counter, submit: int, counter: Counter, value: int) -> None:
         if not self.backed(counter, value):
@@ -78,7 +79,7 @@ class Order:
             self._pending.pop(counter, None)
 
     def prune(self) -> None:
-        """Forget the gates that have become backed. Each goes once, from its queue's front."""
+        """Forget the gates that have become backed. Each gate leaves its queue's front once."""
         progress = True
         while progress:
             progress = False
@@ -91,7 +92,7 @@ class Order:
         # The counter may have been moved by a raw call, another process or CUDA.
         return self.backed(gate.counter, gate.value) or gate.value <= gate.counter.read()
 
-    # These answer as of the last `prune`. Their callers hold the lock.
+    # The next methods answer as of the last `prune`. Their callers hold the lock.
 
     def pending(self, counter: Counter) -> list[Signal]:
         return self._pending.get(counter, [])
@@ -115,7 +116,7 @@ class Order:
             gates = self._gates[counter]
             return not gates or value < gates[0].submit
         signal = self.signal_from(counter, value)
-        return signal is not None and self.backed(signal.queue, signal.submit)
+        return signal is not None and self.backed(*signal.source)
 
     def dependency(self, start: Moment, counter: Counter, value: int) -> list[Moment] | None:
         """A chain from `start` to a wait for `counter` at `value` or above, if there is one."""
@@ -159,7 +160,7 @@ class Order:
         searched[counter] = value
         return [gate.awaited for gate in self._gates[counter] if low < gate.submit <= value]
 
-    # These take the lock, and are up to date.
+    # The remaining methods take the lock themselves, and their answers are up to date.
 
     @locked
     def held_back(self, counter: Counter, value: int) -> bool:
@@ -192,19 +193,16 @@ class Order:
             return []
         chain: list[Moment] = [(counter, value)]
         while True:
-            counter, value = chain[-1]
             if counter.of_queue:
-                gate = self._gates[counter][0]
-                step: list[Moment] = [(counter, gate.submit)] if gate.submit < value else []
-                step.append(gate.awaited)
+                counter, value = self._gates[counter][0].awaited
+            elif (signal := self.signal_up_to(counter, value)) and not self.backed(*signal.source):
+                counter, value = signal.source
             else:
-                signal = self.signal_up_to(counter, value)
-                if signal is None or self.backed(signal.queue, signal.submit):
-                    return chain
-                step = [signal.source]
-            if step[-1] in chain:  # the rules refuse cycles; this guards against a loop anyway
-                return chain
-            chain += step
+                break
+            if (counter, value) in chain:  # the rules refuse cycles, but a loop here would hang
+                break
+            chain.append((counter, value))
+        return self._with_gates(chain)
 
     @locked
     def backed_source(self, counter: Counter, value: int) -> Moment | None:
@@ -235,7 +233,7 @@ class Order:
             counter, value = missing
             if not dead(counter):
                 return False
-            later = self.signal_from(counter, value)  # would do as well, if it could ever run
+            later = self.signal_from(counter, value)  # a higher signal does too, if it can run
             if later is None or self.dependency(later.source, counter, value):
                 return True
             missing = self.missing(*later.source)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from threading import RLock
 
 from .._basics.arguments import UINT64_MAX
 from .._basics.errors import DeadlockError, UsageValueError
@@ -18,8 +18,8 @@ _FORGET_EVERY = 32  # pending signals of one timeline, until its counter is read
 
 
 class _Span:
-    """The values that unfinished submits use on a timeline. Kept only where the device limits
-    how far apart they may be."""
+    """The values that unfinished submits use on a timeline. A timeline has a span only where the
+    device limits how far apart those values may be."""
 
     def __init__(self) -> None:
         self._uses: deque[Signal] = deque()
@@ -56,7 +56,9 @@ class _Values:
 class Schedule:
     """Who waits for and who signals what on one device. Thread-safe, by the device's lock."""
 
-    def __init__(self, lock: Any, order: Order, explainer: Explainer, max_difference: int) -> None:
+    def __init__(
+        self, lock: RLock, order: Order, explainer: Explainer, max_difference: int
+    ) -> None:
         self.max_difference = max_difference
         self.may_have_dead_gates = False
         self._lock = lock
@@ -107,7 +109,7 @@ class Schedule:
     def host_signal(self, counter: Counter, value: int, announce: Callable[[], object]) -> None:
         """`announce` is called between the checks and the signal, so no waiter is ahead of it."""
         counter.check()
-        # Gates first and the counter after: a signal that is held back now stays so under the lock.
+        # Prune before reading the counter: a signal that is still held back cannot run meanwhile.
         self._order.prune()
         self._check_above_counter(counter, value, "VUID-VkSemaphoreSignalInfo-value-03258")
         first = self._order.signal_from(counter, 0)
@@ -158,7 +160,7 @@ class Schedule:
         values, signal = self._values[counter], Signal(value, *source)
         if self.max_difference < UINT64_MAX:
             self._check_distance(counter, value).add(signal)
-        if value <= values.awaited:  # only then can it close a cycle
+        if value <= values.awaited:  # only an awaited value can close a cycle
             self._check_no_cycle(source, counter, value)
         values.signalled = max(values.signalled, value)
         self._order.add_signal(counter, signal)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageError, UsageTypeError, wrong_type
-from .._basics.interrupts import uninterrupted
 from .._lifetime import Object, inner_of
 from . import sharing
 from .awaiting import outcome
@@ -85,7 +84,7 @@ class TimelinePoint:
         self._timeline.check()
         return self._timeline.watcher().future(self._value, self)
 
-    def __await__(self) -> Generator[Any, None, TimelinePoint]:
+    def __await__(self) -> Generator[object, None, TimelinePoint]:
         if not self.reached:
             yield from outcome(self.future()).__await__()
         return self
@@ -202,22 +201,12 @@ class TimelineSemaphore(Object[Timeline]):
         self._inner.host_signal(point.value)
         return point
 
-    @uninterrupted
     def export(self) -> ExportedTimeline:
         """A new file descriptor for this timeline, for `from_export` here or in another process.
 
         Raises `UsageError` unless it was made with `exportable`.
         """
-        return self._inner.logical.health.keep_open(self._export)
-
-    def _export(self) -> ExportedTimeline:
-        timeline = self._inner
-        timeline.check()
-        sharing.require(timeline.logical)
-        if not timeline.exportable:
-            raise UsageError(f"{self} was not made with exportable=True")
-        timeline.share()
-        return sharing.export(timeline.logical, timeline.handle)
+        return self._inner.export()
 
     @classmethod
     def from_export(
@@ -227,10 +216,8 @@ class TimelineSemaphore(Object[Timeline]):
 
         Raises `UsageError` if it comes from another GPU or driver.
         """
-        logical = logical_base_of(device)
-        sharing.check_importable(logical, exported)
         self = cls.__new__(cls)
-        self._device = device
+        logical, self._device = logical_base_of(device), device
         self._create(logical, name, _imported, logical, exported)
         return self
 
@@ -277,4 +264,4 @@ class PrivateSemaphore(TimelineSemaphore):
     reserve = signal = export = destroy = _refuse  # type: ignore[assignment]
 
 
-PrivateSemaphore.__name__ = PrivateSemaphore.__qualname__ = "TimelineSemaphore"  # as users know it
+PrivateSemaphore.__name__ = PrivateSemaphore.__qualname__ = "TimelineSemaphore"  # the public name

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import io
 import os
-from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import DestroyedObjectError, SetupError, UsageError, wrong_type
-from .._driver.binding import ffi, vk
+from .._driver.binding import CData, ffi, vk
+from .._setup.gpu import OPAQUE_FD
 from .logical import LogicalDeviceBase
-
-OPAQUE_FD = 1  # the handle type's bit, for semaphores and memory alike
 
 
 class ExportedTimeline:
@@ -54,19 +52,14 @@ def require(logical: LogicalDeviceBase) -> None:
         )
 
 
-def export_info(logical: LogicalDeviceBase) -> Any:
-    require(logical)
-    return vk.VkExportSemaphoreCreateInfo(handleTypes=OPAQUE_FD)
-
-
-def export(logical: LogicalDeviceBase, semaphore: Any) -> ExportedTimeline:
+def export(logical: LogicalDeviceBase, semaphore: CData) -> ExportedTimeline:
     info = vk.VkSemaphoreGetFdInfoKHR(semaphore=semaphore, handleType=OPAQUE_FD)
     fd = logical.table.get("vkGetSemaphoreFdKHR", "int", logical.handle, ffi.addressof(info))
     os.set_inheritable(fd, False)
     return ExportedTimeline(fd, logical.identity)
 
 
-def check_importable(logical: LogicalDeviceBase, exported: ExportedTimeline) -> None:
+def import_into(logical: LogicalDeviceBase, semaphore: CData, exported: ExportedTimeline) -> None:
     if not isinstance(exported, ExportedTimeline):
         raise wrong_type("exported", "an ExportedTimeline", exported)
     require(logical)
@@ -75,9 +68,6 @@ def check_importable(logical: LogicalDeviceBase, exported: ExportedTimeline) -> 
             "this descriptor is not a timeline of the same GPU and driver "
             "(VUID-VkImportSemaphoreFdInfoKHR-fd-01544)"
         )
-
-
-def import_into(logical: LogicalDeviceBase, semaphore: Any, exported: ExportedTimeline) -> None:
     info = vk.VkImportSemaphoreFdInfoKHR(semaphore=semaphore, handleType=OPAQUE_FD)
     # The driver takes the descriptor only if it succeeds, so it gets a copy.
     info.fd = os.dup(exported.fileno())

@@ -5,8 +5,7 @@ The bits are written out, since the binding has no constants on a machine withou
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageValueError
-
-GRAPHICS, COMPUTE, TRANSFER = 1, 2, 4  # VK_QUEUE_*_BIT
+from .._setup.gpu import COMPUTE, GRAPHICS
 
 # VK_PIPELINE_STAGE_2_*_BIT
 _TOP_OF_PIPE = 1 << 0

@@ -5,12 +5,16 @@ from __future__ import annotations
 from time import perf_counter_ns
 
 from .._basics.arguments import integer
+from .._basics.errors import UsageError
+from .._basics.health import kept_open
 from .._basics.interrupts import locked, uninterrupted
-from .._driver.binding import NULL, vk
+from .._driver.binding import NULL, ffi, vk
 from .._driver.table import DEVICE_LOST
+from .._setup.gpu import OPAQUE_FD
+from . import sharing
 from .counter import Counter
 from .logical import LogicalDeviceBase
-from .sharing import export_info
+from .sharing import ExportedTimeline, require
 from .watcher import Watcher
 
 
@@ -22,13 +26,14 @@ class Timeline(Counter):
     def __init__(
         self, logical: LogicalDeviceBase, value: int = 0, exportable: bool = False
     ) -> None:
+        if exportable:
+            require(logical)
         kind = vk.VkSemaphoreTypeCreateInfo(
-            pNext=export_info(logical) if exportable else None,
+            pNext=vk.VkExportSemaphoreCreateInfo(handleTypes=OPAQUE_FD) if exportable else None,
             semaphoreType=vk.VK_SEMAPHORE_TYPE_TIMELINE,
             initialValue=value,
         )
-        info = vk.VkSemaphoreCreateInfo(pNext=kind)
-        handle = logical.table.create("vkCreateSemaphore", "VkSemaphore", info)
+        handle = logical.table.make("Semaphore", ffi.addressof(kind), 0)
         super().__init__(logical, logical.table, handle, value)
         self.logical = logical
         self.exportable = exportable
@@ -38,6 +43,16 @@ class Timeline(Counter):
 
     def checked_value(self, value: int) -> int:
         return integer("a timeline value", value)
+
+    @uninterrupted
+    @kept_open
+    def export(self) -> ExportedTimeline:
+        self.check()
+        sharing.require(self.logical)
+        if not self.exportable:
+            raise UsageError(f"{self} was not made with exportable=True")
+        self.share()
+        return sharing.export(self.logical, self.handle)
 
     def share(self) -> None:
         self.shared = True
@@ -58,7 +73,7 @@ class Timeline(Counter):
         logical.health.keep_open(logical.schedule.host_signal, self, value, announce)
 
     def doubt(self, reading: int) -> None:
-        """A lost device reads as all ones, which is also a legal value. The queues can tell."""
+        """A lost device reads as all ones. That value is legal here, but not on a queue."""
         for queue in self.logical.queue_counters:
             queue.read()
 

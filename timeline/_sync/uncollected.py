@@ -18,9 +18,10 @@ from _thread import interrupt_main
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from threading import RLock
+from typing import Protocol
 
-from .._basics.health import Health, State
+from .._basics.health import Health, State, kept_open
 from .._basics.interrupts import locked
 from .._driver.binding import address, pointer_to
 from .._lifetime import on_drop
@@ -29,20 +30,15 @@ from .counter import Counter, Moment
 CTRL_C_AGAIN_AFTER = 0.1  # seconds, by when the callback that caught it has returned
 
 
-class Readback(Protocol):
-    """Where the bytes of a download are, until they are collected."""
+class Source(Protocol):
+    """The `Readback` of a download."""
 
     size: int
-    into: Any
+    into: object
 
-    def read(self, start: int, stop: int, threads: int = ...) -> Any:
-        """Copy these bytes out, to the caller's array or to a new `bytearray`, and return that."""
+    def read(self, start: int, stop: int, threads: int) -> object: ...
 
-    def take_lease(self) -> object:
-        """The result keeps the bytes where they are. Without it they are copied aside in time."""
-
-    def release(self) -> None:
-        """Nothing more will be read."""
+    def release(self) -> None: ...
 
 
 class Destination:
@@ -50,7 +46,7 @@ class Destination:
 
     __slots__ = ("alarms", "moments", "number", "readback", "spans", "start", "token", "wanted")
 
-    def __init__(self, readback: Readback, token: object) -> None:
+    def __init__(self, readback: Source, token: object) -> None:
         self.readback = readback
         self.token = weakref.ref(token)  # the `Download` holds the token
         self.start = address(pointer_to(readback.into))
@@ -62,10 +58,7 @@ class Destination:
 
     def has_arrived(self) -> bool:
         """Any signal will do, since the submit's point comes a moment after its other signals."""
-        for counter, value in self.moments:
-            if value <= counter.poll(value):
-                return True
-        return not self.moments
+        return any(value <= counter.poll(value) for counter, value in self.moments)
 
     def leave_unfilled(self) -> None:
         self.wanted = False
@@ -83,11 +76,10 @@ class Uncollected:
     Each step can be taken again after Ctrl-C.
     """
 
-    def __init__(self, lock: Any, health: Health, holds_a_lock: Callable[[], bool]) -> None:
-        # Those that no wait has seen arrive, oldest first. Direct downloads are under None.
-        self.by_queue: dict[Counter | None, deque[Destination]] = {}
+    def __init__(self, lock: RLock, health: Health, holds_a_lock: Callable[[], bool]) -> None:
+        self.by_queue: dict[Counter, deque[Destination]] = {}  # until a wait sees them arrive
         self._lock = lock
-        self._health = health
+        self.health = health
         self._holds_a_lock = holds_a_lock
         self._dropped: dict[Destination, object] = {}  # after they had arrived
         self._by_address: list[tuple[int, int, Destination]] = []  # with its start and its number
@@ -100,7 +92,7 @@ class Uncollected:
         for each in destinations:
             each.number, each.moments = next(self._numbers), moments
             self._largest = max(self._largest if self._by_address else 0, each.readback.size)
-            self.by_queue.setdefault(moments[0][0] if moments else None, deque()).append(each)
+            self.by_queue.setdefault(moments[0][0], deque()).append(each)
             insort(self._by_address, (each.start, each.number, each))
 
     @locked
@@ -120,9 +112,9 @@ class Uncollected:
 
     def fill_dropped(self) -> None:
         """In a finaliser that has cut into the library, this is left to the next call."""
-        health, listed = self._health, self.by_queue or self._dropped
+        health, listed = self.health, self.by_queue or self._dropped
         if listed and health.state is not State.FORKED and not self._holds_a_lock():
-            health.keep_open(self._fill_all)
+            self._fill_all()
 
     def _fill_at_drop(self, _: object) -> None:
         """Python swallows what a weak reference's callback raises, so Ctrl-C is sent again."""
@@ -132,10 +124,11 @@ class Uncollected:
             self.fill_dropped()
             threading.Timer(CTRL_C_AGAIN_AFTER, interrupt_main).start()
 
+    @kept_open
     @locked
     def _fill_all(self) -> None:
         for queue, waiting in list(self.by_queue.items()):
-            while waiting and (waiting[0].has_arrived() or self._health.was_lost):
+            while waiting and (waiting[0].has_arrived() or self.health.was_lost):
                 self._note_arrival(waiting[0])
                 waiting.popleft()
             if not waiting:
@@ -159,8 +152,8 @@ class Uncollected:
 
     def _fill(self, destination: Destination) -> None:
         """No worker helps with the copy, since a finaliser on the worker could ask for the lock."""
-        forced = any(queue.was_forced(value) for queue, value in destination.moments[:1])
-        if destination.wanted and not (forced or self._health.was_lost):
+        queue, value = destination.moments[0]
+        if destination.wanted and not (queue.was_forced(value) or self.health.was_lost):
             self._overtake(destination)
             for start, stop in destination.spans:
                 destination.readback.read(start, stop, 1)

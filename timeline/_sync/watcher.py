@@ -31,7 +31,7 @@ class _Entry(NamedTuple):
     value: int
     ticket: int
     finish: Finish
-    runs_callbacks: bool  # of the program's
+    runs_callbacks: bool  # whether `finish` may run the program's callbacks
 
 
 class _WatcherThread(LibraryThread):

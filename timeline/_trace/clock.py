@@ -5,8 +5,8 @@ from __future__ import annotations
 from time import perf_counter_ns
 from typing import NamedTuple
 
-from .._device.logical import LogicalDevice
 from .._driver.binding import ffi, vk
+from .._submit.logical import LogicalDevice
 
 RECALIBRATE_NS = 100_000_000  # the two clocks drift apart by some microseconds a second
 _INFO_TYPE = 1000184000  # the binding fills in a wrong sType
@@ -61,7 +61,7 @@ class Clock:
 
 
 class CalibratedClock(Clock):
-    """Reads the GPU's clock between two readings of ours, which works with any host clock."""
+    """Reads the GPU's clock between two readings of the host's, which works with any host clock."""
 
     method = "calibrated"
 

@@ -8,7 +8,6 @@ import os
 import threading
 from dataclasses import dataclass, field
 from time import perf_counter_ns
-from typing import Any
 
 GPU, HOST = 1, 2  # the two groups of tracks, which the format calls processes
 Track = tuple[int, int]
@@ -22,7 +21,7 @@ class Slice:
     start: int = 0
     end: int = 0
     unfinished: bool = False  # GPU work that is yet to be drawn
-    targets: list[tuple[str, Slice]] = field(default_factory=list)  # arrows that await our times
+    targets: list[tuple[str, Slice]] = field(default_factory=list)  # arrows that wait for the times
 
 
 class Events:
@@ -38,7 +37,7 @@ class Events:
             self._write({"ph": "M", "name": "process_name", "pid": group, "args": {"name": name}})
 
     def new_track(self, group: int, name: str) -> Track:
-        number = HOST + next(self._ids)  # Perfetto takes a number that is a group's for its own
+        number = HOST + next(self._ids)  # Perfetto confuses a track with a group of that number
         names = {"name": name}
         self._write({"ph": "M", "name": "thread_name", "pid": group, "tid": number, "args": names})
         return group, number
@@ -73,7 +72,7 @@ class Events:
                 self._event("f", kind, kind, target.track, head) | link,
             )
 
-    def _event(self, phase: str, kind: str, name: str, track: Track, at: int) -> dict[str, Any]:
+    def _event(self, phase: str, kind: str, name: str, track: Track, at: int) -> dict[str, object]:
         time = (at - self.origin) / 1000
         return {
             "ph": phase,
@@ -84,7 +83,7 @@ class Events:
             "ts": time,
         }
 
-    def _write(self, *events: dict[str, Any]) -> None:
+    def _write(self, *events: dict[str, object]) -> None:
         text = self._separator + json.dumps(events, separators=(",", ":"))[1:-1]
         try:
             self._file.write(text)  # in one call, so that Ctrl-C cannot leave half an event
@@ -92,7 +91,7 @@ class Events:
             self._failure = error
         self._separator = ",\n"
 
-    def close(self, notes: dict[str, Any]) -> None:
+    def close(self, notes: dict[str, object]) -> None:
         with self._file:
             self._file.write(f'\n],"otherData":{json.dumps(notes)}}}\n')
         if self._failure:

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from time import perf_counter_ns
 
 from .._basics.errors import TimelineError, UsageError, wrong_type
 from .._basics.interrupts import locked
-from .._commands.recording import Recording
-from .._commands.submitter import Submitter
 from .._device.device import Device
-from .._device.logical import LogicalDevice, logical_device_of
 from .._lifetime import Child, Object
+from .._submit.logical import LogicalDevice, logical_device_of
+from .._submit.raw_commands import Commands
+from .._submit.recording import Recording
+from .._submit.submitter import Submitter
 from .._sync.blocking import block, time_left
 from .._sync.counter import Counter, Moment, name_of
+from .._sync.links import Links
 from .._sync.logical import MomentWait
 from .clock import clock_for
 from .events import Events, Slice
-from .marks import Marks, QueryPools
-from .readouts import Readouts
+from .marks import Marks, obstacle
 from .signals import Signals
-from .stamps import Stamps, obstacle
 from .summary import QueueTotals, Totals
 from .track import QueueTrack
 
@@ -48,8 +49,7 @@ class Tracer(Child):
         self.parent = self._logical = logical
         self._lock = logical.lock
         self._totals = Totals()
-        self._tracks: list[QueueTrack] = []
-        self._query_pools = QueryPools(logical)
+        self._tracks: dict[Counter, QueueTrack] = {}
         self._recording = False
         self._ended_at = 0
         if other := logical.observe(self):
@@ -64,8 +64,6 @@ class Tracer(Child):
             on_failure.pop_all()
         self._started_at = perf_counter_ns()
         self._recording = True
-        for queue, track in zip(logical.queues, self._tracks, strict=True):
-            queue.set_hook(track)
 
     @locked
     def _signals_so_far(self) -> dict[Counter, int]:
@@ -82,10 +80,7 @@ class Tracer(Child):
         reason = obstacle(logical, queue.family, device.features)
         clock = None if reason else clock_for(logical, queue.family.index, device.extensions)
         totals = QueueTotals(queue.timeline.label, clock, reason)
-        stamps = None if reason else Stamps(logical, queue.family)
-        readouts = Readouts(logical, queue.family.index)
-        shared = self._events, self._signals, self._collect
-        self._tracks.append(QueueTrack(queue, totals, stamps, readouts, *shared))
+        self._tracks[queue.timeline] = QueueTrack(queue, totals, self._events, self._signals)
         self._totals.queues.append(totals)
 
     @locked
@@ -122,11 +117,23 @@ class Tracer(Child):
             self._totals.blocked(call, end - start)
             self._totals.presented = True
 
+    @locked
+    def submitting(
+        self, moment: Moment, batch: Sequence[Commands], label: str | None
+    ) -> Sequence[Commands]:
+        return self._tracks[moment[0]].before(moment[1], batch, label) if self._recording else batch
+
+    @locked
+    def submitted(self, queue: Counter, links: Links | None) -> None:
+        if self._recording:
+            self._tracks[queue].after(links)
+            self._collect()
+
     def begin_slice(self, recording: Recording) -> Marks | None:
         gpu = self._logical.gpu
         if not gpu.families[recording.family.index].timestampValidBits:
             return None
-        marks: Marks = recording.marks or Marks(recording, self._query_pools, gpu.is_cpu)
+        marks = recording.marks if isinstance(recording.marks, Marks) else Marks(recording)
         recording.marks = marks
         marks.begin()
         return marks
@@ -141,7 +148,7 @@ class Tracer(Child):
     def _collect(self) -> None:
         progress = not self._logical.health.was_lost  # a lost device's timestamps mean nothing
         while progress:
-            progress = any([track.collect() for track in self._tracks])  # noqa: C419  # all of them
+            progress = any([track.collect() for track in self._tracks.values()])  # noqa: C419  # all of them
 
     def let_work_finish(self) -> None:
         logical, start = self._logical, perf_counter_ns()
@@ -152,21 +159,15 @@ class Tracer(Child):
 
     def release(self) -> None:
         self._logical.observe(None)
-        for queue in self._logical.queues:
-            queue.set_hook(None)
         try:
             self._finish()
         finally:
-            self._query_pools.close()
-            for track in self._tracks:  # a submit that has its timestamps has claimed its point
-                self._logical.retire(track.free)
+            self._tracks = {}
 
     @locked
     def _finish(self) -> None:
         was_recording, self._recording = self._recording, False
         self._ended_at = perf_counter_ns()
-        for track in self._tracks:
-            track.stop()
         try:
             self._collect()
         finally:

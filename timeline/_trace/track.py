@@ -3,94 +3,93 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter_ns
-from typing import Any
 
-from .._basics.interrupts import locked
-from .._commands.raw_commands import Commands
-from .._commands.submitter import Submitter
+from .._submit.raw_commands import Commands
+from .._submit.recording import Recording
+from .._submit.submitter import Submitter
 from .._sync.counter import Moment, name_of
 from .._sync.explain import with_cause
 from .._sync.links import Links
 from .clock import Anchor, Clock
 from .events import GPU, Events, Slice
-from .readouts import Readout, Readouts, Timed
+from .marks import Marks, Readout, Timed
 from .signals import Signals
-from .stamps import Pair, Stamps
 from .summary import QueueTotals
 
 # Nanoseconds. The ends of a submit's arrows lie in its margins, so that they point at the submit.
 _MARGIN, _LEAST_NESTED = 3, 5
+MOST_TIMED = 1024  # unfinished submits
 
 
 @dataclass
 class _Submit:
     value: int
     label: str | None
-    pair: Pair | None
     anchor: Anchor | None
     call: Slice
     work: Slice
     readouts: list[Readout] = field(default_factory=list)
     waits: list[Moment] = field(default_factory=list)
-    details: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, object] = field(default_factory=dict)
 
 
 class QueueTrack:
-    """The queue's `SubmitHook`. It is guarded by the device's lock, like the rest of the trace."""
+    """Used under the device's lock, like the rest of the trace."""
 
     def __init__(
         self,
         queue: Submitter,
         totals: QueueTotals,
-        stamps: Stamps | None,
-        readouts: Readouts,
         events: Events,
         signals: Signals,
-        collect_all: Callable[[], None],
     ) -> None:
         self._timeline = queue.timeline
-        self._lock = queue.logical.lock
         self._totals = totals
         self._clock: Clock | None = totals.clock
-        self._stamps = stamps
-        self._readouts = readouts
+        self._begin = partial(queue.begin, None)
         self._events = events
         self._signals = signals
-        self._collect_all = collect_all
         self._track = events.new_track(GPU, totals.name)
         self._current: _Submit | None = None  # between `before` and `after`
         self._unfinished: deque[_Submit] = deque()
         self._drawn_until = 0
-        self._stopped = False
 
-    @locked
     def before(
         self, value: int, batch: Sequence[Commands], label: str | None
     ) -> Sequence[Commands]:
-        if self._stopped:
-            return batch
-        pair = self._pair_left_over() or (self._stamps.take() if self._stamps else None)
         anchor = self._clock.anchor() if self._clock else None
         call = Slice(self._events.thread_track(), perf_counter_ns())
-        self._current = _Submit(value, label, pair, anchor, call, Slice(self._track))
-        if pair:
-            batch, self._current.readouts = self._readouts.around(
-                [pair.opening, *batch], pair.closing
-            )
+        self._current = submit = _Submit(value, label, anchor, call, Slice(self._track))
+        if self._clock and len(self._unfinished) < MOST_TIMED:
+            return self._with_timestamps(batch, submit.readouts)
         return batch
 
-    def _pair_left_over(self) -> Pair | None:
-        """The pair of a submit that failed. After Ctrl-C the pair may be in use, so drop it."""
-        left, self._current = self._current, None
-        return left.pair if left and left.value > self._timeline.last else None
+    def _with_timestamps(
+        self, batch: Sequence[Commands], readouts: list[Readout]
+    ) -> list[Commands]:
+        """The submit's own readout comes first. Copies of results are recorded last, outside the
+        submit's own time, unless their command buffer runs again in this submit."""
+        opening, closing = self._begin(), self._begin()
+        own = Marks(opening, 1)
+        own.begin()
+        own.end("submit", handle=closing.handle)
+        readouts += own.readouts(closing)
+        extended: list[Commands] = [opening]
+        for index, commands in enumerate(batch):
+            extended.append(commands)
+            if isinstance(commands, Recording) and isinstance(commands.marks, Marks):
+                if again := commands in batch[index + 1 :]:
+                    extended.append(copier := self._begin())
+                readouts += commands.marks.readouts(copier if again else closing)
+        return [*extended, closing]
 
-    @locked
     def after(self, links: Links | None) -> None:
         submit, self._current = self._current, None
-        if submit is None or self._stopped:
+        if submit is None:
             return
         submit.call.end = perf_counter_ns()
         submit.waits = links.moments if links else []
@@ -103,12 +102,11 @@ class QueueTrack:
         self._events.draw(submit.call, "submit", name, **submit.details)
         signals = {self._timeline: submit.value, **(links.signalled if links else {})}
         for timeline, value in signals.items():
-            self._signals.add(timeline, value, submit.work if submit.pair else None)
+            self._signals.add(timeline, value, submit.work if submit.readouts else None)
         self._totals.submits += 1
-        if submit.pair:
+        if submit.readouts:
             self._unfinished.append(submit)
             submit.work.unfinished = True
-        self._collect_all()
 
     def collect(self) -> bool:
         """Draw the submits that have finished, and say whether there were any. Never waits.
@@ -129,12 +127,11 @@ class QueueTrack:
         return drew
 
     def _draw(self, submit: _Submit, sources: list[Slice], now: int) -> None:
-        assert self._stamps and self._clock and submit.pair
-        ticks = self._stamps.read(submit.pair)
-        self._stamps.give_back(submit.pair)
-        nested = [timed for each in submit.readouts for timed in self._readouts.read(each)]
-        if ticks is None:
+        assert self._clock
+        if not (own := submit.readouts[0].read()):
             return
+        ticks = own[0].start, own[0].end
+        nested = [timed for each in submit.readouts[1:] for timed in each.read()]
         events, work = self._events, submit.work
         # A host signal takes effect some time during its call, and GPU work at its end.
         released = [s.end if s.track[0] == GPU else s.start for s in sources]
@@ -164,11 +161,3 @@ class QueueTrack:
             piece = Slice(self._track, start, min(end, latest - 1))
             self._events.draw(piece, kind, name)
             earliest = piece.end + 1
-
-    def stop(self) -> None:
-        self._stopped = True
-
-    def free(self) -> None:
-        self._readouts.free()
-        if self._stamps:
-            self._stamps.free()

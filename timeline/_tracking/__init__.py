@@ -15,6 +15,7 @@ for, the barrier to put in front of each command buffer, the new resources to fi
 the history that each resource will have afterwards. No history changes until the driver has taken
 the submit and the plan is committed. So a submit that is refused has changed nothing.
 
-Most resources of a frame are only read, and have not changed since the frame before. `repeats.py`
-says how those are kept out of the plan.
+Most resources of a frame are used as they were in the frame before. `repeats.py` says how those are
+kept out of the plan. Raw calls are not seen at all. The rules for them are in `raw_tracker.py` and
+`raw_work.py`, and a program that has no raw calls never reaches those rules.
 """

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from .._driver.binding import CData
 
 IGNORED = 2**32 - 1  # VK_QUEUE_FAMILY_IGNORED
 EXTERNAL = 2**32 - 2  # VK_QUEUE_FAMILY_EXTERNAL
@@ -22,7 +24,7 @@ def overlap(first: Range | None, second: Range | None) -> bool:
 class ImageBarrier(NamedTuple):
     source: int
     target: int
-    image: Any
+    image: CData
     subresources: Range
     old_layout: int
     new_layout: int
@@ -32,5 +34,8 @@ class ImageBarrier(NamedTuple):
 class BufferBarrier(NamedTuple):
     source: int
     target: int
-    buffer: Any
+    buffer: CData
     families: tuple[int, int] = (IGNORED, IGNORED)
+
+
+Barrier = BufferBarrier | ImageBarrier

@@ -5,8 +5,6 @@ A history is never changed in place, so a plan can hold the next history until i
 
 from __future__ import annotations
 
-from typing import Protocol
-
 from .._sync.counter import Counter, Moment
 from .summary import Summary
 
@@ -16,33 +14,6 @@ Entry = tuple[int, int, int, int, int]
 History = dict[Counter, Entry]
 NO_HISTORY: History = {}
 _NO_ENTRY = (0, 0, 0, 0, 0)
-
-
-class Needs(Protocol):
-    """The part of a `Plan` that takes the waits and the barrier."""
-
-    queue: Counter
-
-    def wait_for(self, queue: Counter, value: int, cause: object) -> None: ...
-
-    def order(self, source: int, target: int) -> None: ...
-
-
-def order_after(
-    history: History, summary: Summary, transition: bool, plan: Needs, cause: object
-) -> None:
-    """Enter the waits, and the memory barrier, that a command buffer needs after this history."""
-    writes = summary.write or transition
-    for queue, (written, write, used, reads, _) in history.items():
-        if queue is not plan.queue:
-            if value := used if writes else written:
-                plan.wait_for(queue, value, cause)
-        elif transition:
-            pass  # the transition's own barrier follows all earlier work of the queue
-        elif writes:
-            plan.order(write | reads, summary.first)
-        elif write and summary.first & ~reads:
-            plan.order(write, summary.first)
 
 
 def extended(
@@ -57,7 +28,7 @@ def extended(
     if protected and value > followed:
         followed = value
     if new_write := summary.write or (rewritten and summary.first):
-        entry = value, new_write | summary.bound, value, summary.reads, followed
+        entry = value, new_write, value, summary.reads, followed
     else:
         entry = written, write, value if value > used else used, reads | summary.reads, followed
     return {**history, queue: entry}
@@ -81,10 +52,6 @@ def rounded(history: History, reached: dict[Counter, int]) -> History:
 
 def last_uses(history: History) -> list[Moment]:
     return [(queue, used) for queue, (_, _, used, _, _) in history.items()]
-
-
-def last_writes(history: History) -> tuple[Moment, ...]:
-    return tuple([(queue, written) for queue, (written, _, _, _, _) in history.items() if written])
 
 
 def latest(moments: list[Moment]) -> list[Moment]:

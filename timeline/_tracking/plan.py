@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence, Set
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence, Set
+from functools import partial
+from typing import Any
 
+from .._basics.errors import UsageError
 from .._sync.counter import Counter, Moment
 from .._sync.uncollected import Destination
+from . import runs
+from .access import PROTECTED
 from .barrier import ImageBarrier, Range
+from .history import NO_HISTORY, History, extended
+from .summary import Summaries, Summary
+from .tracked import TRANSFER_DST_OPTIMAL, UNDEFINED, Tracked, TrackedImage
+from .use import ANY, DISCARD
 
 # The barrier in front of one command buffer: its source, its target, and its transitions.
 Front = tuple[int, int, list[ImageBarrier]]
-_NONE: frozenset[Any] = frozenset()
 
 
 class Plan:
     """Each resource enters what its first use needs, and the state that it will be left in."""
 
-    __slots__ = (
-        "batch", "declared", "destinations", "first", "fronts", "host_reads", "joining", "moment",
-        "on_behalf_of", "on_commit", "protected", "queue", "refuses_destroyed", "repeats", "source",
-        "stale", "states", "steps", "target", "transitions", "waits", "waits_given",
-        "without_zeros", "zeros",
-    )  # fmt: skip
+    # Few submits have any of these.
+    first: Callable[[], object] | None = None  # makes the submits that have to come before
+    on_commit: tuple[Callable[[], object], ...] = ()
+    host_reads = 0  # the writes that the host will read from mapped memory
+    protected: Tracked | None = None  # a buffer with unseen uses: see `access.PROTECTED`
+    without_zeros: Set[Tracked] = frozenset()  # new images that raw work may have written
+    stale = False  # whether the plan rests on a repeat that has changed, and must be made again
 
     def __init__(
         self, moment: Moment, batch: Sequence[object], waits_given: bool, on_behalf_of: object
@@ -32,29 +40,21 @@ class Plan:
         self.batch = batch  # the program's command buffers
         self.waits_given = waits_given  # whether the program has passed `wait=`
         self.on_behalf_of = on_behalf_of  # as in `Links`
-        self.refuses_destroyed = False  # set while a reusable command buffer is entered
         # The barrier in front of the command buffer that is being entered.
         self.source = self.target = 0
         self.transitions: list[ImageBarrier] = []
-        # The buffers' histories before and after that command buffer. Keeping the history from
-        # before keeps its `id`, which is part of the key, from being reused.
-        self.steps: dict[object, tuple[Any, Any]] = {}
         # What the submit needs.
         self.fronts: list[Front] = []
         self.waits: dict[Counter, tuple[int, object]] = {}  # the value, and what it is for
-        self.zeros: dict[Any, list[Range]] = {}  # new resources, and for an image which parts
-        self.protected: dict[Any, None] = {}  # buffers with unseen uses: see `access.PROTECTED`
-        self.host_reads = 0  # the writes that the host will read from mapped memory
+        self.zeros: dict[Tracked, list[Range]] = {}  # new resources, and for an image which parts
         self.destinations: list[Destination] = []  # of its downloads
-        self.first: Callable[[], object] | None = None  # submits that have to be made before
         # What the commit does.
-        self.states: dict[Any, Any] = {}
-        self.without_zeros: Set[Any] = _NONE  # new images that raw work may have written
-        self.declared: dict[Any, list[Moment]] = {}  # and the raw work that may have used each
-        self.repeats: dict[Repeat, list[Collection[Any]]] = {}  # and the resources of each use
-        self.joining: dict[Any, Repeat] = {}
-        self.on_commit: tuple[Callable[[], object], ...] = ()
-        self.stale = False  # whether it rests on a repeat that has changed, and must be made again
+        self.states: dict[Tracked, Any] = {}  # as `Tracked.state`
+        self.declared: dict[Tracked, list[Moment]] = {}  # and the raw work that may have used each
+        self.undeclared: list[Tracked] = []  # raw buffers that have a protected use
+        self.shown: list[Tracked] = []  # buffers whose writes a barrier to the host follows
+        self.repeated: dict[Any, Any] = {}  # by `Repeat`, the members it has used
+        self.joining: dict[Tracked, tuple[Any, Summaries]] = {}  # with the `Repeat` that each joins
 
     def wait_for(self, queue: Counter, value: int, cause: object) -> None:
         if queue not in self.waits or self.waits[queue][0] < value:
@@ -64,18 +64,6 @@ class Plan:
         self.source |= source
         self.target |= target
 
-    def add_transitions(self, transitions: Iterable[ImageBarrier]) -> None:
-        self.transitions += transitions
-
-    def fill_with_zeros(self, resource: object, parts: Iterable[Range] = ()) -> None:
-        self.zeros.setdefault(resource, []).extend(parts)
-
-    def give_up_zeros(self, images: set[Any]) -> None:
-        self.without_zeros = images | self.without_zeros
-
-    def show_to_host(self, write: int) -> None:
-        self.host_reads |= write
-
     def submit_first(self, submit: Callable[[], object], queue: Counter, cause: object) -> None:
         """Ask for a submit of the library's own on `queue`, after which the plan is made again.
 
@@ -84,46 +72,78 @@ class Plan:
         self.first = self.first or submit
         self.wait_for(queue, queue.last, cause)
 
-    def call_on_commit(self, callback: Callable[[], object]) -> None:
-        self.on_commit += (callback,)
-
     def end_command_buffer(self) -> None:
         self.fronts.append((self.source, self.target, self.transitions))
         self.source = self.target = 0
         self.transitions = []
-        self.steps.clear()
 
-    def enter(self, resource: Any, summary: Any, repeat: Repeat | None = None) -> None:
-        """Plan one resource's summary. The resource joins the `repeat` at the commit, if it can."""
-        if resource.destroyed and self.refuses_destroyed:
-            resource.check()
-        if resource.repeats:
-            self._end_repeats(resource, summary, repeat)
-        resource.enter(summary, self)
-        if repeat is not None and resource.can_repeat(summary):
-            self.joining[resource] = repeat
-        elif self.joining:
-            self.joining.pop(resource, None)
+    def enter_buffer(self, buffer: Tracked, summary: Summary, rewritten: bool) -> None:
+        """`rewritten` says that the submit stands for raw writes that came before it."""
+        history = self.states.get(buffer, buffer.state)
+        if zeros := buffer.wants_zeros and not history and not summary.overwrites:
+            self.zeros[buffer] = []
+        if history:
+            self._order_after(history, summary, False, buffer)
+        protected = zeros or bool(summary.origin & PROTECTED and not self.waits_given)
+        self.states[buffer] = extended(history, summary, self.moment, zeros or rewritten, protected)
 
-    def _end_repeats(self, resource: Any, summary: Any, repeat: Repeat | None) -> None:
-        """Only shared repeats of reads outlast another read."""
-        exclusive = next(iter(resource.repeats)).exclusive or (repeat and repeat.exclusive)
-        if exclusive or resource.is_changed_by(summary):
-            if resource in self.states or not self.repeats.keys().isdisjoint(resource.repeats):
-                self.stale = True
-            resource.leave_repeats()
+    def enter_image(self, image: TrackedImage, summary: Summaries) -> None:
+        state, covered = self.states.get(image, image.state), 0
+        for start, end, use in image.used(summary):
+            state = runs.update(state, start, end, partial(self._enter_part, image, use))
+            covered += end - start
+        self.states[image] = image.joined(state, covered)
+        if not image.declared:  # from its first tracked use on, the library knows its layout
+            self.declared[image] = image.work_since_raw()
+        if image in self.zeros:
+            image.note_zeros(self, self.zeros[image])
+
+    def _enter_part(
+        self, image: TrackedImage, use: Summary, start: int, end: int, old: tuple[int, History]
+    ) -> tuple[int, History]:
+        layout, history = old
+        transition = layout != use.first_layout
+        if use.overwrites:
+            layout = UNDEFINED
+        elif image.wants_zeros and not history and image not in self.without_zeros:
+            self.zeros.setdefault(image, []).extend(image.ranges(start, end))
+            layout = TRANSFER_DST_OPTIMAL
+        if transition:
+            # An image that is only read is planned once for each table that has the image. Only
+            # the first of those plans finds the transition, and the barriers of one call do not
+            # chain. So that transition is ordered before all stages.
+            target = use.first if use.write else ANY
+            layouts = layout, use.first_layout
+            self.transitions += image.barriers(start, end, DISCARD, target, *layouts)
+        self._order_after(history, use, transition, image)
+        if transition or use.write:  # a write follows all earlier uses, so it stands for them
+            history = NO_HISTORY
+        return use.layout, extended(history, use, self.moment, transition, False)
+
+    def _order_after(
+        self, history: History, summary: Summary, transition: bool, cause: object
+    ) -> None:
+        """Enter the waits, and the memory barrier, that a first use needs after this history."""
+        writes = summary.write or transition
+        for queue, (written, write, used, reads, _) in history.items():
+            if queue is not self.queue:
+                if value := used if writes else written:
+                    self.wait_for(queue, value, cause)
+            elif transition:
+                pass  # the transition's own barrier follows all earlier work of the queue
+            elif writes:
+                self.order(write | reads, summary.first)
+            elif write and summary.first & ~reads:
+                self.order(write, summary.first)
 
 
-class Repeat(Protocol):
-    """A use that one queue makes of many resources again and again. See `repeats.py`."""
+class Reserved:
+    """A `Holder` that lets in only the submits that are made on behalf of its resource."""
 
-    exclusive: bool  # whether it may write them, so that any other use of one ends the repeat
+    def __init__(self, refusal: str) -> None:
+        self._refusal = refusal  # with {} for the resource
 
-    def join(self, resource: Any) -> None:
-        """The resource's history now holds this use."""
-
-    def leave(self, resource: Any) -> None:
-        """Bring the resource's history up to date, and plan its next use afresh."""
-
-    def submitted(self, value: int, resources: Collection[Any]) -> None:
-        """The use has been made of these resources. Twice is harmless."""
+    def admit(self, plan: Plan, resource: Tracked, summary: Summaries) -> bool:
+        if plan.on_behalf_of is not resource:
+            raise UsageError(self._refusal.format(resource))
+        return False

@@ -1,12 +1,16 @@
-"""Keeps resources that have not changed out of the plan.
+"""Keeps resources that are used as before out of the plan.
 
-Planning one resource takes a microsecond or more, and a frame may read thousands. But a queue that
-has made a use once can make the same use again with no new wait or transition, for as long as
-nothing else changes the resource. Such a resource *joins* a repeat, which stands for that use.
+Planning one resource takes a microsecond or more, and a frame may use thousands. But a queue that
+has made a use once can make the same use again with no new wait or transition, for as long as no
+conflicting use comes between. So a resource that has been planned *joins* a `Repeat`.
 
 A submit then only tells the repeat its value, and the histories of the members fall behind. Before
-anything writes a member, changes its layout, or asks for its last use, the member *leaves* all its
-repeats. That brings its history up to date, and the next submit plans it afresh.
+anything else conflicts with a member, or asks for its last use, the member *leaves* all its
+repeats. Leaving brings the history up to date, and the next submit plans the resource afresh.
+
+Each queue has a repeat for its command buffers from `begin()`, whose uses are compared with the
+members one by one. A `record()` and a table make the same uses each time. So each of those has
+repeats of its own, which list the resources that have left, and costs only what has changed.
 
 All of this happens under the resources' lock. Leaving adds nothing that has not been submitted, so
 it need not be undone when a submit fails.
@@ -14,147 +18,142 @@ it need not be undone when a submit fails.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container
-from typing import Any
+import functools
+from collections.abc import Collection
 
 from .._sync.counter import Counter
-from .access import Access
+from .pins import Pinnable
 from .plan import Plan
-from .tracked import Tracked
+from .summary import Summaries, advance, parts_of
+from .tracked import ResourceUse, Tracked
+
+Uses = dict[Tracked, Summaries]
 
 
-def _summary_of(access: Access, resource: Tracked) -> Any:
-    return resource.step(None, access, None)[0]
+@functools.lru_cache(1024)
+def _barrier_after_itself(summary: Summaries) -> tuple[int, int]:
+    """The source and the target that order a use after the same use. Reads need no barrier."""
+    source = target = 0
+    for part in parts_of(summary):
+        if part.write:
+            source |= part.write | part.reads
+            target |= part.first
+    return source, target
 
 
-class RecentReads:
-    """The resources that a queue's command buffers have read in one way.
+class Repeat:
+    """The resources that one queue uses again and again, each in the same way as before."""
 
-    Each command buffer brings a set of its own, so a submit costs two set operations.
-    """
-
-    exclusive = False
-
-    def __init__(self, queue: Counter, access: Access, waits_given: bool) -> None:
+    def __init__(self, queue: Counter, waits_given: bool, fixed: Uses | None) -> None:
+        """`fixed` are the uses of every submit, if those are always the same."""
         self._queue = queue
-        self._access = access
         self._waits_given = waits_given
-        self._last: dict[Tracked, int] = {}  # the members, and the last submit that read each
+        self._members: Uses = {}
+        self._last: dict[Tracked, int] = {}  # the last submit that skipped each member
+        self.fixed = fixed
+        self._last_fixed = 0  # the same, for all of the fixed uses at once
+        self._summaries = set(fixed.values()) if fixed else set()
+        self.outside = set(fixed or ())  # the resources of the fixed uses that are not members
 
-    def enter(self, plan: Plan, resources: set[Tracked]) -> None:
-        fresh = resources.difference(self._last)
-        for resource in fresh:
-            plan.enter(resource, _summary_of(self._access, resource), self)
-        if len(fresh) < len(resources):
-            plan.repeats.setdefault(self, []).append(resources - fresh if fresh else resources)
+    def skip_members(self, plan: Plan, uses: Uses) -> list[Tracked]:
+        """Enter the uses of the members, as one. Returns the resources that are left to plan."""
+        if uses is self.fixed:
+            self.outside = set(self.outside)  # a set that has shrunk is slow to walk
+            rest, summaries = list(self.outside), self._summaries
+            plan.repeated[self] = uses
+        else:
+            last_use = self._members.get
+            rest = [resource for resource, summary in uses.items() if last_use(resource) != summary]
+            skipped = uses.keys() - rest
+            summaries = set(map(uses.__getitem__, skipped))
+            if (earlier := plan.repeated.setdefault(self, skipped)) is not skipped:
+                earlier |= skipped
+        for source, target in map(_barrier_after_itself, summaries):
+            plan.source |= source
+            plan.target |= target
+        return rest
 
-    def submitted(self, value: int, resources: Collection[Tracked]) -> None:
-        self._last.update(dict.fromkeys(resources, value))
+    def submitted(self, value: int, skipped: Collection[Tracked]) -> None:
+        """Twice is harmless."""
+        if skipped is self.fixed:
+            self._last_fixed = value
+        elif skipped:
+            self._last.update(dict.fromkeys(skipped, value))
 
-    def join(self, resource: Tracked) -> None:
-        resource.repeats[self] = None
-        self._last[resource] = 0
+    def join(self, resource: Tracked, summary: Summaries) -> None:
+        """The resource's history now holds this use."""
+        resource.repeats[self] = _barrier_after_itself(summary) != (0, 0)
+        self._members[resource] = summary
+        self.outside.discard(resource)
 
     def leave(self, resource: Tracked) -> None:
-        if value := self._last.get(resource):
-            summary = _summary_of(self._access, resource)
+        """Ctrl-C may cut this short, so the resource lists the repeat until the end."""
+        summary, value = self._members.get(resource), self._last.get(resource, self._last_fixed)
+        if summary and value:
             resource.catch_up(summary, (self._queue, value), self._waits_given)
+        if self.fixed is not None:
+            self.outside.add(resource)
+        self._members.pop(resource, None)
         self._last.pop(resource, None)
         del resource.repeats[self]
 
-
-class _FixedRepeat:
-    """The same resources at each submit. A submit costs only as much as has changed."""
-
-    def __init__(self, uses: FixedUses, queue: Counter, waits_given: bool) -> None:
-        self.exclusive = uses.exclusive
-        self.changed = set(uses.resources)  # the resources that are not members
-        self._summary_of = uses.summary_of
-        self._queue = queue
-        self._waits_given = waits_given
-        self._value = 0
-
-    def submitted(self, value: int, resources: Collection[Tracked]) -> None:
-        self._value = value
-
-    def join(self, resource: Tracked) -> None:
-        resource.repeats[self] = None
-        self.changed.discard(resource)
-
-    def leave(self, resource: Tracked) -> None:
-        moment = self._queue, self._value
-        resource.catch_up(self._summary_of(resource), moment, self._waits_given)
-        self.changed.add(resource)
-        del resource.repeats[self]
+    def close(self) -> None:
+        for resource in list(self._members):
+            self.leave(resource)
 
 
-class FixedUses:
-    """Uses that are submitted many times as they are, by a reusable command buffer or through a
-    large descriptor set."""
+class Repeats(dict[tuple[Counter, bool], Repeat]):
+    """A `Repeat` for each queue, with `wait=` and without. Each is made at its first use."""
 
-    exclusive = False
+    def __init__(self, fixed: Uses | None = None) -> None:
+        self.fixed = fixed
 
-    def __init__(self, resources: Collection[Tracked], summary_of: Callable[[Any], Any]) -> None:
-        self.resources = resources
-        self.summary_of = summary_of
-        self._repeats: dict[tuple[Counter, bool], _FixedRepeat] = {}
-
-    def enter(self, plan: Plan, skip: Container[Tracked] = ()) -> None:
-        key = plan.queue, plan.waits_given
-        repeat = self._repeats.get(key) or self._repeats.setdefault(key, _FixedRepeat(self, *key))
-        if repeat.changed:
-            repeat.changed = set(repeat.changed)  # a set that has shrunk is slow to walk
-            for resource in list(repeat.changed):
-                if resource not in skip:
-                    plan.enter(resource, self.summary_of(resource), repeat)
-        plan.repeats[repeat] = [()]
+    def __missing__(self, key: tuple[Counter, bool]) -> Repeat:
+        repeat = self[key] = Repeat(*key, self.fixed)
+        return repeat
 
     def close(self) -> None:
         """No submit will make these uses again."""
-        for resource in self.resources:
-            self._leave(resource)
-        self._repeats.clear()
+        while self:
+            self.popitem()[1].close()
 
-    def _leave(self, resource: Tracked) -> None:
-        for repeat in self._repeats.values():
+
+class Table(Pinnable):
+    """The whole resources that a descriptor set only reads, to be tracked as one.
+
+    Its owner may change it while no command buffer has it, under the resources' lock.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.uses: dict[Tracked, ResourceUse] = {}
+        self.summaries: Uses = {}
+        self.repeats = Repeats(self.summaries)
+        self._destroyed: set[Pinnable] = set()
+
+    @property
+    def destroyed(self) -> bool:  # type: ignore[override]
+        return bool(self._destroyed)
+
+    def note_destroyed(self, member: Pinnable) -> None:
+        self._destroyed.add(member)
+        if member not in self.uses:  # it was removed just as it was destroyed
+            self._destroyed.discard(member)
+
+    def add(self, use: ResourceUse) -> None:
+        resource, access, _ = use
+        self.uses[resource] = use
+        self.summaries[resource], _ = advance(None, access)
+        for repeat in self.repeats.values():
+            repeat.outside.add(resource)
+        resource.tables[self] = None
+        if resource.destroyed:  # looked at last: a later destroy calls `note_destroyed`
+            self._destroyed.add(resource)
+
+    def remove(self, resource: Tracked) -> None:
+        for repeat in self.repeats.values():
             if repeat in resource.repeats:
                 repeat.leave(resource)
-
-
-class FixedReads(FixedUses):
-    """A set of whole resources that are all read in one way."""
-
-    resources: set[Tracked]
-
-    def __init__(self, access: Access, resources: set[Tracked]) -> None:
-        super().__init__(resources, lambda resource: _summary_of(access, resource))
-        self.access = access
-
-    def note_added(self, resource: Tracked) -> None:
-        """The owner of the set may change it while no command buffer has it."""
-        for repeat in self._repeats.values():
-            repeat.changed.add(resource)
-
-    def note_removed(self, resource: Tracked) -> None:
-        self._leave(resource)
-        for repeat in self._repeats.values():
-            repeat.changed.discard(resource)
-
-
-class FixedWrites(FixedUses):
-    """The summaries of a reusable command buffer. Each submit has to follow the submit before."""
-
-    exclusive = True
-
-    def __init__(self, summaries: dict[Tracked, Any]) -> None:
-        super().__init__(summaries, summaries.__getitem__)
-        self._source = self._target = 0
-        for resource, summary in summaries.items():
-            for part in resource.parts(summary):
-                if part.write:
-                    self._source |= part.write | part.reads | part.bound
-                    self._target |= part.first
-
-    def enter(self, plan: Plan, skip: Container[Tracked] = ()) -> None:
-        super().enter(plan, skip)
-        plan.order(self._source, self._target)
+            repeat.outside.discard(resource)
+        del self.uses[resource], self.summaries[resource], resource.tables[self]
+        self._destroyed.discard(resource)

@@ -1,17 +1,19 @@
 """What one command buffer does with a buffer, or with part of an image.
 
-A layout transition counts as a write. There are few different summaries in a program, so each is
-made once, and so is each step from one summary to the next.
+A layout transition counts as a write. There are few different summaries in a program, so each
+summary is made once, and each change from one summary to the next is worked out once.
 """
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
-from .access import BOUND, DECLARED, Access
-from .use import COMPUTE_READ, WRITES, covers
+from .access import HELD, Access
+from .runs import Runs
+from .use import WRITES
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -24,11 +26,11 @@ class Summary:
     layout: int
     write: int = 0  # the last write
     reads: int = 0  # the reads since. They have seen the write, so they need no barrier again.
-    bound: int = 0  # the uses that any later draw or dispatch may make again, such as binds
-    announced: int = 0  # a declared write, with its reads, that no command has made yet
-    seen_write: bool = False  # whether the last write was made with no declaration
     origin: int = 0  # the origins of all the uses
 
+
+# An image whose parts are used differently has runs of summaries, with None for the unused parts.
+Summaries = Summary | Runs
 
 _summary = functools.cache(Summary)
 
@@ -37,62 +39,38 @@ def _changed(summary: Summary, **fields: Any) -> Summary:
     return _summary(*astuple(replace(summary, **fields)))
 
 
-@functools.cache
 def advance(summary: Summary | None, access: Access) -> tuple[Summary, int]:
     """Add a use. Returns the new summary, and the earlier uses that a barrier must order first."""
-    if summary is None:
-        summary = Summary(access.use, access.layout, access.overwrites, access.layout)
-    summary = _changed(summary, origin=summary.origin | access.origin)
-    if access.layout != summary.layout:
-        return _after_write(summary, access, access.use)
-    if access.origin & BOUND:
-        return _after_bind(summary, access.use)
-    if access.origin & DECLARED:
-        if access.use & WRITES or summary.announced:
-            # The command is still to come, and may make all the uses that were declared for it.
-            return _after_write(summary, access, access.use | summary.announced | summary.reads)
-    elif covers(summary.announced, access.use):
-        return performed(summary), 0
-    if access.use & WRITES:
-        return _after_write(summary, access, access.use)
-    return _after_read(summary, access.use)
+    if summary not in access.after:
+        access.after[summary] = _advanced(summary, access)
+    result: tuple[Summary, int] = access.after[summary]
+    return result
 
 
-@functools.cache
-def performed(summary: Summary) -> Summary:
-    """The summary once a command has made the announced use."""
-    return _changed(summary, announced=0)
+def _advanced(summary: Summary | None, access: Access) -> tuple[Summary, int]:
+    use, layout = access.use, access.layout
+    old = summary or Summary(use, layout, access.overwrites, layout)
+    origin = old.origin | access.origin
+    if use & WRITES or layout != old.layout:
+        reads = 0 if use & WRITES else use
+        new = _changed(old, layout=layout, write=use, reads=reads, origin=origin)
+        return new, old.write | old.reads
+    first = old.first if old.write else old.first | use
+    new = _changed(old, first=first, reads=old.reads | use, origin=origin)
+    return new, old.write if use & ~old.reads else 0
 
 
-def _after_write(summary: Summary, access: Access, use: int) -> tuple[Summary, int]:
-    writes, declared = bool(use & WRITES), bool(access.origin & DECLARED)
-    # A shader's read that was declared before a loop is made again by the loop's next dispatch.
-    lasting = 0 if declared or access.layout else summary.reads & COMPUTE_READ
-    new = _changed(
-        summary,
-        layout=access.layout,
-        write=use,
-        reads=0 if writes else use,
-        bound=summary.bound | lasting | (use if access.origin & BOUND else 0),
-        announced=use if writes and declared else 0,
-        seen_write=not declared,
-    )
-    return new, summary.write | summary.reads | summary.bound
+def reopened(summary: Summaries, uses: int) -> Summaries:
+    """The summary after `uses` that came with no barrier. No read has seen the last write then."""
+    if not isinstance(summary, Summary):
+        return tuple((end, part and reopened(part, uses)) for end, part in summary)
+    if not summary.write:
+        return summary
+    return _changed(summary, write=summary.write | summary.reads | uses, reads=0)
 
 
-def _after_read(summary: Summary, use: int) -> tuple[Summary, int]:
-    first = summary.first if summary.write else summary.first | use
-    new = _changed(summary, first=first, reads=summary.reads | use, announced=0)
-    return new, summary.write if use & ~summary.reads else 0
+def parts_of(summary: Summaries) -> Iterable[Summary]:
+    return (summary,) if isinstance(summary, Summary) else [each for _, each in summary if each]
 
 
-def _after_bind(summary: Summary, use: int) -> tuple[Summary, int]:
-    """A bind records no barrier, so the use is added to the last use and replaces nothing."""
-    first = summary.first if summary.write else summary.first | use
-    write, reads = summary.write, summary.reads
-    if use & WRITES:
-        source, write, reads = write | reads | summary.bound, write | reads | use, 0
-    else:
-        source, reads = write if use & ~reads else 0, reads if write else reads | use
-    new = _changed(summary, first=first, write=write, reads=reads, bound=summary.bound | use)
-    return new, 0 if covers(summary.write, use) else source
+HELD_SUMMARY, _ = advance(None, HELD)

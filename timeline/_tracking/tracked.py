@@ -1,124 +1,90 @@
-"""Buffers and images as tracking sees them: a state, and how a summary acts on that state."""
+"""Buffers and images as tracking sees them: what the queues have done with each so far."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
+from .._basics.errors import UsageTypeError
+from .._lifetime import Child
 from .._sync.counter import Counter, Moment
 from . import runs
 from .access import DECLARED, PROTECTED, Access
 from .barrier import ImageBarrier, Range
-from .history import NO_HISTORY, History, extended, last_uses, latest, order_after, rounded
-from .plan import Plan, Repeat
+from .history import NO_HISTORY, History, extended, last_uses, latest, rounded
+from .pins import Pinnable
 from .runs import Runs
-from .summary import Summary, advance, performed
-from .use import ANY, DISCARD
+from .summary import Summaries, Summary, advance
 
 UNDEFINED, TRANSFER_DST_OPTIMAL = 0, 7  # VK_IMAGE_LAYOUT_*
 _FEW_RUNS = 4
-Step = tuple[Any, int, Sequence[ImageBarrier]]
 
 
-class Tracked:
+class Holder(Protocol):
+    """Whoever has a resource that not just any submit may use: the host, a frame, CUDA, or one
+    queue family."""
+
+    def admit(self, plan: Any, resource: Tracked, summary: Summaries) -> bool:
+        """Raise unless the `Plan` may use the resource, or add what the use needs to the plan.
+
+        Says whether the holder need not be asked again when the queue repeats that use.
+        """
+
+
+class Membership(Protocol):
+    """A `Repeat`, as its members see it."""
+
+    def leave(self, resource: Tracked) -> None:
+        """Bring the resource's history up to date, and plan its next use afresh."""
+
+
+class Tracked(Pinnable, Child):
     """A resource that is tracked as a whole. Its state is one `History`.
 
     The state and the repeats change only under the resources' lock.
     """
 
-    is_image = False
-    destroyed: bool
-    raw: bool  # whether the program has had the handle
+    # These hide defaults of the base classes, which Python 3.11 looks up three times as slowly.
+    __slots__ = ("awaits_unpinning", "destroyed", "handle", "holder", "number", "raw")
+
+    serves = 0  # the uses that it was made for
+    raw_since: Sequence[Moment] = ()  # each queue's last submit before the resource became raw
+    unseen_uses: Sequence[Moment] = ()  # of a declared resource: the last that are in no history
+    # The last submit whose barrier to the host followed all writes, and the history at that time.
+    shown: tuple[Moment, History] | None = None
 
     def __init__(self, wants_zeros: bool = False) -> None:
+        Pinnable.__init__(self)
+        self.destroyed = self.raw = self.awaits_unpinning = False
+        self.number = 0
         self.state: Any = NO_HISTORY
-        self.repeats: dict[Repeat, None] = {}
+        self.is_new = True  # until its first submit. Many resources have no second.
+        self.repeats: dict[Membership, bool] = {}  # and whether each writes the resource
+        self.holder: Holder | None = None
         self.declared = False  # whether the program has promised to declare all raw uses
         self.wants_zeros = wants_zeros  # whether it is filled with zeros ahead of its first use
-        self.raw_since: dict[Counter, int] = {}  # each queue's last submit before it became raw
-        self.before_declared: Sequence[Moment] = ()  # raw work that may have used it unseen
 
-    # In a command buffer
+    def refuse(self, use: int) -> None:
+        """Raise, since it cannot serve this use."""
+        raise UsageTypeError(f"a Buffer or an Image is needed here, not {self}")
 
     def step(self, summary: Any, access: Access, part: Range | None) -> Step:
-        """Add a use to a summary, which starts as None. Changes nothing.
-
-        Returns the new summary, the earlier uses that a memory barrier has to order before this
-        use, and the layout transitions.
-        """
+        """Add a use to a summary, which starts as None. Changes nothing."""
         return *advance(summary, access), ()
 
-    def performed(self, summary: Any) -> Any:
-        return performed(summary)
-
-    def parts(self, summary: Any) -> Iterable[Summary]:
-        return (summary,)
-
-    # At a submit
-
-    def enter(self, summary: Any, plan: Plan) -> None:
-        history = plan.states.get(self, self.state)
-        zeros = self.wants_zeros and not history and not summary.overwrites
-        if zeros:
-            plan.fill_with_zeros(self)
-        rewritten = zeros
-        if not self.declared:
-            if summary.origin & DECLARED:
-                self._declare(plan)
-                # This submit stands for the raw writes that it follows, even if it only reads.
-                rewritten |= bool(plan.declared[self]) and not plan.waits_given
-            elif self.raw and summary.origin & PROTECTED:
-                plan.protected[self] = None
-        protected = zeros or (summary.origin & PROTECTED and not plan.waits_given)
-        # Buffers that are used alike share their histories, so most steps have been taken before.
-        key = id(history), summary, rewritten, protected
-        step = plan.steps.get(key)
-        if step is None:
-            order_after(history, summary, False, plan, self)
-            new = extended(history, summary, plan.moment, rewritten, protected)
-            step = plan.steps[key] = history, new
-        plan.states[self] = step[1]
-
-    def _declare(self, plan: Plan) -> None:
-        """Raw work may have used the buffer so far, and nothing is known of that work."""
-        plan.declared[self] = unseen = self.work_since_raw()
-        if self.raw:
-            for queue, value in unseen:
-                if queue is plan.queue:
-                    plan.order(ANY, ANY)
-                elif not plan.waits_given:
-                    plan.wait_for(queue, value, self)
-            if plan.fronts:  # an earlier command buffer of this submit
-                plan.order(ANY, ANY)
-
-    def is_unused(self) -> bool:
-        """Whether no submit has had a tracked use of it."""
-        return not (self.declared or (self.state and not self.is_image))
-
-    def declare(self, unseen: Sequence[Moment]) -> None:
-        self.before_declared = unseen
-        self.declared = True
-
     def work_since_raw(self) -> list[Moment]:
-        return [(queue, queue.last) for queue, last in self.raw_since.items() if queue.last > last]
+        return [(queue, queue.last) for queue, last in self.raw_since if queue.last > last]
 
     def unseen_work(self) -> Sequence[Moment]:
-        """The last submit of each queue that may have used it with no declaration."""
-        return self.before_declared if self.declared else self.work_since_raw()
-
-    # Repeats
+        """The last submit of each queue that may have used the resource with no declaration."""
+        return self.unseen_uses if self.declared else self.work_since_raw()
 
     def is_changed_by(self, summary: Any) -> bool:
         return bool(summary.write or (summary.origin & DECLARED and not self.declared))
 
-    def can_repeat(self, summary: Any) -> bool:
-        """Whether `enter` would need the same again, if nothing else used the resource between."""
-        protected = self.raw and not self.declared and summary.origin & PROTECTED
-        return not (protected or self.destroyed)
-
     def catch_up(self, summary: Any, moment: Moment, waits_given: bool) -> None:
-        """Enter in the history a submit that a repeat has kept out of it."""
+        """Enter in the history a submit that a repeat has kept out of that history."""
         protected = summary.origin & PROTECTED and not waits_given
         self.state = extended(self.state, summary, moment, False, protected)
 
@@ -133,19 +99,22 @@ class Tracked:
         return last_uses(self.state)
 
 
-class TrackedImage(Tracked):
-    """A summary is runs of `Summary` or None, and the state is runs of (layout, history)."""
+# A resource, its use, and the part of an image, which is None for all of the image.
+ResourceUse = tuple[Tracked, Access, Range | None]
+# The new summary, the earlier uses that a memory barrier must order first, and the transitions.
+Step = tuple[Summaries, int, Sequence[ImageBarrier]]
 
-    is_image = True
-    handle: Any
+
+class TrackedImage(Tracked):
+    """The state is runs of (layout, history)."""
 
     def lay_out(self, aspects: int, levels: int, layers: int, layout: int) -> None:
         """For the constructor."""
-        self._aspects, self._layers, self._count = aspects, layers, levels * layers
+        self._aspects, self._layers, self.count = aspects, layers, levels * layers
         self._round_at = _FEW_RUNS
-        self.state = ((self._count, (layout, NO_HISTORY)),)
+        self.state = ((self.count, (layout, NO_HISTORY)),)
 
-    def step(self, summary: Runs | None, access: Access, part: Range | None) -> Step:
+    def step(self, summary: Summaries | None, access: Access, part: Range | None) -> Step:
         sources = 0
         transitions: list[ImageBarrier] = []
 
@@ -159,84 +128,55 @@ class TrackedImage(Tracked):
                 transitions.extend(self.barriers(start, end, source, access.use, *layouts))
             return new
 
-        summary = summary or ((self._count, None),)
-        for start, end in [(0, self._count)] if part is None else runs.spans(part, self._layers):
-            summary = runs.update(summary, start, end, add)
-        return summary, sources, transitions
+        parts: Runs = summary if isinstance(summary, tuple) else ((self.count, summary),)
+        for start, end in [(0, self.count)] if part is None else runs.spans(part, self._layers):
+            parts = runs.update(parts, start, end, add)
+        return parts[0][1] if len(parts) == 1 else parts, sources, transitions
 
-    def performed(self, summary: Runs) -> Runs:
-        return runs.update(summary, 0, self._count, lambda _, __, old: old and performed(old))
+    def used(self, summary: Summaries) -> list[tuple[int, int, Summary]]:
+        """The start, the end and the summary of each run that has a use."""
+        if isinstance(summary, Summary):
+            return [(0, self.count, summary)]
+        return [run for run in runs.within(summary, 0, self.count) if run[2]]
 
-    def parts(self, summary: Runs) -> Iterable[Summary]:
-        return (each for _, each in summary if each)
-
-    def _used(self, summary: Runs) -> list[tuple[int, int, Summary]]:
-        return [run for run in runs.within(summary, 0, self._count) if run[2]]
+    def ranges(self, start: int, end: int) -> Iterator[Range]:
+        return runs.ranges(self._aspects, start, end, self._layers)
 
     def barriers(
-        self, start: int, end: int, source: int, target: int, *rest: Any
-    ) -> Iterator[ImageBarrier]:
-        for part in runs.ranges(self._aspects, start, end, self._layers):
-            yield ImageBarrier(source, target, self.handle, part, *rest)
+        self, start: int, end: int, source: int, target: int, old: int, new: int
+    ) -> list[ImageBarrier]:
+        ranges = self.ranges(start, end)
+        return [ImageBarrier(source, target, self.handle, part, old, new) for part in ranges]
 
-    def enter(self, summary: Runs, plan: Plan) -> None:
-        state, covered = plan.states.get(self, self.state), 0
-        for start, end, use in self._used(summary):
-            state = runs.update(state, start, end, partial(self._enter_part, use, plan))
-            covered += end - start
-        if len(state) > (_FEW_RUNS if 2 * covered > self._count else self._round_at):
-            state = self._rounded(state)
-        plan.states[self] = state
-        if not self.declared:
-            plan.declared[self] = self.work_since_raw()
+    def joined(self, state: Runs, covered: int) -> Runs:
+        """Join the runs that differ only in finished submits, after a use of `covered` parts.
 
-    def _enter_part(
-        self, use: Summary, plan: Plan, start: int, end: int, old: tuple[int, History]
-    ) -> tuple[int, History]:
-        layout, history = old
-        transition = layout != use.first_layout
-        if use.overwrites:
-            layout = UNDEFINED
-        elif self.wants_zeros and not history and self not in plan.without_zeros:
-            plan.fill_with_zeros(self, runs.ranges(self._aspects, start, end, self._layers))
-            layout = TRANSFER_DST_OPTIMAL
-        if transition:
-            # A command buffer that only reads an image has it planned once for each kind of read.
-            # Only the first of those finds the transition, and the barriers of one call do not
-            # chain. So that transition is ordered before all stages.
-            target = use.first if use.write else ANY
-            layouts = layout, use.first_layout
-            plan.add_transitions(self.barriers(start, end, DISCARD, target, *layouts))
-        order_after(history, use, transition, plan, self)
-        if transition or use.write:  # a write follows all earlier uses, so it stands for them
-            history = NO_HISTORY
-        return use.layout, extended(history, use, plan.moment, transition, False)
-
-    def _rounded(self, state: Runs) -> Runs:
-        """Join the runs that differ only in finished submits. It visits every run, so a small use
-        comes here only when the runs have doubled."""
+        That visits every run, so a small use does so only when the runs have doubled.
+        """
+        if len(state) <= (_FEW_RUNS if 2 * covered > self.count else self._round_at):
+            return state
         reached: dict[Counter, int] = {}
         state = runs.update(
-            state, 0, self._count, lambda _, __, old: (old[0], rounded(old[1], reached))
+            state, 0, self.count, lambda _, __, old: (old[0], rounded(old[1], reached))
         )
         self._round_at = max(_FEW_RUNS, 2 * len(state))
         return state
 
-    def is_changed_by(self, summary: Runs) -> bool:
+    def note_zeros(self, plan: Any, parts: Sequence[Range]) -> None:
+        """The `Plan` fills these parts with zeros, which not every queue can do."""
+
+    def is_changed_by(self, summary: Summaries) -> bool:
         return any(
             use.write or layout != use.first_layout
-            for start, end, use in self._used(summary)
+            for start, end, use in self.used(summary)
             for _, _, (layout, _) in runs.within(self.state, start, end)
         )
 
-    def can_repeat(self, summary: Runs) -> bool:
-        return not self.destroyed and all(u.layout == u.first_layout for u in self.parts(summary))
-
-    def catch_up(self, summary: Runs, moment: Moment, waits_given: bool) -> None:
-        def add(use: Summary, start: int, end: int, old: tuple[int, History]) -> Any:
+    def catch_up(self, summary: Summaries, moment: Moment, waits_given: bool) -> None:
+        def add(use: Summary, start: int, end: int, old: tuple[int, History]) -> object:
             return old[0], extended(old[1], use, moment, False, False)
 
-        for start, end, use in self._used(summary):
+        for start, end, use in self.used(summary):
             self.state = runs.update(self.state, start, end, partial(add, use))
 
     def forget_contents(self) -> None:

@@ -127,14 +127,6 @@ def tracked(bits: int) -> int:
     return bits | ANY if bits & PRESENT else bits
 
 
-def covers(declared: int, use: int) -> bool:
-    """Whether a barrier to the `declared` uses also makes a resource ready for `use`."""
-    if declared & ANY:
-        return True
-    (stages, access), (wanted_stages, wanted_access) = scope(declared), scope(use)
-    return not (wanted_stages & ~stages or wanted_access & ~access)
-
-
 def _parts(bits: int) -> list[Use]:
     return [use for use in _MEANINGS if use.value & bits]
 

@@ -14,11 +14,12 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from .._basics.errors import ResultError
+from .._basics.health import kept_open
 from .._basics.interrupts import locked, uninterrupted
-from .._commands.recording import Recording
-from .._commands.submitter import Submitter
-from .._device.logical import LogicalDevice
 from .._lifetime import inner_of
+from .._submit.logical import LogicalDevice
+from .._submit.recording import Recording
+from .._submit.submitter import Submitter
 from .._sync import sharing
 from .._sync.counter import Moment, name_of
 from .._sync.links import Links
@@ -45,7 +46,7 @@ class _Imported:
         self._handles = [handle]
         self._wait = [driver.CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS()]
         self._signal = [driver.CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS()]
-        events: dict[int, Any] = {}  # an event after each stream's last use of the handle
+        events: dict[int, object] = {}  # an event after each stream's last use of the handle
         self._events = events
 
         def free() -> None:
@@ -81,7 +82,7 @@ class _Shared(PrivateTimeline):
 
     def __init__(self, logical: LogicalDevice, cuda: Cuda) -> None:
         super().__init__(logical, exportable=True)
-        self.highest = 0  # that has been given out
+        self.highest = 0  # the highest value that has been given out
         try:
             self.imported: Any = _Imported(cuda, self)
         except BaseException:
@@ -121,6 +122,7 @@ class Bridge(AddOn):
         sharing.require(logical)
         self.cuda = cuda_for(logical.gpu.uuid, logical.gpu.name)
         self._logical = logical
+        self.health = logical.health
         self._lock = threading.RLock()
         self._semaphores: dict[_Shared, PrivateSemaphore] = {}
         self._from_queues: dict[Submitter, _Shared] = {}
@@ -128,12 +130,10 @@ class Bridge(AddOn):
         self._relays: list[_Shared] = []  # signalled by the host
 
     @uninterrupted
-    def run(self, step: Callable[..., _Result], *arguments: Any) -> _Result:
-        """The way in to the other methods."""
-        return self._logical.health.keep_open(lambda: self._run(step, arguments))
-
+    @kept_open
     @locked
-    def _run(self, step: Callable[..., _Result], arguments: Any) -> _Result:
+    def run(self, step: Callable[..., _Result], *arguments: object) -> _Result:
+        """The way in to the other methods."""
         self._logical.health.check()
         return step(*arguments)
 

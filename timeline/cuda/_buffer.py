@@ -9,26 +9,25 @@ from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import SetupError, UsageError, UsageValueError
-from .._commands.barriers import OTHER_QUEUE
-from .._commands.recording import Recording
-from .._commands.submitter import Submitter
 from .._device.device import Device
-from .._device.logical import LogicalDevice, logical_device_of
 from .._device.queue import Queue, links_for
 from .._driver.binding import ffi, vk
 from .._lifetime import constructor, inner_of
+from .._memory.handles import Handles
+from .._memory.memory import ON_THE_GPU
 from .._resources import usage_bits
 from .._resources.buffer import Buffer
 from .._resources.buffer_state import BufferState
-from .._resources.handles import Handles
-from .._resources.memory import ON_THE_GPU
+from .._setup.gpu import OPAQUE_FD
+from .._submit.barriers import halves
+from .._submit.logical import LogicalDevice, logical_device_of
+from .._submit.recording import Recording
+from .._submit.submitter import Submitter
 from .._sync.links import Links, Waits
 from .._sync.semaphore import TimelinePoint
-from .._sync.sharing import OPAQUE_FD
 from .._tracking.access import access_of
-from .._tracking.barrier import EXTERNAL, IGNORED, BufferBarrier
-from .._tracking.plan import Plan
-from .._tracking.summary import Summary
+from .._tracking.barrier import EXTERNAL, IGNORED
+from .._tracking.plan import Reserved
 from .._tracking.use import ANY
 from ._bridge import Bridge
 from ._driver import Cuda, Stream, stream_handle
@@ -38,6 +37,7 @@ _TYPES = {  # as NumPy, PyTorch and CuPy name them, and as the array interface d
     "uint32": "<u4", "int64": "<i8", "uint64": "<u8", "float16": "<f2", "float32": "<f4",
     "float64": "<f8", "complex64": "<c8", "complex128": "<c16",
 }  # fmt: skip
+_WITH_CUDA = "{} is CUDA's at the moment: to_vulkan() ends CUDA's turn"
 
 
 class _Mapping:
@@ -86,7 +86,6 @@ class _SharedState(BufferState):
         handle, allocation = logical.add_on(Handles).make_buffer(size, usage, ON_THE_GPU, OPAQUE_FD)
         super().__init__(logical, size, usage, handle, allocation, zeroed=True)
         self._bridge = bridge
-        self._with_cuda = False
         block, _ = allocation
         try:
             info = vk.VkMemoryGetFdInfoKHR(memory=block.handle, handleType=OPAQUE_FD)
@@ -96,49 +95,37 @@ class _SharedState(BufferState):
             self.free()
             raise
 
-    def enter(self, summary: Summary, plan: Plan) -> None:
-        if plan.on_behalf_of is not self:
-            self._check_vulkan_has_it()
-        super().enter(summary, plan)
-
-    def can_repeat(self, summary: Summary) -> bool:
-        return False
-
-    def _check_vulkan_has_it(self) -> None:
-        if self._with_cuda:
-            raise UsageError(f"{self} is CUDA's at the moment: to_vulkan() ends CUDA's turn")
-
     def to_cuda(self, queue: Submitter, stream: int, links: Links) -> None:
-        self._check_vulkan_has_it()
+        if self.holder:
+            raise UsageError(_WITH_CUDA.format(self))
         links.act_for(self)
-        self._with_cuda = True  # first, so that no other submit comes after the release
+        self.holder = Reserved(_WITH_CUDA)  # first, so that no other submit comes after the release
         try:
             moment = self._bridge.submit(queue, functools.partial(self._record, True), links)
         except BaseException:
-            self._with_cuda = False
+            self.holder = None
             raise
         self._bridge.wait(stream, *moment)
 
     def to_vulkan(self, stream: int, queue: Submitter) -> int:
-        if not self._with_cuda:
+        if not self.holder:
             raise UsageError(f"{self} is Vulkan's already: to_cuda() starts CUDA's turn")
         links = links_for(queue, self._bridge.signal(stream), (), None)
         links.act_for(self)
         value = queue.submit_own(functools.partial(self._record, False), links, "from CUDA")
-        self._with_cuda = False
+        self.holder = None
         return value
 
     def _record(self, release: bool, recording: Recording) -> None:
         """Release the buffer to the external queue family, or acquire it from there."""
         ours = IGNORED if len(self.logical.families) > 1 else recording.family.index
-        half = BufferBarrier(OTHER_QUEUE, ANY, self.handle, (EXTERNAL, ours))
-        if release:
-            half = BufferBarrier(ANY, OTHER_QUEUE, self.handle, (ours, EXTERNAL))
+        [whole] = self.whole_barriers()
+        half = halves(whole, (ours, EXTERNAL))[0] if release else halves(whole, (EXTERNAL, ours))[1]
         recording.tracker.perform([(self, access_of(ANY), None)])
-        recording.barrier(0, 0, (), [half])
+        recording.barrier(0, 0, [half])
 
     def details(self) -> str:
-        return f"{super().details()}, with {'CUDA' if self._with_cuda else 'Vulkan'}"
+        return f"{super().details()}, with {'CUDA' if self.holder else 'Vulkan'}"
 
     def free(self) -> None:
         self.mapping = None
@@ -166,7 +153,7 @@ class SharedBuffer(Buffer):
         self._shared = inner_of(self, _SharedState, "", "")
         logical.fill_with_zeros([self._shared], logical.queue_counters[0])
 
-    def view(self, shape: int | Iterable[int], dtype: Any, *, offset: int = 0) -> CudaView:
+    def view(self, shape: int | Iterable[int], dtype: object, *, offset: int = 0) -> CudaView:
         """The bytes from `offset` on as a C-ordered array. Use it only while CUDA has the buffer.
 
         `dtype` is NumPy's, PyTorch's, or a name such as "float32".

@@ -13,7 +13,7 @@ from .._basics.arguments import integer
 from .._basics.errors import OutOfMemoryError, ResultError, SetupError, wrong_type
 from .._basics.workers import LibraryThread
 
-Stream = Any  # PyTorch's, CuPy's, cuda-bindings', or a raw handle
+Stream = object  # PyTorch's, CuPy's, cuda-bindings', or a raw handle
 _OUT_OF_MEMORY = 2
 
 
@@ -61,11 +61,11 @@ class Cuda:
                 f"no CUDA device is {gpu_name} (UUID {uuid.hex()}): "
                 "choose another with Device(gpu=...), or check CUDA_VISIBLE_DEVICES"
             )
-        self._frees: dict[weakref.ref[Any], Callable[[], object]] = {}
-        self._garbage: queue.SimpleQueue[weakref.ref[Any]] = queue.SimpleQueue()
+        self._frees: dict[weakref.ref[object], Callable[[], object]] = {}
+        self._garbage: queue.SimpleQueue[weakref.ref[object]] = queue.SimpleQueue()
         LibraryThread(target=self._sweep, name="timeline CUDA clean-up", daemon=True).start()
 
-    def call(self, name: str, *arguments: Any) -> Any:
+    def call(self, name: str, *arguments: object) -> Any:
         result, *out = getattr(self.driver, name)(*arguments)
         if result:
             kind = OutOfMemoryError if result == _OUT_OF_MEMORY else ResultError

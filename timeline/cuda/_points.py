@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._device.device import Device
-from .._device.logical import logical_device_of
+from .._submit.logical import logical_device_of
 from .._sync.semaphore import Point, TimelinePoint, moment_of
 from ._bridge import Bridge
 from ._driver import Stream, stream_handle

@@ -1,0 +1,177 @@
+"""`commands.dispatch` and `commands.bind`, from top to bottom. A mistake records nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import cast
+
+from .._basics.errors import UsageError, UsageValueError
+from .._driver.binding import NULL
+from .._shaders.binds import Bind, key_for
+from .._shaders.compute import ComputeState
+from .._shaders.descriptor_set import DescriptorSet, SetState
+from .._shaders.graphics import GraphicsState
+from .._shaders.pipeline import PipelineState
+from .._shaders.variables import Variables
+from .._submit.recording import COMPUTE_POINT, Recording
+from .._tracking.shader_uses import ENDED_BY_PASS, NO_USES, JoinedUses, ShaderUses
+from .._tracking.summary import HELD_SUMMARY
+from .._tracking.tracked import ResourceUse
+from .render import Draws
+
+Given = Sequence[object]  # the resources and descriptor sets of a call
+
+_state_of = attrgetter("_inner")
+
+
+def dispatch(
+    recording: Recording, pipeline: ComputeState, groups: object, given: Given, push: object
+) -> None:
+    if type(groups) is int and 0 <= groups <= pipeline.most_groups[0]:
+        x, y, z = groups, 1, 1
+    else:
+        x, y, z = pipeline.check_groups(groups)
+    if recording.in_pass:
+        recording.check_outside_pass("a dispatch")
+    uses = bind(recording, pipeline, given, push)
+    if pipeline.uses_addresses:
+        recording.raw_tracker().perform_partly_seen(uses.each, uses.tables)
+    else:
+        recording.tracker.perform(uses.each, uses.tables)
+    marks = (observer := recording.parent.observer) and observer.begin_slice(recording)
+    recording.table.vkCmdDispatch(recording.handle, x, y, z)
+    if marks:
+        marks.end("dispatch", pipeline)
+
+
+def bind(recording: Recording, pipeline: PipelineState, given: Given, push: object) -> ShaderUses:
+    """Check the arguments, and record the pipeline, its descriptor sets and its push constants."""
+    is_new = recording.pipeline is not pipeline
+    if is_new or pipeline.destroyed:
+        _take_pipeline(recording, pipeline)
+    if type(push) is not bytes or len(push) != pipeline.push_size:
+        push = pipeline.checked_push(push)
+    if len(pipeline.sets) == 1:
+        uses: ShaderUses
+        binds = [uses := _take_bind(recording, pipeline, pipeline.sets[0], given)]
+    else:
+        binds = [_take_bind(recording, pipeline, *each) for each in _by_set(pipeline, given)]
+        uses = JoinedUses(binds)
+    if point := pipeline.point:
+        recording.compute = pipeline, uses
+    elif isinstance(recording, Draws):
+        recording.bind_graphics(cast(GraphicsState, pipeline), uses)
+    else:  # for a pass that the program begins itself
+        recording.raw_tracker().bind_graphics(uses)
+        recording.checks_draws = True
+    table, commands, layout = recording.table, recording.handle, pipeline.layout
+    if is_new:
+        table.vkCmdBindPipeline(commands, point, pipeline.handle)
+        recording.pipeline = None if recording.escaped else pipeline
+    for each in binds:
+        table.vkCmdBindDescriptorSets(
+            commands, point, layout, each.number, 1, each.handles, 0, NULL
+        )
+    if push:
+        table.vkCmdPushConstants(commands, layout, pipeline.push_stages, 0, len(push), push)
+    return uses
+
+
+def _take_pipeline(recording: Recording, pipeline: PipelineState) -> None:
+    """Raise unless the command buffer can take the pipeline, which then outlives the submit."""
+    recording.check_use(pipeline, pipeline.serves)
+    if isinstance(recording, Draws) and isinstance(pipeline, GraphicsState):
+        recording.check_formats(pipeline)
+    elif recording.in_pass and pipeline.point == COMPUTE_POINT:
+        recording.check_outside_pass("a compute pipeline")
+    recording.tracker.summaries[pipeline] = HELD_SUMMARY
+
+
+def _by_set(pipeline: PipelineState, given: Given) -> Iterator[tuple[Variables, Given]]:
+    """For each of its sets in turn, `given` has a `DescriptorSet` or else the resources."""
+    if given and not pipeline.sets:
+        raise UsageValueError(f"{pipeline} has no bindings, but {len(given)} resources are given")
+    for variables in pipeline.sets:
+        count = 1 if given and isinstance(given[0], DescriptorSet) else len(variables.each)
+        yield variables, given if variables is pipeline.sets[-1] else given[:count]
+        given = given[count:]
+
+
+def _take_bind(
+    recording: Recording, pipeline: PipelineState, variables: Variables, given: Given
+) -> Bind:
+    """The bind for one set, which the command buffer then holds, with its resources pinned."""
+    pins, binds = recording.pins, pipeline.binds
+    while True:
+        state = given[0]._inner if given and isinstance(given[0], DescriptorSet) else None  # noqa: SLF001
+        if state is not None:
+            if len(given) > 1 or (bind := state.binds.get(variables)) is None:
+                _check_fits(state, pipeline, variables, given)
+                bind = state.make_bind(variables)
+        else:
+            try:
+                key: object = variables, *map(_state_of, given)
+                bind = binds.kept.get(key)
+            except (AttributeError, TypeError):  # there is more than whole buffers and images
+                bind = binds.kept.get(key := key_for(variables, given))
+            if bind is None:
+                new = recording.new_binds
+                bind = new.get(key) or binds.make(variables, given, key, new)
+        pins.resources |= bind.pinned
+        for resource in bind.pinned:
+            resource.pins[pins] = None
+            if resource.destroyed:
+                break
+        else:
+            # Until its resources were pinned, another thread could replace and free them.
+            if state is None or state.binds.get(variables) is bind:
+                recording.borrowed[binds.raw_sets][bind] = 1
+                return bind
+        # The next turn raises with the variable's name, unless the set has just been changed.
+        if state is None:
+            binds.kept.pop(key, None)
+            recording.new_binds.pop(key, None)
+        else:
+            state.check_alive(variables)
+
+
+def _check_fits(
+    state: SetState, pipeline: PipelineState, variables: Variables, given: Given
+) -> None:
+    if len(given) > 1:
+        raise UsageValueError(f"{state} has all that {pipeline} still takes: give no more")
+    state.check_for(pipeline.logical)
+    if state.variables.layout.key != variables.layout.key:
+        raise UsageValueError(
+            f"{state} does not fit set {variables.number} of {pipeline}. It was made for "
+            f"{state.variables}, and their kinds or numbers are not those of {variables}"
+        )
+
+
+def bind_for_methods(
+    recording: Recording, pipeline: PipelineState, given: Given, push: object
+) -> None:
+    uses = bind(recording, pipeline, given, push)
+    if pipeline.point == COMPUTE_POINT:
+        recording.undispatched = recording.undispatched or set()
+        recording.undispatched |= {uses}
+
+
+def before_dispatch(
+    recording: Recording, arguments: Sequence[ResourceUse] = (), raw: bool = False
+) -> None:
+    """For a `vkCmdDispatch*`. `arguments` are the uses of an indirect dispatch itself."""
+    recording.check_outside_pass("a dispatch")
+    pipeline, uses = recording.compute or (None, NO_USES)
+    if uses is ENDED_BY_PASS:
+        raise UsageError("a pass has ended the binding of this dispatch: call bind() again")
+    recording.undispatched -= {uses}
+    if arguments:
+        uses = JoinedUses([uses], arguments)
+    if not (pipeline or arguments):
+        recording.raw_tracker().before_raw_dispatch()
+    elif raw or not isinstance(pipeline, ComputeState) or pipeline.uses_addresses:
+        recording.raw_tracker().perform_partly_seen(uses.each, uses.tables)
+    else:
+        recording.tracker.perform(uses.each, uses.tables)

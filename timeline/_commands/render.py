@@ -1,0 +1,180 @@
+"""`commands.render`: a pass whose barriers are recorded once all its draws are known.
+
+No barrier can stand inside a pass, and the draws say only later what the pass needs. So the draws
+go into a secondary command buffer. At the end of the block the primary command buffer records one
+barrier for all their uses, begins the pass, executes the secondary, and ends the pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Generic, NoReturn, TypeVar
+
+from .._basics.errors import DestroyedObjectError, SetupError, UsageError, UsageValueError
+from .._driver.binding import NULL, address, ffi, vk
+from .._setup.gpu import GRAPHICS
+from .._shaders.graphics import GraphicsState, vertex_buffers
+from .._submit.recording import DISCARDED, GRAPHICS_POINT, PAUSED, RECORDING, Recording
+from .._tracking.draw_tracker import DrawTracker
+from .._tracking.shader_uses import ShaderUses
+from .attachments import Attachments
+
+_Public = TypeVar("_Public")
+
+
+class Draws(Recording):
+    """It shares all but its handle with its primary, which records nothing meanwhile."""
+
+    def __init__(self, primary: Recording, attachments: Attachments) -> None:
+        self._rules = DrawTracker(attachments.fixed_uses(), attachments.depth_use())
+        self._primary = primary
+        self._attachments = attachments
+        self._pipelines: dict[GraphicsState, None] = {}  # they name the pass in a trace
+        self._graphics: GraphicsState | None = None  # the last of them to be bound
+        self.timeline, self.family, self.parent = primary.timeline, primary.family, primary.parent
+        self.health, self.table, self.reusable = primary.health, primary.table, primary.reusable
+        self.tracker, self.pins, self.borrowed = primary.tracker, primary.pins, primary.borrowed
+        self.new_binds, self.state, self.value, self.pipeline = (
+            primary.new_binds,
+            RECORDING,
+            0,
+            None,
+        )
+        self.in_pass = self.checks_draws = True
+        self.escaped, self.missing_buffers = False, -1
+        self.handle = primary.next_secondary()
+        self.address = address(self.handle)
+        self._begin()
+        width, height, _ = attachments.size
+        self.table.vkCmdSetViewport(self.handle, 0, 1, [(0, 0, width, height, 0, 1)])
+        self.table.vkCmdSetScissor(self.handle, 0, 1, [((0, 0), (width, height))])
+
+    def _begin(self) -> None:
+        colors = ffi.new("VkFormat[]", self._attachments.formats.color)
+        kind = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_INHERITANCE_RENDERING_INFO
+        depth = self._attachments.depth_and_stencil_formats()
+        fields = kind, NULL, 0, 0, len(colors), colors, *depth, self._attachments.formats.samples
+        rendering = ffi.new("VkCommandBufferInheritanceRenderingInfo*", fields)
+        kind = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_INHERITANCE_INFO
+        inherited = ffi.new("VkCommandBufferInheritanceInfo*", (kind, rendering))
+        flags = vk.VK_COMMAND_BUFFER_USAGE_RENDER_PASS_CONTINUE_BIT | (
+            vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT
+            if self.reusable
+            else vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
+        )
+        kind = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO
+        info = ffi.new("VkCommandBufferBeginInfo*", (kind, NULL, flags, inherited))
+        self.table.call("vkResetCommandBuffer", self.handle, 0)  # its last pass may have raised
+        self.table.call("vkBeginCommandBuffer", self.handle, info)
+
+    def check_formats(self, pipeline: GraphicsState) -> None:
+        if pipeline.formats != (formats := self._attachments.formats):
+            raise UsageValueError(
+                f"{pipeline} was made for {pipeline.formats}, but the pass has {formats}"
+            )
+
+    def bind_graphics(self, pipeline: GraphicsState, uses: ShaderUses) -> None:
+        rules = self._rules
+        rules.bind_graphics(uses, pipeline.writes_depth is True)
+        if pipeline is not self._graphics:
+            rules.unseen |= pipeline.uses_addresses
+            rules.depth_may_be_written |= pipeline.writes_depth is None
+            self._graphics, self._pipelines[pipeline] = pipeline, None
+        self.checks_draws = pipeline.vertex_buffers & self.missing_buffers != 0
+
+    def before_draw(self) -> None:
+        """The pipeline or a vertex buffer was missing."""
+        if self._graphics is None:
+            raise UsageError("this pass has no pipeline to draw with: call bind() inside the block")
+        for name, binding in self._graphics.vertex_inputs.items():
+            if self.missing_buffers & vertex_buffers(binding, 1):
+                raise UsageError(
+                    f"{self._graphics} reads {name!r} from vertex buffer {binding}, and this pass "
+                    "has none there: call vkCmdBindVertexBuffers inside the block"
+                )
+        self.checks_draws = False
+
+    def raw_rules(self) -> DrawTracker:
+        return self._rules
+
+    def lose_sight_of_pass(self) -> None:
+        """Anything may be bound unseen. Only its block ends this pass."""
+        self.note_raw_pipeline(GRAPHICS_POINT)
+        self.missing_buffers = 0
+
+    def end_pass(self) -> NoReturn:
+        raise UsageError("the end of the `with` block ends this pass, and no command does")
+
+    def execute(self) -> None:
+        """Record the pass in the primary command buffer, after one barrier for all of its uses."""
+        primary, table = self._primary, self.table
+        table.call("vkEndCommandBuffer", self.handle)
+        uses, tables, depth_use = self._rules.finish()
+        if self._rules.unseen:
+            primary.raw_tracker().perform_partly_seen(uses, tables)
+        else:
+            primary.tracker.perform(uses, tables)
+        marks = (observer := self.parent.observer) and observer.begin_slice(primary)
+        self._attachments.begin(primary, depth_use)
+        table.vkCmdExecuteCommands(primary.handle, 1, [self.handle])
+        table.vkCmdEndRendering(primary.handle)
+        if marks:
+            marks.end("pass", *self._pipelines)
+        primary.end_bindings()
+
+    def destroy(self) -> None:
+        self.state = DISCARDED
+        self._primary.cancel_call(self.destroy)
+
+    def check_not_over(self) -> None:
+        if self.state is not RECORDING:
+            raise DestroyedObjectError("the draws of a pass take no command after its block")
+
+    def check_submit(self, *_: object) -> NoReturn:
+        raise UsageError("the draws of a pass cannot be submitted: submit its command buffer")
+
+    def outermost(self) -> Recording:
+        self.check_not_over()
+        return self._primary.outermost()
+
+    def describe(self, with_site: bool = False) -> str:
+        return f"the draws of a pass in {self._primary}"
+
+
+class Render(Generic[_Public]):
+    """What `CommandBuffer.render` returns. If its block raises, the pass is left out."""
+
+    def __init__(
+        self, recording: Recording, wrap: Callable[[Draws], _Public], *arguments: object
+    ) -> None:
+        self._recording = recording
+        self._wrap = wrap
+        self._arguments = arguments  # they keep the images from being dropped
+
+    def __enter__(self) -> _Public:
+        self._draws = self._recording.run(self._begin)
+        return self._wrap(self._draws)
+
+    def _begin(self) -> Draws:
+        recording = self._recording
+        recording.check_outside_pass("another pass")
+        if not recording.family.flags & GRAPHICS:
+            label = recording.timeline.label
+            raise UsageValueError(f"the {label} queue cannot render: use device.graphics")
+        if "dynamicRendering" not in recording.parent.features:
+            raise SetupError("render() needs the feature dynamicRendering")
+        draws = Draws(recording, Attachments(recording, *self._arguments))
+        recording.call_at_end(draws.destroy)
+        recording.state = PAUSED
+        return draws
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if self._recording.state is PAUSED:
+                self._recording.state = RECORDING
+            if error is None and not self._draws.destroyed:
+                self._recording.run(self._draws.execute)
+            elif error is None:
+                self._recording.check()
+        finally:
+            self._draws.destroy()

@@ -1,0 +1,1 @@
+"""Device memory, staging memory, and copies to and from the host."""

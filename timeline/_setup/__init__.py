@@ -1,0 +1,1 @@
+"""Making an instance, choosing a GPU, and making a `VkDevice` on that GPU."""

@@ -1,0 +1,290 @@
+"""The library's half of a queue: its lock, and the steps of a submit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from .._basics.errors import UsageError
+from .._basics.health import kept_open
+from .._basics.interrupts import locked, uninterrupted
+from .._driver.binding import CData
+from .._lifetime import Child
+from .._sync.counter import Counter
+from .._sync.gates import wait_until_backed
+from .._sync.links import Links
+from .._sync.timelines import QueueTimeline
+from .._tracking.pins import Recordings
+from .._tracking.plan import Plan
+from .._tracking.planner import Planner
+from .._tracking.tracked import TrackedImage
+from .backlog import Backlog
+from .batches import Batches
+from .family import QueueFamily
+from .pool import CommandPool
+from .prologue import Prologues
+from .raw_commands import Commands
+from .recording import Recording, ReusableRecording
+
+_Result = TypeVar("_Result")
+
+
+class NotYet(Exception):
+    """The submit needs something done first that no lock may be held over."""
+
+    def __init__(self, prepare: Callable[[], object]) -> None:
+        self.prepare = prepare
+
+
+class Submitter(Child):
+    """Thread-safe. Nothing outside this class takes the queue's lock."""
+
+    kind = "QUEUE"
+
+    def __init__(
+        self,
+        handle: CData,
+        timeline: QueueTimeline,
+        family: QueueFamily,
+        backlog: Backlog,
+        planner: Planner,
+        recordings: Recordings,
+        fill_ahead: Callable[[Any, Counter], object],
+    ) -> None:
+        """`fill_ahead` gives new buffers their zeros now, on the given queue if that can be."""
+        self._fill_ahead = fill_ahead
+        self.parent = self.logical = logical = timeline.logical
+        self.handle = handle
+        self.timeline = timeline
+        self.family = family
+        self.backlog = backlog
+        self._planner = planner
+        self._pool = CommandPool(timeline, family.index)
+        # Each takes the public object, whose drop discards the recording.
+        self.begin = partial(Recording, self._pool, family, recordings)
+        self.record = partial(ReusableRecording, self._pool, family, recordings)
+        self._prologues = Prologues(partial(self.begin, None), self._pool)
+        self._health = logical.health
+        self._table = logical.table
+        self._schedule = logical.schedule
+        self._lock = logical.new_lock()  # reentrant, so that re-entry can raise and not hang
+        self._batches = Batches(handle, self.timeline.handle)
+        self._room = backlog.limits.interval  # until the backlog is looked at again
+
+    def become_raw(self) -> None:
+        self._planner.raw.note_raw_queue()
+        super().become_raw()
+
+    def catch_up(self) -> None:
+        """What comes before a submit, with no lock held: callbacks, frees and the backlog."""
+        self.logical.catch_up()
+        if self._room <= 0:
+            self.backlog.end_interval()
+            self._room = self.backlog.limits.interval
+
+    def submit(
+        self, batch: Sequence[Commands], links: Links | None = None, label: str | None = None
+    ) -> int:
+        """Returns its value."""
+        while True:
+            try:
+                return self._submit(batch, links, label)
+            except NotYet as obstacle:
+                prepare = obstacle.prepare
+            prepare()
+
+    @uninterrupted
+    @kept_open
+    def submit_own(self, record: Callable[[Recording], object], links: Links, label: str) -> int:
+        """Submit a few commands of the library's. It runs no callback, and waits for no backlog."""
+        recording = self.begin(None)
+        try:
+            record(recording)
+            return self.submit([recording], links, label)
+        finally:
+            recording.destroy()
+
+    @locked
+    def _submit(self, batch: Sequence[Commands], links: Links | None, label: str | None) -> int:
+        timeline = self.timeline
+        value = timeline.last + 1
+        if timeline.claimed == value or not self._health.alive:
+            self._refuse_unless_closing()
+        if links is not None and links.binary_waits and links.blocked_by_gate():
+            raise NotYet(links.wait_for_gates)
+        if len(batch) > 1:
+            _refuse_repeats(batch)
+        needs_plan: object = self._planner.raw.in_use and self._planner.raw.needs_plan(timeline)
+        for commands in batch:
+            needs_plan = commands.check_submit(timeline, self.family) or needs_plan
+        if not needs_plan:
+            return self._send(value, batch, links, label, False)
+        return self._planner.holding_lock(self._send, value, batch, links, label, True)
+
+    def _send(
+        self,
+        value: int,
+        batch: Sequence[Commands],
+        links: Links | None,
+        label: str | None,
+        needs_plan: bool,
+    ) -> int:
+        observer = self.logical.observer
+        plan = None
+        in_driver = False
+        try:
+            self.timeline.claim(value)
+            if needs_plan:
+                given = (links.waits_given, links.on_behalf_of) if links else (False, None)
+                plan = self._planner.plan((self.timeline, value), batch, *given)
+                for queue, (awaited, cause) in plan.waits.items():
+                    links = links or Links(self.timeline)
+                    links.follow((queue, awaited), cause)
+            if links is not None or self._schedule.may_have_dead_gates:
+                self._claim(links, value)
+            if plan is not None:
+                if plan.zeros and plan.waits_given and self.logical.order.gated(self.timeline):
+                    self._keep_zeros_from_gate(plan)
+                if plan.first:  # only now, when nothing is left that could refuse the submit
+                    # Undone here, where a Ctrl-C that lands in the undoing is still caught below.
+                    self._recover(False, value, batch, links, plan)
+                    raise NotYet(plan.first)
+                batch = self._prologues.around(batch, plan)
+                if plan.destinations:
+                    signals = links.signalled.items() if links else ()
+                    self.logical.uncollected.add(plan.destinations, (plan.moment, *signals))
+            if observer is not None:
+                batch = observer.submitting((self.timeline, value), batch, label)
+            queue, count, infos, fence = self._batches.fill(value, batch, links)
+            submit = self._table.vkQueueSubmit2
+            in_driver = True  # Python looks for Ctrl-C when a call returns, so the call is made
+            if result := submit(queue, count, infos, fence):
+                in_driver = False
+                raise self._table.submit_error(result, "vkQueueSubmit2")
+            self._commit(value, batch, plan)
+        except NotYet:
+            raise
+        except BaseException:
+            self._recover(in_driver, value, batch, links, plan)
+            raise
+        if observer is not None:
+            observer.submitted(self.timeline, links)
+        return value
+
+    def _keep_zeros_from_gate(self, plan: Plan) -> None:
+        """The submit's `wait=` puts it behind a gate. Its new buffers may become raw meanwhile, and
+        raw work need not follow such a submit, so zeros behind the gate could erase that work."""
+        if buffers := [each for each in plan.zeros if not isinstance(each, TrackedImage)]:
+            plan.submit_first(partial(self._fill_ahead, buffers, plan.queue), plan.queue, None)
+
+    def _claim(self, links: Links | None, value: int) -> None:
+        if links is not None:
+            links.claim(value)
+            self._room -= len(links.waits) + len(links.signals)
+        if self._schedule.may_have_dead_gates:
+            self._schedule.refuse_dead_gates(self.timeline, value)
+
+    def _commit(self, value: int, batch: Sequence[Commands], plan: Plan | None) -> None:
+        """Resources first: a recording keeps them allocated until they know of this submit."""
+        self.timeline.commit(value)
+        if plan is not None:
+            self._planner.commit(plan)
+        for commands in batch:
+            commands.submitted(value)
+        self._room -= len(batch) or 1
+
+    @uninterrupted
+    def _recover(
+        self,
+        in_driver: bool,
+        value: int,
+        batch: Sequence[Commands],
+        links: Links | None,
+        plan: Plan | None,
+    ) -> None:
+        """A submit has raised. Undo it, unless the driver may have taken it."""
+        if in_driver:
+            unsure = self.timeline.last < value
+            self._commit(value, batch, plan)
+            if unsure:  # an interrupt took the result with it, which may have been a failure
+                self._submit_stand_in()
+            return
+        self.timeline.claim(self.timeline.last)
+        if plan is not None:
+            self.logical.uncollected.cancel(plan.destinations, self.timeline)
+        if links is not None:
+            links.cancel(value)
+        if self._schedule.awaited(self.timeline) >= value:
+            self._submit_stand_in()  # meanwhile, another queue's signal was ordered after ours
+
+    def _submit_stand_in(self) -> None:
+        """Signal the next value with an empty submit, so that it is certain to be reached."""
+        value = self.timeline.last + 1
+        self.timeline.claim(value)
+        self.timeline.commit(value)
+        if result := self._table.vkQueueSubmit2(*self._batches.fill(value, (), None)):
+            self._health.lose("two submits in a row failed", result, "vkQueueSubmit2")
+
+    def _refuse_unless_closing(self) -> None:
+        self._health.check()
+        if self.timeline.claimed != self.timeline.last:
+            raise UsageError(
+                f"cannot submit to {self} from inside its submit (in a signal handler?)"
+            )
+
+    @locked
+    def without_other_submits(
+        self, function: Callable[..., _Result], *arguments: object
+    ) -> _Result:
+        """Call `function`, which may submit but must not wait, with the queue to itself."""
+        return function(*arguments)
+
+    def present(self, info: CData, queues: Sequence[Counter]) -> int:
+        """Present once none of `queues` is behind a gate. Returns the `VkResult`."""
+        return self._when_ungated(queues, self._table.vkQueuePresentKHR, self.handle, info)
+
+    def drain(self) -> None:
+        """The one real idle wait, which alone covers presents."""
+        wait_until_backed(self.logical, self.timeline, self.timeline.last)
+        self.logical.wait(self.timeline, self.timeline.last)  # with no lock, for the most part
+        self._when_ungated([self.timeline], self._table.call, "vkQueueWaitIdle", self.handle)
+
+    def _when_ungated(
+        self, queues: Sequence[Counter], call: Callable[..., int], *given: object
+    ) -> int:
+        while True:
+            for queue in queues:
+                wait_until_backed(self.logical, queue, queue.last)
+            self._health.check()
+            if (result := self.unless_gated(queues, call, *given)) is not None:
+                return result
+
+    @locked
+    def unless_gated(
+        self, queues: Sequence[Counter], call: Callable[..., int], *given: object
+    ) -> int | None:
+        """None if another thread has added a gate since this thread last looked."""
+        return None if any(map(self.logical.order.gated, queues)) else call(*given)
+
+    def wait_out_submit(self, seconds: float) -> bool:
+        """Let a thread that is inside a submit leave it. False if it is stuck there."""
+        if self._lock.acquire(timeout=seconds):
+            self._lock.release()
+            return True
+        return False
+
+    def free(self) -> None:
+        self._pool.close()
+        self.timeline.free()
+
+    def details(self) -> str:
+        return f"family {self.family.index}, {self.timeline.last} submits"
+
+
+def _refuse_repeats(batch: Sequence[Commands]) -> None:
+    seen = set()
+    for commands in batch:
+        if commands in seen and not commands.reusable:
+            raise UsageError(f"{commands} is in this submit twice")
+        seen.add(commands)
