@@ -11,24 +11,27 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-FASTER, SLOWER, MEAN = "#2a78d6", "#b5b5b5", "#16406f"
+IDIOMS = [("plain_ratio", "plain idiom", "#16406f"), ("ratio", "quickest idiom", "#7fb2ee")]
 COLOURS = {"upload": "#2a78d6", "compute": "#e08a1e", "download": "#2e9e6b", "wait": "#d5d5d5"}
 
 
 def speed(runs):
     """A row for each job and a column for each run. Shorter bars are better."""
     titles = {name: label(job) for name, job in runs[0]["jobs"].items()}
-    ratios = [[ratio(run["jobs"][name]) for name in titles] for run in runs]
-    longest = max(1, *map(max, ratios))
-    figure = Figure((11, 1.4 + 0.34 * len(titles)), layout="constrained")
+    figures = [[judged(run["jobs"][name]) for name in titles] for run in runs]
+    if not all("peer" in job for column in figures for job in column):
+        sys.exit("error: the chart needs runs with a peer")
+    longest = max(1, *(job[key] for column in figures for job in column for key, _, _ in IDIOMS))
+    figure = Figure((11, 1.8 + 0.46 * len(titles)), layout="constrained")
     columns = figure.subplots(1, len(runs), sharey=True, squeeze=False)[0]
-    for axes, run, column in zip(columns, runs, ratios, strict=True):
+    for axes, run, column in zip(columns, runs, figures, strict=True):
         draw_ratios(axes, column)
         axes.set_xlim(0, longest * 1.25)
         axes.set_title("lavapipe" if "llvmpipe" in run["gpu"] else run["gpu"], fontweight="bold")
     columns[0].set_yticks(range(len(titles) + 1), [*titles.values(), "geometric mean"])
     columns[0].get_yticklabels()[-1].set_fontweight("bold")
     columns[0].invert_yaxis()
+    figure.legend(handles=columns[0].containers, loc="outside upper right", ncols=2, frameon=False)
     figure.supxlabel(
         "Our time over that of the fastest of slangpy, wgpu-py and bazalt", fontsize=11
     )
@@ -39,16 +42,18 @@ def label(job):
     return f"{job['title']} ({job['clock'].replace('cpu', 'CPU')})"
 
 
-def ratio(job):
-    return job[job["clock"]]["ratio"]
+def judged(job):
+    return job[job["clock"]]
 
 
-def draw_ratios(axes, ratios):
-    colours = [FASTER if ratio < 1 else SLOWER for ratio in ratios]
-    values = [*ratios, statistics.geometric_mean(ratios)]
-    bars = axes.barh(range(len(values)), values, 0.7, color=[*colours, MEAN])
+def draw_ratios(axes, jobs):
+    for shift, (key, name, colour) in zip((-0.2, 0.2), IDIOMS, strict=True):
+        ratios = [job[key] for job in jobs]
+        values = [*ratios, statistics.geometric_mean(ratios)]
+        rows = [row + shift for row in range(len(values))]
+        bars = axes.barh(rows, values, 0.4, color=colour, label=name)
+        axes.bar_label(bars, fmt="%.2f", padding=4, fontsize=9, bbox={"color": "white", "pad": 0})
     axes.axvline(1, color="#555555", linestyle="--", linewidth=1, zorder=0)
-    axes.bar_label(bars, fmt="%.2f", padding=4, bbox={"color": "white", "pad": 1})
     axes.set_xticks([1], ["1: as fast"])
     axes.tick_params("y", length=0)
     axes.spines[["top", "right"]].set_visible(False)

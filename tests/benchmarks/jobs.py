@@ -2,6 +2,7 @@
 
 A library has a method for each job. It returns the idioms in which that library can do the job, by
 name: functions that do it once. Which is quickest depends on the driver, so all are tried there.
+One of ours is named `PLAIN`: what a user would write from the manual, with no set and no trick.
 
 A job yields each idiom's name, its case, and a check. The check starts from new data, runs a turn,
 and says whether the result is right.
@@ -16,6 +17,7 @@ import numpy as np
 from harness import Case, turn
 
 SHADERS = Path(__file__).parent / "shaders"
+PLAIN = "plain"
 TINY = 1 << 10
 SMALL = 4 << 10
 LARGE = 32 << 20
@@ -125,15 +127,16 @@ def upload(library, size, number, count):
 
 
 def download(library, size, count, kept=False):
+    """Each download follows a dispatch of count.comp, which changes the buffer's first 4 KiB."""
     buffer = library.buffer(size)
     data = words(size)
     array = np.ones_like(data)
 
     def check(case):
-        earlier = case.work()
         data[:] += 1
         library.write(buffer, data)
-        result = case.work()
+        earlier, result = case.work(), case.work()
+        data[: SMALL // 4] += 2
         if kept:
             return np.array_equal(array, data)
         return np.array_equal(result, data) and not np.shares_memory(result, earlier)
@@ -184,12 +187,14 @@ JOBS = {
     "upload-small": Job(
         "200 uploads of 4 KiB, and one wait", partial(upload, size=SMALL, number=200, count=4)
     ),
-    "download-small": Job("download 4 KiB", partial(download, size=SMALL, count=50)),
+    "download-small": Job("a dispatch, and 4 KiB down", partial(download, size=SMALL, count=50)),
     "upload-large": Job("upload 32 MiB", partial(upload, size=LARGE, number=1, count=2)),
     "download-kept": Job(
-        "download 32 MiB into an array that is kept",
+        "a dispatch, and 32 MiB down into an array that is kept",
         partial(download, size=LARGE, count=2, kept=True),
     ),
-    "download-new": Job("download 32 MiB into new memory", partial(download, size=LARGE, count=2)),
+    "download-new": Job(
+        "a dispatch, and 32 MiB down into new memory", partial(download, size=LARGE, count=2)
+    ),
     "buffer": Job("make and destroy a 4 KiB buffer", make_buffer),
 }

@@ -216,11 +216,22 @@ class Bazalt:
         return idioms
 
     def download(self, buffer):
-        return {"read": partial(buffer.read, np.uint32)}
+        context, graph = self.context, self.context.graph()
+        self.dispatcher(buffer)(graph.add_pass())
+
+        def work(wait):
+            context.submit(graph, wait=wait)
+            return buffer.read(np.uint32)
+
+        return {"kept graph": partial(work, True), "kept graph, no wait": partial(work, False)}
 
     def download_into(self, buffer, array):
         """It only reads into new memory."""
-        return {"read": lambda: np.copyto(array, buffer.read(np.uint32))}
+
+        def work(read):
+            np.copyto(array, read())
+
+        return {name: partial(work, read) for name, read in self.download(buffer).items()}
 
     def make_buffer(self, size):
         return {"drop": partial(self.context.create_buffer, size, STORAGE, STATIC)}

@@ -254,25 +254,33 @@ class Slangpy:
         return {"copy_from_numpy": direct, "one encoder": encoded, "kept upload buffers": from_kept}
 
     def download(self, buffer):
-        size = buffer.size
+        device, size, record = self.device, buffer.size, self.dispatcher(buffer)
         readback = self.readback_buffer(size)
 
+        def in_two_submits():
+            encoder = device.create_command_encoder()
+            record(encoder)
+            device.submit_command_buffer(encoder.finish())
+            return self.read(buffer)
+
         def through_kept():
-            encoder = self.device.create_command_encoder()
+            encoder = device.create_command_encoder()
+            record(encoder)
             encoder.copy_buffer(readback, 0, buffer, 0, size)
             self.run(encoder)
             return self.read(readback)
 
-        return {"to_numpy": lambda: self.read(buffer), "kept read-back buffer": through_kept}
+        return {"to_numpy": in_two_submits, "kept read-back buffer": through_kept}
 
     def download_into(self, buffer, array):
         """It only reads into new memory. In pieces, that memory is recycled and stays in cache."""
         whole = self.download(buffer)["kept read-back buffer"]
-        rows = array.reshape(-1, PIECE // 4)
+        record, rows = self.dispatcher(buffer), array.reshape(-1, PIECE // 4)
         pieces = [self.readback_buffer(PIECE) for _ in rows]
 
         def in_pieces():
             encoder = self.device.create_command_encoder()
+            record(encoder)
             for number, piece in enumerate(pieces):
                 encoder.copy_buffer(piece, 0, buffer, number * PIECE, PIECE)
             self.run(encoder)

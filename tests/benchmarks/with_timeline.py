@@ -4,9 +4,7 @@ from functools import partial
 
 import numpy as np
 import vulkan as vk
-from jobs import CONSTANTS, DRAWS, GROUPS, LAYER_GROUPS, SHADERS, TINY, kept_layers
-
-from timeline import Buffer, ComputePipeline, DescriptorSet, GraphicsPipeline, Image, Staging
+from jobs import CONSTANTS, DRAWS, GROUPS, LAYER_GROUPS, PLAIN, SHADERS, TINY, kept_layers
 
 FORMAT = vk.VK_FORMAT_R8G8B8A8_UNORM
 
@@ -14,46 +12,47 @@ FORMAT = vk.VK_FORMAT_R8G8B8A8_UNORM
 class Timeline:
     """Its command buffers go to the graphics queue, which is the only one that the peers use."""
 
-    name = "timeline"
-
-    def __init__(self, device, stack):
+    def __init__(self, name, package, device, stack):
+        self.name = name
+        self.package = package  # `timeline`, or the baseline's copy of it
         self.device = device
         self.stack = stack
         self.queue = device.graphics
         self.wait = device.wait_idle
-        self.staging = stack.enter_context(Staging(device.transfer))
+        self.staging = stack.enter_context(self.package.Staging(device.transfer))
 
     def settle(self):
         """A plain wait, so that recycling stays inside the timed turns."""
         self.queue.last_point.wait()
 
     def buffer(self, size, kind="storage"):
-        return self.stack.enter_context(Buffer(self.device, size))
+        return self.stack.enter_context(self.package.Buffer(self.device, size))
 
     def write(self, resource, data):
         commands = self.queue.begin()
         commands.upload(resource, data)
         self.queue.submit(commands).wait()
 
-    def read(self, resource, dtype=np.uint32, into=None):
+    def read(self, resource, dtype=np.uint32):
         commands = self.queue.begin()
-        download = commands.download(resource, into=into)
+        download = commands.download(resource)
         self.queue.submit(commands)
         return np.frombuffer(download.result(), dtype)
 
     def target(self):
         usage = vk.VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT
-        image = Image(self.device, (DRAWS, 1), FORMAT, usage=usage)
+        image = self.package.Image(self.device, (DRAWS, 1), FORMAT, usage=usage)
         return self.stack.enter_context(image)
 
     def read_pixels(self, image):
         return self.read(image, np.uint8)
 
     def compute_pipeline(self, name):
-        return self.stack.enter_context(ComputePipeline(self.device, SHADERS / f"{name}.comp.spv"))
+        pipeline = self.package.ComputePipeline(self.device, SHADERS / f"{name}.comp.spv")
+        return self.stack.enter_context(pipeline)
 
     def descriptors(self, pipeline, *buffers):
-        return self.stack.enter_context(DescriptorSet(pipeline, *buffers))
+        return self.stack.enter_context(self.package.DescriptorSet(pipeline, *buffers))
 
     def submitter(self, record):
         """A function that records a new command buffer and submits it."""
@@ -88,7 +87,8 @@ class Timeline:
 
     def frame_recorders(self, target, meshes, uniforms):
         shaders = [SHADERS / "cell.vert.spv", SHADERS / "cell.frag.spv"]
-        pipeline = self.stack.enter_context(GraphicsPipeline(self.device, shaders, color=FORMAT))
+        pipeline = self.package.GraphicsPipeline(self.device, shaders, color=FORMAT)
+        self.stack.enter_context(pipeline)
 
         def record(bound, commands):
             with commands.render(target, clear=(0, 0, 0, 0)) as draws:
@@ -98,7 +98,7 @@ class Timeline:
                     draws.vkCmdDraw(3, 1, 0, 0)
 
         sets = [self.descriptors(pipeline, uniform) for uniform in uniforms]
-        return {"kept sets": partial(record, sets), "resources": partial(record, uniforms)}
+        return {PLAIN: partial(record, uniforms), "kept sets": partial(record, sets)}
 
     def frame(self, *scene):
         return {name: self.submitter(each) for name, each in self.frame_recorders(*scene).items()}
@@ -121,7 +121,7 @@ class Timeline:
             for (source, weights, result), constant in zip(layers, CONSTANTS, strict=False):
                 commands.dispatch(pipeline, LAYER_GROUPS, source, weights, result, push=constant)
 
-        return {"kept sets": with_sets, "resources": with_resources}
+        return {PLAIN: with_resources, "kept sets": with_sets}
 
     def step(self, data, weights):
         first, last, layers = kept_layers(self, weights)
@@ -132,14 +132,15 @@ class Timeline:
 
     def step_once(self, data, weights):
         first, last, layers = kept_layers(self, weights)
-        queue, recording = self.queue, self.recorded(self.step_recorders(layers)["kept sets"])
-        same_queue = self.stack.enter_context(Staging(queue))
+        queue, recorders = self.queue, self.step_recorders(layers)
+        recording = self.recorded(recorders["kept sets"])
+        same_queue = self.stack.enter_context(self.package.Staging(queue))
 
-        def in_one_submit():
+        def in_one_submit(middle):
             before, after = queue.begin(), queue.begin()
             before.upload(first, data)
             download = after.download(last)
-            queue.submit(before, recording, after)
+            queue.submit(before, middle, after)
             return np.frombuffer(download.result(), np.uint32)
 
         def staged_upload():
@@ -155,7 +156,8 @@ class Timeline:
             return np.frombuffer(staging.download(last).result(), np.uint32)
 
         return {
-            "one submit": in_one_submit,
+            PLAIN: partial(in_one_submit, self.recorded(recorders[PLAIN])),
+            "kept sets, one submit": partial(in_one_submit, recording),
             "Staging up, one submit": staged_upload,
             "Staging": partial(staged, self.staging),
             "Staging, same queue": partial(staged, same_queue),
@@ -163,7 +165,7 @@ class Timeline:
 
     def step_new(self, data, weights):
         device, queue, pipeline = self.device, self.queue, self.compute_pipeline("layer")
-        first = self.buffer(TINY)
+        first, Buffer = self.buffer(TINY), self.package.Buffer
 
         def work():
             commands, source = queue.begin(), first
@@ -176,14 +178,14 @@ class Timeline:
             queue.submit(commands)
             return np.frombuffer(download.result(), np.uint32)
 
-        return {"resources": work}
+        return {PLAIN: work}
 
     def dispatch_recorders(self, buffer):
         pipeline = self.compute_pipeline("count")
         kept = self.descriptors(pipeline, buffer)
         return {
+            PLAIN: lambda commands: commands.dispatch(pipeline, GROUPS, buffer),
             "kept set": lambda commands: commands.dispatch(pipeline, GROUPS, kept),
-            "resource": lambda commands: commands.dispatch(pipeline, GROUPS, buffer),
         }
 
     def dispatch(self, buffer):
@@ -209,30 +211,44 @@ class Timeline:
                 point = self.staging.upload(buffer, data)
             point.wait()
 
-        return {"commands": in_commands, "Staging": staged}
+        return {PLAIN: in_commands, "Staging": staged}
+
+    def downloaders(self, buffer):
+        """Functions that dispatch, and download into what they are given."""
+        queue, recorders = self.queue, self.dispatch_recorders(buffer)
+        write = self.submitter(recorders["kept set"])
+
+        def in_commands(record, into=None):
+            commands = queue.begin()
+            record(commands)
+            download = commands.download(buffer, into=into)
+            queue.submit(commands)
+            return np.frombuffer(download.result(), np.uint32)
+
+        def staged(into=None):
+            write()
+            return np.frombuffer(self.staging.download(buffer, into=into).result(), np.uint32)
+
+        idioms = {name: partial(in_commands, record) for name, record in recorders.items()}
+        return {**idioms, "Staging": staged}
 
     def download(self, buffer):
-        def staged():
-            return np.frombuffer(self.staging.download(buffer).result(), np.uint32)
+        def into_empty(work):
+            return work(np.empty(buffer.size // 4, np.uint32))
 
-        def into_empty():
-            return self.read(buffer, into=np.empty(buffer.size // 4, np.uint32))
-
+        idioms = self.downloaders(buffer)
         return {
-            "commands": lambda: self.read(buffer),
-            "commands, into np.empty": into_empty,
-            "Staging": staged,
+            **idioms,
+            "kept set, into np.empty": partial(into_empty, idioms["kept set"]),
+            "Staging, into np.empty": partial(into_empty, idioms["Staging"]),
         }
 
     def download_into(self, buffer, array):
-        return {
-            "commands": lambda: self.read(buffer, into=array),
-            "Staging": lambda: self.staging.download(buffer, into=array).result(),
-        }
+        return {name: partial(work, array) for name, work in self.downloaders(buffer).items()}
 
     def make_buffer(self, size):
-        device = self.device
+        device, Buffer = self.device, self.package.Buffer
         return {
-            "destroy": lambda: Buffer(device, size).destroy(),
+            PLAIN: lambda: Buffer(device, size).destroy(),
             "drop": lambda: Buffer(device, size),
         }

@@ -248,20 +248,32 @@ class Wgpu:
 
         return {"write_buffer": direct, "kept upload buffer": from_kept}
 
+    def downloader(self, buffer):
+        """A function that dispatches, and has `take` read the buffer's kept copy."""
+        record, read = self.dispatcher(buffer), self.reader(buffer.size)
+
+        def work(take):
+            encoder = self.device.create_command_encoder()
+            record(encoder)
+            return read(encoder, buffer, take)
+
+        return work
+
     def download(self, buffer):
-        read, begin = self.reader(buffer.size), self.device.create_command_encoder
+        write = self.dispatch(buffer)["encoder"]
+
+        def in_two_submits():
+            write()
+            return self.read(buffer)
+
         return {
-            "read_buffer": lambda: self.read(buffer),
-            "kept read-back buffer": lambda: read(begin(), buffer, np.copy),
+            "read_buffer": in_two_submits,
+            "kept read-back buffer": partial(self.downloader(buffer), np.copy),
         }
 
     def download_into(self, buffer, array):
-        read, begin = self.reader(buffer.size), self.device.create_command_encoder
-        return {
-            "kept read-back buffer": lambda: read(
-                begin(), buffer, lambda view: np.copyto(array, view)
-            )
-        }
+        take = partial(np.copyto, array)
+        return {"kept read-back buffer": partial(self.downloader(buffer), take)}
 
     def make_buffer(self, size):
         device = self.device
