@@ -13,6 +13,7 @@ QT_LIBRARIES := libdbus-1-3 libegl1 libfontconfig1 libgl1 libglib2.0-0 libxcb-cu
 	libxcb-icccm4 libxcb-keysyms1 libxcb-shape0 libxkbcommon-x11-0
 # A worker for each core, up to a limit, since some tests take a GiB. ARGS=-n0 runs in one process.
 PYTEST := -m pytest -n auto --maxprocesses=4 --dist=worksteal
+FULL_SCALE := tests/test_interrupts.py tests/test_closing.py tests/test_growth.py
 CONDA_CREATE = @command -v micromamba >/dev/null || \
 	{ echo "This needs micromamba on the PATH"; exit 1; }; \
 	echo "Making $(@D) from conda-forge"; \
@@ -20,10 +21,10 @@ CONDA_CREATE = @command -v micromamba >/dev/null || \
 # Mesa prints errors when this is not set, as in a container.
 export XDG_RUNTIME_DIR ?= /tmp
 # glibc then overwrites memory as it is freed, so a dangling pointer shows each time.
-test test-new test-pythons: export GLIBC_TUNABLES := \
+test test-long test-new test-pythons: export GLIBC_TUNABLES := \
 	glibc.malloc.tcache_count=0:glibc.malloc.perturb=165
 
-.PHONY: run test test-new test-pythons lint bench bench-new shaders
+.PHONY: run test test-long test-new test-pythons lint bench bench-new shaders
 .PRECIOUS: .venv/with-%
 
 run: .venv/installed
@@ -40,14 +41,21 @@ endif
 # On the system's driver, and then on lavapipe with three queues, whose driver pytest builds.
 test: .venv/with-test .venv/with-toolkits
 	@$(NEEDS) $(DRIVER) $(TEST_TOOLS) $(QT_LIBRARIES)
-	$(BIN)/python $(PYTEST) $(ARGS)
-	$(BIN)/python $(PYTEST) --queues=3 $(ARGS)
+	$(BIN)/python $(PYTEST) --without=long $(ARGS)
+	$(BIN)/python $(PYTEST) --without=long --without=once --queues=3 $(ARGS)
 
-# The same on a recent Mesa and validation layer, which checks more.
+# What `test` leaves out, and then the sweeps and the bounds at their full size.
+test-long: .venv/with-test
+	@$(NEEDS) $(DRIVER) $(TEST_TOOLS)
+	$(BIN)/python $(PYTEST) -m long $(ARGS)
+	$(BIN)/python $(PYTEST) -m long --queues=3 $(ARGS)
+	$(BIN)/python $(PYTEST) --full-scale --queues=3 $(FULL_SCALE) $(ARGS)
+
+# All the tests on a recent Mesa and validation layer, which checks more.
 test-new: .venv/with-test .venv/with-toolkits $(NEW)/installed
 	@$(NEEDS) $(DRIVER) $(TEST_TOOLS) $(QT_LIBRARIES)
-	$(ON_NEW_STACK) $(BIN)/python $(PYTEST) $(ARGS)
-	$(ON_NEW_STACK) $(BIN)/python $(PYTEST) --queues=3 $(ARGS)
+	$(ON_NEW_STACK) $(BIN)/python $(PYTEST) --without=long $(ARGS)
+	$(ON_NEW_STACK) $(BIN)/python $(PYTEST) --without=once --queues=3 $(ARGS)
 
 # On the oldest Python that the package supports, and on one without the GIL.
 test-pythons: build/py310/with-test build/py314t/with-test

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 
+import kept_shaders
 import pytest
 import three_queues
 from helpers import ROOT, destroy_with_children
@@ -22,9 +23,16 @@ def pytest_addoption(parser):
     parser.addoption(
         "--queues", choices=["3"], help="run on lavapipe with three queue families (needs gcc)"
     )
+    parser.addoption(
+        "--without", action="append", default=[], metavar="MARKER", help="as -m, and on top of it"
+    )
 
 
 def pytest_configure(config):
+    kept_shaders.install()
+    # Or each child process would compile the library anew, which takes longer than its test.
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(ROOT / "build" / "bytecode"))
     if config.getoption("--queues"):
         three_queues.install()
 
@@ -35,7 +43,11 @@ def scale(request):
     return lambda quick, full: full if request.config.getoption("--full-scale") else quick
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    without = config.getoption("--without")
+    left_out = {item for item in items if any(map(item.get_closest_marker, without))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
     for item in items:
         if item.get_closest_marker("isolated") and IN_CHILD not in os.environ:
             item.fixturenames = []

@@ -69,6 +69,23 @@ def count_calls(device):
     return calls
 
 
+def lines_run(work):
+    """The library's work, counted and not timed."""
+    count = 0
+
+    def tracer(frame, event, _):
+        nonlocal count
+        count += 1
+        return tracer
+
+    sys.settrace(tracer)
+    try:
+        work()
+    finally:
+        sys.settrace(None)
+    return count
+
+
 def between_submits(message):
     """Layer 1.4.341 loses earlier waits when one signal lets submits on several queues go."""
     return message.startswith("SYNC-HAZARD") and "submitted on" in message

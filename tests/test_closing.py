@@ -120,6 +120,7 @@ def each_position(new_device, name, most):
 
 
 @pytest.mark.isolated
+@pytest.mark.long
 def test_closing_with_a_worker_at_every_call(new_device, messages, sleepers, scale):
     for name in Operations.NAMES:
         for position, device, operation in each_position(new_device, name, scale(1, 100)):
@@ -128,6 +129,7 @@ def test_closing_with_a_worker_at_every_call(new_device, messages, sleepers, sca
 
 
 @pytest.mark.isolated
+@pytest.mark.long
 def test_closing_with_a_worker_that_frees_a_pinned_buffer(new_device, messages, sleepers, scale):
     def prepared():
         device = new_device()
@@ -144,6 +146,7 @@ def test_closing_with_a_worker_that_frees_a_pinned_buffer(new_device, messages, 
 
 @pytest.mark.window
 @pytest.mark.isolated
+@pytest.mark.long
 def test_closing_with_a_worker_at_every_call_of_a_frame(
     new_device, surface, messages, sleepers, scale
 ):
@@ -255,6 +258,7 @@ def things_in_use(device):
 
 
 @pytest.mark.isolated
+@pytest.mark.long
 def test_destroy_from_a_finaliser_at_every_call(device, messages, scale):
     def finalise():
         for thing in things:
@@ -284,6 +288,7 @@ def test_destroy_from_a_finaliser_at_every_call(device, messages, scale):
 
 
 @pytest.mark.isolated
+@pytest.mark.long
 def test_destroying_the_device_from_a_finaliser_at_every_call(new_device, messages, scale):
     for name in Operations.NAMES:
         for position, device, operation in each_position(new_device, name, scale(1, 100)):

@@ -2,13 +2,21 @@
 
 import shutil
 
+import kept_shaders
 import pytest
 
 from timeline import SetupError, UsageTypeError, UsageValueError
-from timeline._spirv.glsl import glsl
+from timeline._spirv.glsl import _compile, glsl
 from timeline._spirv.reflection import entry_points
 
+pytestmark = pytest.mark.once
 compiles = pytest.mark.skipif(not shutil.which("glslangValidator"), reason="needs glslangValidator")
+
+
+@pytest.fixture(autouse=True)
+def real_compiler(monkeypatch):
+    monkeypatch.setenv("PATH", kept_shaders.path_without())
+    _compile.cache_clear()
 
 
 @compiles

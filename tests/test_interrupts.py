@@ -61,6 +61,7 @@ def assert_left_the_library(device):
     assert not device._logical.holds_a_lock() and not device._logical.health.called_from_here()
 
 
+@pytest.mark.long
 def test_ctrl_c_at_every_call_of_every_operation(new_device, messages, scale):
     for name in Operations.NAMES:
         device = new_device()
@@ -82,6 +83,7 @@ def test_ctrl_c_at_every_call_of_every_operation(new_device, messages, scale):
         assert live_handles(calls) == {"Device": -1, "Semaphore": -len(device.queues)}, name
 
 
+@pytest.mark.long
 def test_ctrl_c_at_every_call_of_making_and_destroying_a_device(instance, messages, scale):
     made = []
 
@@ -116,6 +118,7 @@ def test_ctrl_c_at_every_call_of_making_and_destroying_a_device(instance, messag
 
 
 @pytest.mark.window
+@pytest.mark.long
 def test_ctrl_c_at_every_call_of_a_swapchain(screen, surface, messages, scale):
     made, calls = [], count_calls(screen)
 
@@ -207,6 +210,7 @@ def test_ctrl_c_at_the_drivers_door(device, queue, reaches_driver):
 
 
 @posix
+@pytest.mark.long
 def test_a_storm_of_interrupts_corrupts_nothing(device, queue, gate):
     def interrupt(*_):
         if armed:
@@ -267,6 +271,7 @@ def test_a_forked_child_gets_a_clear_error(device, queue, gate):
 
 
 @posix
+@pytest.mark.long
 def test_a_storm_of_interrupts_in_wait_any(device, gate, sleepers):
     points, chance = [gate.at(1), timeline.TimelineSemaphore(device).at(1)], random.Random(1)
     signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))

@@ -1,6 +1,9 @@
 """The `vkCmd*` methods of a command buffer give the driver what the binding's functions do."""
 
+import pytest
 from helpers import ROOT, python, run_program
+
+pytestmark = pytest.mark.once
 
 POISON = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"
 

@@ -7,6 +7,8 @@ import sys
 import pytest
 from helpers import ROOT, python
 
+pytestmark = pytest.mark.once
+
 
 @pytest.mark.window
 @pytest.mark.skipif(sys.platform == "win32", reason="commands are not scripts there")

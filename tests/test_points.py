@@ -185,6 +185,7 @@ def test_waiting_for_nothing():
         wait_any([])
 
 
+@pytest.mark.long
 def test_wait_any_ends_after_the_shortest_timeouts(gate):
     def time_out_often():
         return {wait_any([gate.at(1)], timeout=1e-9) for _ in range(20_000)}

@@ -239,6 +239,7 @@ def test_a_recording_has_every_frame_in_order(display, tmp_path, render, name, f
 
 
 @pytest.mark.window
+@pytest.mark.long
 def test_the_particles_are_silent_through_a_storm_of_resizes(display, tmp_path, scale):
     flags = "--validate --particles 2000 --size 160x120 --frames 100000 --frames-in-flight 3"
     sizes = np.random.default_rng(0).integers(1, 300, (scale(40, 1000), 2))

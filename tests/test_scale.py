@@ -5,30 +5,13 @@ import sys
 
 import pytest
 import vulkan as vk
-from helpers import OUT_OF_DATE, count_calls, failing, live_handles, resident_mib
+from helpers import OUT_OF_DATE, count_calls, failing, lines_run, live_handles, resident_mib
 
 import timeline
 from timeline._memory.spares import Spares
 from timeline._submit.pool import CommandPool
 
 ALL_COMMANDS = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
-
-
-def lines_run(work):
-    """The library's work, counted and not timed."""
-    count = 0
-
-    def tracer(frame, event, _):
-        nonlocal count
-        count += 1
-        return tracer
-
-    sys.settrace(tracer)
-    try:
-        work()
-    finally:
-        sys.settrace(None)
-    return count
 
 
 def footprint():
@@ -59,6 +42,7 @@ def assert_flat(queues, work, rounds):
     assert later_blocks - blocks < 3000 and later_mib - mib < 48
 
 
+@pytest.mark.long
 def test_a_caller_who_never_waits(new_device, scale):
     device = new_device(validated=False)
     queue, done, calls = device.graphics, timeline.TimelineSemaphore(device), count_calls(device)
@@ -87,6 +71,7 @@ def test_a_slow_gpu_holds_such_a_caller_back(new_device, sleepers):
 
 
 @pytest.mark.parametrize("link", ["timeline", "binary", "gated"])
+@pytest.mark.long
 def test_chains_cost_the_same_at_any_length(new_device, scale, link):
     device = new_device(validated=False)
     queue, chain = device.graphics, timeline.TimelineSemaphore(device)

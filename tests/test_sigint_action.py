@@ -12,6 +12,7 @@ from sweeps import At, positions
 import timeline
 
 pytestmark = [
+    pytest.mark.once,
     pytest.mark.isolated,
     pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's sigaction"),
     pytest.mark.usefixtures("ctrl_c"),

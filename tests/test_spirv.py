@@ -17,10 +17,13 @@ from timeline._spirv.capabilities import CAPABILITIES, EXTENSIONS
 from timeline._spirv.glsl import glsl
 from timeline._spirv.reflection import entry_points, load, reflect
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("glslangValidator") and shutil.which("spirv-as")),
-    reason="needs glslangValidator and spirv-as",
-)
+pytestmark = [
+    pytest.mark.once,
+    pytest.mark.skipif(
+        not (shutil.which("glslangValidator") and shutil.which("spirv-as")),
+        reason="needs glslangValidator and spirv-as",
+    ),
+]
 
 KINDS = """#version 460
 layout(binding = 0) uniform sampler plain;

@@ -309,6 +309,7 @@ def instance():
 
 
 @pytest.mark.isolated
+@pytest.mark.long
 def test_random_calls(instance, messages, scale):
     outcomes = Counter()
     run_state_machine_as_test(

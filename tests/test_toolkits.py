@@ -24,7 +24,11 @@ import timeline
 from timeline import SetupError, Surface, UsageTypeError, UsageValueError
 from timeline._present import native
 
-pytestmark = [pytest.mark.window, pytest.mark.skipif(sys.platform != "linux", reason="needs X11")]
+pytestmark = [
+    pytest.mark.once,
+    pytest.mark.window,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs X11"),
+]
 
 RECIPES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/toolkits.md").read_text(), re.S)
 TOOLKITS = ["tkinter", "PySide6", "pygame", "sdl2"]

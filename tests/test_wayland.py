@@ -6,7 +6,7 @@ import pytest
 from compositor import wayland as wayland
 from helpers import eventually
 
-pytestmark = pytest.mark.window
+pytestmark = [pytest.mark.once, pytest.mark.window]
 
 # The library's pacing gets a clock that only its own sleeps advance, so that tests can count.
 PROGRAM = """
