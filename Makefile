@@ -44,14 +44,15 @@ test: .venv/with-test .venv/with-toolkits
 	$(BIN)/python $(PYTEST) --without=long $(ARGS)
 	$(BIN)/python $(PYTEST) --without=long --without=once --queues=3 $(ARGS)
 
-# What `test` leaves out, and then the sweeps and the bounds at their full size.
+# What `test` leaves out, and then the sweeps and the bounds at their full size. Those sweeps
+# sleep for much of their time, hence the four workers.
 test-long: .venv/with-test
 	@$(NEEDS) $(DRIVER) $(TEST_TOOLS)
 	$(BIN)/python $(PYTEST) -m long $(ARGS)
 	$(BIN)/python $(PYTEST) -m long --queues=3 $(ARGS)
-	$(BIN)/python $(PYTEST) --full-scale --queues=3 $(FULL_SCALE) $(ARGS)
+	$(BIN)/python $(PYTEST) -n4 --full-scale --queues=3 $(FULL_SCALE) $(ARGS)
 
-# All the tests on a recent Mesa and validation layer, which checks more.
+# On a recent Mesa and validation layer, which checks more. The long tests run on three queues.
 test-new: .venv/with-test .venv/with-toolkits $(NEW)/installed
 	@$(NEEDS) $(DRIVER) $(TEST_TOOLS) $(QT_LIBRARIES)
 	$(ON_NEW_STACK) $(BIN)/python $(PYTEST) --without=long $(ARGS)

@@ -21,6 +21,9 @@ from sweeps import RGBA, At, Operations, draw, new_swapchain, positions
 import timeline
 from timeline import DestroyedObjectError
 
+# Nothing can stop a raw call that has taken its handles, so a device must not close beside one.
+REFUSABLE = [name for name in Operations.NAMES if name != "raw_calls"]
+
 
 def until_it_raises(operation):
     while True:
@@ -121,8 +124,9 @@ def each_position(new_device, name, most):
 
 @pytest.mark.isolated
 @pytest.mark.long
-def test_closing_with_a_worker_at_every_call(new_device, messages, sleepers, scale):
-    for name in Operations.NAMES:
+@pytest.mark.parametrize("share", range(4))  # for the workers, since the full sweep takes minutes
+def test_closing_with_a_worker_at_every_call(new_device, messages, sleepers, scale, share):
+    for name in REFUSABLE[share::4]:
         for position, device, operation in each_position(new_device, name, scale(1, 100)):
             place = close_while_stopped_at(sleepers, position, device, operation)
             assert not messages, place
@@ -290,7 +294,7 @@ def test_destroy_from_a_finaliser_at_every_call(device, messages, scale):
 @pytest.mark.isolated
 @pytest.mark.long
 def test_destroying_the_device_from_a_finaliser_at_every_call(new_device, messages, scale):
-    for name in Operations.NAMES:
+    for name in REFUSABLE:
         for position, device, operation in each_position(new_device, name, scale(1, 100)):
             at = At(position, lambda: destroy_with_children(device))  # noqa: B023
             with suppress(DestroyedObjectError):
