@@ -22,7 +22,7 @@ import timeline
 from timeline import DestroyedObjectError
 
 # Nothing can stop a raw call that has taken its handles, so a device must not close beside one.
-REFUSABLE = [name for name in Operations.NAMES if name != "raw_calls"]
+REFUSABLE = [name for name in Operations.NAMES if name not in ("raw_calls", "becoming_raw")]
 
 
 def until_it_raises(operation):
