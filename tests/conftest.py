@@ -135,7 +135,13 @@ def gate(device):
 @pytest.fixture
 def staged(monkeypatch):
     """As on a GPU whose memory the host cannot map: `Staging` makes a submit for each transfer."""
-    monkeypatch.setattr(timeline._resources.direct, "can_write", lambda resource: False)
+    monkeypatch.setattr(timeline._resources.direct, "write", lambda *_: False)
+
+
+@pytest.fixture
+def kept_command_pools(monkeypatch):
+    """Layer 1.4.341 may look at a gated command buffer after that has run and gone."""
+    monkeypatch.setattr(timeline._submit.pool.CommandPool, "destroy", lambda *_: None)
 
 
 @pytest.fixture(params=["direct", "staged"])

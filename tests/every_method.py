@@ -136,7 +136,7 @@ def compare(device, name, kind, form):
     parameters = zip(inspect.signature(function).parameters, kind.args, strict=True)
     arguments = ", ".join(writer.argument(*pair) for pair in list(parameters)[1:])
     with device.graphics.begin() as commands:
-        with patch.dict(table_of(device).commands, {name: driver}):
+        with patch.object(table_of(device), name, driver):
             call(f"commands.{name}({arguments})", commands=commands, as_data=bytearray)
         handle = commands.handle
     with patch.object(binding, "lib", SimpleNamespace(**{name: driver})):

@@ -133,8 +133,8 @@ class Barrier(NamedTuple):
 
 
 @contextmanager
-def barriers(device):
-    """Gives a list of those that are recorded."""
+def barriers(device, with_last=False):
+    """Gives a list of those that are recorded, by default less the barrier that ends a submit."""
     seen = []
 
     def spy(real, commands, info):
@@ -152,6 +152,8 @@ def barriers(device):
                 [(source, target) for source, target in pairs if source != target],
             )
         )
+        if not with_last and seen[-1].memory == between(Use.ANY, Use.HOST_READ | Use.HOST_WRITE):
+            seen.pop()
         real(commands, info)
 
     with intercepted(device, "vkCmdPipelineBarrier2", spy):

@@ -316,3 +316,17 @@ def test_a_handler_that_cuts_into_a_wait_cannot_destroy_the_device(device, queue
         assert point.wait()
     assert len(refusals) == 1
     device.destroy()
+
+
+def test_closing_just_as_a_download_is_made(device, queue, monkeypatch):
+    make = timeline._commands.download.Destination
+
+    def close_and_make(*arguments):
+        in_thread(leave, device, KeyError).result(20)
+        return make(*arguments)
+
+    monkeypatch.setattr(timeline._commands.download, "Destination", close_and_make)
+    commands = queue.begin()
+    with pytest.raises(DestroyedObjectError):
+        commands.download(timeline.Buffer(device, 4), into=bytearray(4))
+        queue.submit(commands)

@@ -214,20 +214,21 @@ def test_copies_are_bounded_by_the_work_in_flight(device, lookup, gate):
     assert calls["vkCreateDescriptorPool"] - calls["vkDestroyDescriptorPool"] <= 3
 
 
-def test_a_table_that_changes_often_in_a_frame_keeps_its_copies(device, lookup):
+@pytest.mark.parametrize("changes", [12, 100])
+def test_a_table_that_changes_often_in_a_frame_keeps_its_copies(device, lookup, changes):
     textures, outs = [texture(device, n) for n in range(64)], []
     table, expected = DescriptorSet(lookup, textures, None), list(range(64))
     calls = count_calls(device)
     for frame in range(5):
         commands = device.compute.begin()
-        for index in range(frame, frame + 12):
+        for index in (each % 64 for each in range(frame, frame + changes)):
             table[0, index], expected[index] = textures[frame], frame
             table[1] = out = Buffer(device, 256)
             commands.dispatch(lookup, 64, table)
             outs.append((out, expected.copy()))
         device.compute.submit(commands).wait()
     assert [read(out) for out, _ in outs] == [values for _, values in outs]
-    assert calls["vkAllocateDescriptorSets"] == 12
+    assert calls["vkAllocateDescriptorSets"] == changes
 
 
 def test_a_set_keeps_only_so_many_idle_copies(device, lookup, monkeypatch):

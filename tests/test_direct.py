@@ -4,16 +4,14 @@ import asyncio
 import random
 from types import SimpleNamespace
 
-import computing
 import numpy as np
 import pytest
 import vulkan as vk
 from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread
-from raw_vulkan import barriers
 from recorded import submit
 
 import timeline
-from timeline import Buffer, Staging, Use
+from timeline import Buffer, Staging
 from timeline._memory import heaps, host, memory
 
 LARGE = 1 << 17
@@ -101,20 +99,11 @@ def test_raw_and_mapped_buffers_are_staged(device, staging):
     raw.destroy()
 
 
-@pytest.fixture
-def to_host(device):
-    """For each barrier that is recorded from now on, whether it is to the host."""
-    with barriers(device) as seen:
-        yield lambda: [bool(m[2] & Use.HOST_WRITE.stages) for each in seen for m in each.memory]
-
-
 @pytest.mark.parametrize("role", ["graphics", "compute", "transfer"])
 @pytest.mark.parametrize("buffer_is", ["the same", "recycled", "in the same memory", "after raw"])
-def test_the_host_writes_after_the_gpu_only_after_a_barrier(
-    device, staging, to_host, role, buffer_is
-):
+def test_the_host_writes_where_the_gpu_has_written(device, staging, role, buffer_is):
     buffer = Buffer(device, 8, zeroed=False, name="named" if "memory" in buffer_is else None)
-    neighbour, queue = Buffer(device, 8), getattr(device, role)
+    queue = getattr(device, role)
     if buffer_is == "after raw":
         submit(queue, lambda commands: vk.vkCmdFillBuffer(commands, buffer, 0, 8, 7)).wait()
     else:
@@ -122,17 +111,12 @@ def test_the_host_writes_after_the_gpu_only_after_a_barrier(
     if buffer_is != "the same":
         buffer.destroy()
         buffer = Buffer(device, 8)
-    assert staging.download(buffer, 0).result(30) == b""
     calls = count_calls(device)
-    assert not any(to_host())
-    staging.upload(buffer, b"staged..").wait()
-    assert calls["vkQueueSubmit2"] == 1 and any(to_host())
-    for each in (buffer, neighbour):
-        staging.upload(each, b"direct")
-    assert calls["vkQueueSubmit2"] == 1 and on_the_gpu(buffer) == b"direct.."
+    staging.upload(buffer, b"direct")
+    assert not calls["vkQueueSubmit2"] and on_the_gpu(buffer) == b"direct\0\0"
 
 
-def test_an_upload_is_direct_after_a_download_has_shown_the_write(device, queue, staging, gate):
+def test_an_upload_is_direct_once_a_download_has_arrived(device, queue, staging, gate):
     buffer = Buffer(device, 5000)
     for word in range(1, 4):
         fill(queue, buffer, word, wait=gate.at(word))
@@ -141,20 +125,6 @@ def test_an_upload_is_direct_after_a_download_has_shown_the_write(device, queue,
         assert download.result(30) == word.to_bytes(4, "little")
         last = staging.queue.last_point
         assert staging.upload(buffer, b"abcd") == last
-
-
-@pytest.mark.parametrize("written", ["before", "after", "after, in another command buffer"])
-def test_a_download_among_commands_shows_only_the_writes_before_it(device, queue, staging, written):
-    buffer, pipeline = Buffer(device, 4), computing.giving(device, "", "1")
-    batch = [queue.begin() for _ in range(1 + ("another" in written))]
-    batch[0].dispatch(pipeline, 1, buffer)
-    batch[0].download(buffer)
-    if written != "before":
-        batch[-1].dispatch(pipeline, 1, buffer)
-    queue.submit(*batch).wait()
-    calls = count_calls(device)
-    staging.upload(buffer, b"abcd")
-    assert calls["vkQueueSubmit2"] == (written != "before") and on_the_gpu(buffer) == b"abcd"
 
 
 def test_memory_that_fails_to_map_is_staged(device, staging):

@@ -357,3 +357,14 @@ def test_transfers_near_the_largest_allocation(device, queue, monkeypatch, limit
     download = commands.download(buffer)
     queue.submit(commands)
     assert download.result(30) == data
+
+
+def test_a_small_download_shares_no_memory_with_large_downloads(device, queue):
+    buffer, kept = Buffer(device, 32 << 10), []
+    for _ in range(200):
+        commands = queue.begin()
+        for _ in range(2):
+            commands.download(buffer)
+        kept.append(commands.download(buffer, 4))
+        queue.submit(commands).wait()
+    assert staging_bytes(device) < MIB and {bytes(each.result()) for each in kept} == {bytes(4)}

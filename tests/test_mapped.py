@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import vulkan as vk
 from helpers import count_calls, destroy_with_children, intercepted, live_handles, run_program
-from raw_vulkan import Raw, barriers, between, scrambled
+from raw_vulkan import Raw, scrambled
 from recorded import contents, leave_old_data
 
 import timeline
@@ -69,26 +69,6 @@ def test_map_waits_for_a_read_and_for_nothing_else(device, buffer, gate):
     assert words_in(buffer) == {7}
 
 
-def test_a_declared_write_ends_with_a_barrier_to_the_host(device, queue, buffer):
-    with barriers(device) as seen:
-        fill(queue, buffer, 7)
-        assert words_in(buffer) == {7}
-    assert [barrier.memory for barrier in seen] == [between(Use.TRANSFER_WRITE, Use.HOST_READ)]
-
-
-def test_so_does_an_upload(device, queue, buffer):
-    with barriers(device) as seen:
-        timeline.Staging(queue).upload(buffer, bytes(64))
-    assert between(Use.TRANSFER_WRITE, Use.HOST_READ) in [barrier.memory for barrier in seen]
-
-
-def test_raw_writes_get_one_barrier_to_the_host_from_map(device, buffer):
-    fill(device.transfer, buffer, 7, declared=False)
-    with barriers(device) as seen:
-        assert words_in(buffer) == words_in(buffer) == {7}
-    assert [barrier.memory for barrier in seen] == [between(Use.ANY, Use.HOST_READ)]
-
-
 def test_no_submit_may_use_it_while_it_is_mapped(queue, buffer):
     commands = queue.begin()
     commands.upload(buffer, b"\7\0\0\0" * 16)
@@ -130,7 +110,7 @@ def test_small_buffers_do_not_overlap(device):
 def test_memory_that_is_not_coherent(device, monkeypatch, size):
     """The layer checks each range against the atom size and the allocation."""
     monkeypatch.setattr(timeline._memory.memory, "HOST_COHERENT", 0)
-    buffers, events = [Buffer(device, size, mapped=True) for _ in range(2)], []
+    buffers, events = [Buffer(device, size, mapped=True, zeroed=False) for _ in range(2)], []
 
     def noting(verb):
         def note(real, handle, count, span):
@@ -188,16 +168,6 @@ def test_a_second_map_keeps_the_writes_of_the_first(device, queue, cached, order
     with buffer.map():
         still_open.__exit__()
     assert contents(queue, buffer) == b"gpu.one.two.end."
-
-
-def test_a_new_buffer_is_mapped_after_a_barrier_from_raw_work_on_its_memory(device, queue):
-    with Buffer(device, 8, mapped=True) as earlier:
-        fill(queue, earlier, 7, declared=False).wait()
-    buffer = Buffer(device, 8, mapped=True)
-    for expected in (1, 0):
-        with barriers(device) as seen, buffer.map() as view:
-            assert view == bytes(8)
-        assert [m[2] for each in seen for m in each.memory] == [Use.HOST_READ.stages] * expected
 
 
 def test_the_zeros_of_a_raw_buffer_are_flushed(device, queue, cached):

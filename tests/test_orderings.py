@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import vulkan as vk
-from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, intercepted
+from helpers import count_calls, in_thread, intercepted
 from raw_vulkan import FULL, Raw, barriers, between, scrambled, submits
 
 import timeline
@@ -38,8 +38,9 @@ def submitted(device):
         return real(commands, info)
 
     def barrier(real, commands, info):
+        seen.clear()
         real(commands, info)
-        recorded[address(commands)] += seen[-1].memory
+        recorded[address(commands)] += [scopes for each in seen for scopes in each.memory]
 
     def submit(real, queue, count, infos, fence):
         latest.clear()
@@ -95,10 +96,6 @@ def waits_of(queue, *steps):
     with submits(queue.device) as seen:
         run(queue, *steps)
     return seen[-1].waits
-
-
-def shows_to_host(memory):
-    return [each for each in memory if each[3] & vk.VK_ACCESS_HOST_READ_BIT]
 
 
 # Within a command buffer
@@ -373,7 +370,7 @@ def test_a_transfer_stands_between_raw_work_on_its_queue(submitted, queue, buffe
     upload(buffer)(commands)
     queue.submit(queue.begin(), commands)
     assert submitted[0] == EVERYTHING[0]
-    assert submitted[-1] == between(Use.ANY, Use.ANY | Use.HOST_READ)[0]
+    assert submitted[-1] == between(Use.ANY, Use.ANY | Use.HOST_READ | Use.HOST_WRITE)[0]
 
 
 def test_a_new_image_keeps_its_zeros_through_its_first_transition(device, queue):
@@ -386,59 +383,3 @@ def test_a_new_image_keeps_its_zeros_through_its_first_transition(device, queue)
 
 
 # For the host
-
-
-def test_each_write_of_a_mapped_buffer_is_shown_to_the_host(submitted, device, queue):
-    commands = queue.record()
-    seen_fill(Buffer(device, SIZE, mapped=True))(commands)
-    for _ in range(3):
-        queue.submit(commands)
-        assert shows_to_host(submitted[-1:])
-
-
-def test_the_zeros_of_a_mapped_buffer_are_shown_to_the_host(submitted, device, queue):
-    run(queue, copy_from(Buffer(device, SIZE, mapped=True)))
-    assert shows_to_host(submitted)
-
-
-def test_a_transfer_shows_the_raw_writes_of_its_submit_to_the_host(submitted, device, queue):
-    buffer = Buffer(device, SIZE, mapped=True)
-    run(queue, raw_fill(buffer), upload(buffer))
-    assert shows_to_host(submitted[-1:])
-
-
-@pytest.mark.parametrize("declared", [False, True])
-def test_raw_writes_are_shown_to_the_host_by_a_map(submitted, device, queue, declared):
-    buffer = Buffer(device, SIZE, mapped=True)
-    run(queue, raw_fill(buffer))
-    if declared:
-        run(queue, declare(buffer, Use.TRANSFER_READ))
-    with buffer.map(30) as view:
-        assert shows_to_host(submitted)
-        assert set(view.cast("I")) == {2}
-
-
-def test_the_barrier_of_a_map_follows_the_raw_work_of_every_queue(device, two_queues):
-    buffer = Buffer(device, SIZE, mapped=True)
-    points = [run(two_queues[0], raw_fill(buffer)), run(two_queues[1])]
-    with submits(device) as seen, buffer.map(30):
-        [own] = seen
-    assert own.waits == [p for p in points if p.semaphore is not own.queue._semaphore]
-
-
-def test_a_map_waits_for_the_barrier_that_a_failed_map_has_submitted(device, two_queues):
-    buffer, commands = Buffer(device, SIZE, mapped=True), two_queues[1].begin()
-    point = run(two_queues[0], raw_fill(buffer))
-    commands.use(buffer, Use.TRANSFER_READ)
-    assert two_queues[1].submit(commands, wait=point).wait(30) and point.wait(30)
-
-    def lagging(real, handle, semaphore, value):
-        result = real(handle, semaphore, value)
-        value[0] = min(value[0], point.value)
-        return result
-
-    with intercepted(device, "vkGetSemaphoreCounterValue", lagging):
-        for _ in range(2):
-            with failing(device, "vkWaitSemaphores", NO_HOST_MEMORY):
-                with pytest.raises(timeline.OutOfMemoryError), buffer.map(30):
-                    pass

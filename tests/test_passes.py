@@ -1,7 +1,9 @@
 """No barrier is ever recorded inside a render pass. What would need one raises."""
 
+import numpy as np
 import pytest
 import vulkan as vk
+from drawing import COUNT, FLOAT, attachment, cover, fragment, pipeline, push, texels
 from raw_vulkan import FULL, barriers, between
 from recorded import RGBA, clear, contents, copy, empty_pass, submit
 
@@ -182,3 +184,59 @@ def test_the_next_submit_follows_a_bind_that_lasts_past_a_write(device, queue):
     with barriers(device) as seen:
         submit(queue, lambda commands: commands.vkCmdFillBuffer(buffer, 0, 16, 2))
     assert seen[0].memory[0][0] & Use.VERTEX_READ.stages
+
+
+@pytest.mark.parametrize("begin", ["method", "raw"])
+def test_a_read_is_declared_again_inside_each_pass_of_a_loop(device, queue, begin):
+    buffer, commands = Buffer(device, 16), queue.begin()
+    for _ in range(3):
+        commands.upload(buffer, bytes(16))
+        commands.use(buffer, Use.VERTEX_READ)
+        BEGINS[begin](commands)
+        with barriers(device) as inside:
+            commands.use(buffer, Use.VERTEX_READ)
+        ENDS[begin](commands)
+        assert not inside
+    assert queue.submit(commands).wait(30)
+
+
+def test_no_barrier_lands_in_the_next_pass_of_the_bare_handle(device, queue):
+    commands, drawn_with = queue.begin(), pipeline(device, color=())
+    handle = commands.handle
+    commands.vkCmdBeginRendering(empty_pass())
+    commands.bind(drawn_with, push=push(0))
+    commands.vkCmdEndRendering()
+    vk.vkCmdBeginRendering(handle, empty_pass())
+    with barriers(device) as inside:
+        commands.bind(drawn_with, push=push(0))
+    vk.vkCmdEndRendering(handle)
+    assert queue.submit(commands).wait(30) and not inside
+
+
+@pytest.mark.parametrize("bound", ["before the pass", "inside it"])
+def test_what_a_shader_writes_cannot_give_the_vertices_of_its_pass(device, queue, bound):
+    buffer, commands = Buffer(device, 16), queue.begin()
+    steps = [
+        lambda: commands.bind(pipeline(device, COUNT, color=()), buffer, push=push(0)),
+        lambda: commands.vkCmdBeginRendering(empty_pass()),
+    ]
+    for step in steps if bound == "before the pass" else steps[::-1]:
+        step()
+    with pytest.raises(timeline.UsageError, match="needs a barrier"):
+        bind(commands, buffer)
+
+
+def test_a_refused_bind_leaves_a_table_its_transition(device, queue):
+    source = fragment("texelFetch(maps[0], ivec2(0), 0).r", "uniform sampler2D maps[32];")
+    drawn_with = pipeline(device, "layout(binding = 0) " + source)
+    images, target = [Image(device, (1, 1), FLOAT) for _ in range(32)], attachment(device)
+    table, commands = timeline.DescriptorSet(drawn_with, images), queue.begin()
+    commands.upload(images[0], np.float32([7]))
+    commands.vkCmdBeginRendering(empty_pass())
+    with pytest.raises(timeline.UsageError, match="needs a barrier"):
+        commands.bind(drawn_with, table, push=push(0))
+    commands.vkCmdEndRendering()
+    with barriers(device) as seen, commands.render(target) as draws:
+        cover(draws, drawn_with, table)
+    queue.submit(commands)
+    assert sum(len(each.layouts) for each in seen) == 1 and texels(device, target) == {7}

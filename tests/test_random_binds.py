@@ -22,7 +22,6 @@ from sampling import POSITION
 import timeline
 from timeline import Buffer, DescriptorSet, DestroyedObjectError, Image
 from timeline._shaders import binds, copies, raw_sets
-from timeline._submit.logical import KeptCommandPools
 from timeline._tracking.tracker import MOST_TABLES
 
 STEP = 256  # the largest alignment that a GPU may ask of a part
@@ -436,14 +435,12 @@ SEEDS = 12
 
 
 @pytest.mark.parametrize("first_seed", range(SEEDS))
+@pytest.mark.usefixtures("kept_command_pools")
 def test_random_binds(new_device, messages, scale, tiny, first_seed):
     for seed in range(first_seed, scale(1, 10) * SEEDS, SEEDS):
         print("seed", seed)
         tiny(seed)
         device, order, gated = new_device(), HappensBefore(), seed % 3 > 0
-        device._logical.add_on(
-            KeptCommandPools
-        )  # layer 1.4.341 may look at them when they are gone
         calls = count_calls(device)
         with order.watching(device):
             Program(device, pipelines_of(device), seed, order, gated).run(scale(200, 600))

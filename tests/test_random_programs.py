@@ -41,7 +41,6 @@ from raw_vulkan import TRANSFERS, Raw, let_run
 
 import timeline
 from timeline import Buffer, Image, Use
-from timeline._submit.logical import KeptCommandPools
 
 FORMAT = vk.VK_FORMAT_R32_UINT
 SEEN = [kind for kind in KINDS if kind.startswith("seen")]
@@ -375,12 +374,11 @@ def polls_see_no_progress(device, order):
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.parametrize("gated", [True, False], ids=["gated", "ungated"])
 @pytest.mark.parametrize("first_seed", range(SEEDS))
+@pytest.mark.usefixtures("kept_command_pools")
 def test_a_random_program(new_device, messages, scale, first_seed, gated):
     for seed in range(first_seed, scale(1, 5) * SEEDS, SEEDS):
         print("seed", seed)
         device = new_device()
-        if gated:  # layer 1.4.341 may look at a gated command buffer after that has run and gone
-            device._logical.add_on(KeptCommandPools)
         calls, program = count_calls(device), Program(device, seed, gated)
         with nullcontext() if gated else polls_see_no_progress(device, program.order):
             with program.order.watching(device), program.transitions.watching(device):

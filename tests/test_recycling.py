@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import vulkan as vk
-from helpers import NO_DEVICE_MEMORY, count_calls, failing, live_handles
+from helpers import NO_DEVICE_MEMORY, count_calls, failing, intercepted, live_handles
 from sweeps import At, positions
 
 import timeline
@@ -78,17 +78,15 @@ def test_a_buffer_is_not_recycled_while_in_use(device, queue, gate, user, end):
     assert handle_of(Buffer(device, 64)) == handle
 
 
-@pytest.mark.parametrize("mark", ["raw", "named", "once named", "viewed", "large", "mapped"])
+@pytest.mark.parametrize("mark", ["raw", "named", "viewed", "large", "mapped"])
 def test_a_handle_that_could_carry_something_over_is_destroyed(device, mark):
     calls, texels = count_calls(device), vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
     size = spares.LARGEST_SPARE + 1 if mark == "large" else 64
     with Buffer(device, size, usage=texels, mapped=mark == "mapped") as buffer:
         if mark == "raw":
             assert buffer.handle
-        if "named" in mark:
+        if mark == "named":
             buffer.name = "old"
-        if mark == "once named":
-            buffer.name = None
         if mark == "viewed":
             buffer._inner.own_view(vk.VK_FORMAT_R32_UINT, 0, 64)
     assert calls["vkDestroyBuffer"] == 1
@@ -172,3 +170,17 @@ def test_no_handle_is_lost_or_shared_whatever_cuts_in(device, event):
         kept.clear()
         device.wait_idle()
         assert not live_handles(calls), at.place
+
+
+def test_a_name_that_is_taken_away_leaves_the_handle(device):
+    names = []
+
+    def note(real, handle, info):
+        names.append(vk.ffi.string(info.pObjectName))
+        return real(handle, info)
+
+    with intercepted(device.instance, "vkSetDebugUtilsObjectNameEXT", note):
+        with Buffer(device, 64) as buffer:
+            buffer.name = "old"
+            buffer.name = None
+    assert names == [b"old", b""]

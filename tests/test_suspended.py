@@ -1,5 +1,6 @@
 """A pass that is suspended in one command buffer and resumed in the next of the same submit."""
 
+import computing
 import numpy as np
 import pytest
 import vulkan as vk
@@ -76,3 +77,24 @@ def test_a_layout_cannot_change_between_the_halves(device, queue):
     with pytest.raises(timeline.UsageError, match=r"'target'.*between the halves"):
         queue.submit(first, last)
     assert texels(device, target) == {0}
+
+
+def test_binds_and_state_put_no_barrier_between_the_halves(device, queue):
+    target, first, last = attachment(device), queue.begin(), queue.begin()
+    first.bind(computing.giving(device, "", "1"), Buffer(device, 4))  # and no dispatch follows
+    for commands, flags in ((first, SUSPENDING), (last, RESUMING)):
+        commands.use(target, Use.COLOR_ATTACHMENT)
+        begin(commands, target, flags)
+        commands.bind(pipeline(device), push=bytes(4))
+        commands.vkCmdEndRendering()
+    recorded = []
+
+    def note(real, commands, info):
+        recorded.append(commands)
+        real(commands, info)
+
+    with intercepted(device, "vkCmdPipelineBarrier2", note):
+        vk.vkCmdSetLineWidth(first, 1.0)
+        assert queue.submit(first, last).wait(30)
+    assert recorded and first._inner.handle not in recorded
+    target.destroy()

@@ -77,7 +77,7 @@ def path(tmp_path):
 @pytest.fixture(params=["calibrated", "estimated"])
 def clock(request, device):
     if request.param == "estimated":
-        device.extensions -= {"VK_EXT_calibrated_timestamps"}
+        device._logical.extensions -= {"VK_EXT_calibrated_timestamps"}
     elif "VK_EXT_calibrated_timestamps" not in device.extensions:
         pytest.skip("this driver has no calibrated timestamps")
     return request.param
@@ -174,7 +174,7 @@ def test_a_queue_that_cannot_reset_queries(device, path):
         for _ in range(3):
             queue.submit().wait()
     assert len(File(path).on_gpu()) == calls["vkResetQueryPool"] == 3
-    device.features -= {"hostQueryReset"}
+    device._logical.features -= {"hostQueryReset"}
     with timeline.trace(device, path) as trace:
         queue.submit().wait()
     assert "cannot reset queries" in trace.summary()

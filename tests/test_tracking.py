@@ -50,8 +50,8 @@ class Commands:
     def __init__(self, tracker):
         self.tracker, self.repeats = tracker, None
 
-    def enter(self, plan, planner):
-        planner.enter(plan, self.tracker, self.repeats)
+    def add_to_plan(self, plan, planner):
+        planner.plan_command_buffer(plan, self.tracker, self.repeats)
 
 
 def reusable(commands):
@@ -68,11 +68,9 @@ class Image(TrackedImage):
 
 class Device:
     def __init__(self):
-        self.planner = Planner(threading.RLock())
         self.queues = Queue(), Queue(), Queue()
+        self.planner = Planner(threading.RLock(), self.queues)
         self.barriers = []
-        for queue in self.queues:
-            self.planner.add_queue(queue)
 
     def record(self, *uses):
         """Each use is a resource, an access and perhaps a part, and is a command of its own."""

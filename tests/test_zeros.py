@@ -1,6 +1,7 @@
 """New buffers and images read as zeros, also in memory that has held something else."""
 
 from functools import partial
+from unittest.mock import patch
 
 import computing
 import numpy as np
@@ -333,7 +334,8 @@ def test_refused_raw_work_leaves_an_images_zeros_to_come(device, queue):
 
 def test_a_buffer_whose_zeros_fail_does_not_become_raw(device, queue):
     buffer = in_used_memory(Buffer, device, 8)
-    with failing(device, "vkQueueSubmit2", NO_DEVICE_MEMORY):
+    by_the_gpu = patch.object(buffer._inner, "host_address", lambda: 0)
+    with by_the_gpu, failing(device, "vkQueueSubmit2", NO_DEVICE_MEMORY):
         with pytest.raises(timeline.OutOfMemoryError):
             int(buffer)
     assert buffer.handle and contents(queue, buffer) == bytes(8)

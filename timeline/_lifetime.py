@@ -186,8 +186,8 @@ class Child:
 
     def rename(self, name: str | None) -> None:
         self.name = name
-        if name is not None and self.kind and self.handle:
-            self.parent.set_name(self.kind, self.handle, name)
+        if self.kind and self.handle:
+            self.parent.set_name(self.kind, self.handle, name or "")  # which removes a name
 
     def check(self) -> None:
         if self.destroyed:

@@ -16,7 +16,6 @@ from .._shaders.pipeline import PipelineState
 from .._shaders.variables import Variables
 from .._submit.recording import COMPUTE_POINT, Recording
 from .._tracking.shader_uses import ENDED_BY_PASS, NO_USES, JoinedUses, ShaderUses
-from .._tracking.summary import HELD_SUMMARY
 from .._tracking.tracked import ResourceUse
 from .render import Draws
 
@@ -47,8 +46,8 @@ def dispatch(
 
 def bind(recording: Recording, pipeline: PipelineState, given: Given, push: object) -> ShaderUses:
     """Check the arguments, and record the pipeline, its descriptor sets and its push constants."""
-    is_new = recording.pipeline is not pipeline
-    if is_new or pipeline.destroyed:
+    is_other = recording.pipeline is not pipeline
+    if is_other or pipeline.destroyed:
         _take_pipeline(recording, pipeline)
     if type(push) is not bytes or len(push) != pipeline.push_size:
         push = pipeline.checked_push(push)
@@ -58,23 +57,24 @@ def bind(recording: Recording, pipeline: PipelineState, given: Given, push: obje
     else:
         binds = [_take_bind(recording, pipeline, *each) for each in _by_set(pipeline, given)]
         uses = JoinedUses(binds)
-    if point := pipeline.point:
+    bind_point = pipeline.bind_point
+    if bind_point == COMPUTE_POINT:
         recording.compute = pipeline, uses
     elif isinstance(recording, Draws):
         recording.bind_graphics(cast(GraphicsState, pipeline), uses)
     else:  # for a pass that the program begins itself
         recording.raw_tracker().bind_graphics(uses)
         recording.checks_draws = True
-    table, commands, layout = recording.table, recording.handle, pipeline.layout
-    if is_new:
-        table.vkCmdBindPipeline(commands, point, pipeline.handle)
+    driver, commands, layout = recording.table, recording.handle, pipeline.layout
+    if is_other:
+        driver.vkCmdBindPipeline(commands, bind_point, pipeline.handle)
         recording.pipeline = None if recording.escaped else pipeline
     for each in binds:
-        table.vkCmdBindDescriptorSets(
-            commands, point, layout, each.number, 1, each.handles, 0, NULL
+        driver.vkCmdBindDescriptorSets(
+            commands, bind_point, layout, each.number, 1, each.handles, 0, NULL
         )
     if push:
-        table.vkCmdPushConstants(commands, layout, pipeline.push_stages, 0, len(push), push)
+        driver.vkCmdPushConstants(commands, layout, pipeline.push_stages, 0, len(push), push)
     return uses
 
 
@@ -83,9 +83,9 @@ def _take_pipeline(recording: Recording, pipeline: PipelineState) -> None:
     recording.check_use(pipeline, pipeline.serves)
     if isinstance(recording, Draws) and isinstance(pipeline, GraphicsState):
         recording.check_formats(pipeline)
-    elif recording.in_pass and pipeline.point == COMPUTE_POINT:
+    elif recording.in_pass and pipeline.bind_point == COMPUTE_POINT:
         recording.check_outside_pass("a compute pipeline")
-    recording.tracker.summaries[pipeline] = HELD_SUMMARY
+    recording.tracker.hold(pipeline)
 
 
 def _by_set(pipeline: PipelineState, given: Given) -> Iterator[tuple[Variables, Given]]:
@@ -101,39 +101,34 @@ def _by_set(pipeline: PipelineState, given: Given) -> Iterator[tuple[Variables, 
 def _take_bind(
     recording: Recording, pipeline: PipelineState, variables: Variables, given: Given
 ) -> Bind:
-    """The bind for one set, which the command buffer then holds, with its resources pinned."""
-    pins, binds = recording.pins, pipeline.binds
-    while True:
-        state = given[0]._inner if given and isinstance(given[0], DescriptorSet) else None  # noqa: SLF001
-        if state is not None:
-            if len(given) > 1 or (bind := state.binds.get(variables)) is None:
-                _check_fits(state, pipeline, variables, given)
-                bind = state.make_bind(variables)
-        else:
-            try:
-                key: object = variables, *map(_state_of, given)
-                bind = binds.kept.get(key)
-            except (AttributeError, TypeError):  # there is more than whole buffers and images
-                bind = binds.kept.get(key := key_for(variables, given))
-            if bind is None:
-                new = recording.new_binds
-                bind = new.get(key) or binds.make(variables, given, key, new)
-        pins.resources |= bind.pinned
-        for resource in bind.pinned:
-            resource.pins[pins] = None
-            if resource.destroyed:
-                break
-        else:
-            # Until its resources were pinned, another thread could replace and free them.
-            if state is None or state.binds.get(variables) is bind:
-                recording.borrowed[binds.raw_sets][bind] = 1
-                return bind
-        # The next turn raises with the variable's name, unless the set has just been changed.
-        if state is None:
-            binds.kept.pop(key, None)
-            recording.new_binds.pop(key, None)
-        else:
-            state.check_alive(variables)
+    """The bind for one set, which the command buffer then holds, with its resources pinned.
+
+    A kept bind may have a resource that has been destroyed since. Such a bind is forgotten, and
+    making it afresh raises with the variable's name.
+    """
+    binds = pipeline.binds
+    of_set = given[0]._inner if given and isinstance(given[0], DescriptorSet) else None  # noqa: SLF001
+    if of_set is None:
+        try:
+            key: object = variables, *map(_state_of, given)
+            bind = binds.kept.get(key)
+        except (AttributeError, TypeError):  # there is more than whole buffers and images
+            bind = binds.kept.get(key := key_for(variables, given))
+        bind = bind or recording.new_binds.get(key) or binds.make(variables, given, key, recording)
+    elif len(given) > 1 or (bind := of_set.binds.get(variables)) is None:
+        _check_fits(of_set, pipeline, variables, given)
+        bind = of_set.make_bind(variables)
+
+    # Until the resources of a set were pinned, another thread could replace and free them.
+    if recording.pins.pin(bind.pinned) and (of_set is None or of_set.binds.get(variables) is bind):
+        recording.borrowed[binds.raw_sets][bind] = 1  # it counts as one descriptor set
+        return bind
+    if of_set is None:
+        binds.kept.pop(key, None)
+        recording.new_binds.pop(key, None)
+    else:
+        of_set.check_alive(variables)
+    return _take_bind(recording, pipeline, variables, given)
 
 
 def _check_fits(
@@ -153,7 +148,7 @@ def bind_for_methods(
     recording: Recording, pipeline: PipelineState, given: Given, push: object
 ) -> None:
     uses = bind(recording, pipeline, given, push)
-    if pipeline.point == COMPUTE_POINT:
+    if pipeline.bind_point == COMPUTE_POINT:
         recording.undispatched = recording.undispatched or set()
         recording.undispatched |= {uses}
 

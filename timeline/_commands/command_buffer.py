@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from .._basics.arguments import check_callable
 from .._basics.errors import UsageError, UsageValueError, wrong_type
-from .._driver.binding import CData, raw_handle
+from .._driver.binding import CData, address, raw_handle
 from .._lifetime import Object, inner_of
 from .._resources.buffer import Buffer
 from .._resources.image import Image
@@ -26,7 +28,7 @@ from .download import Download
 from .hand_over import hand_over, image_barrier
 from .methods import add_methods
 from .raw_calls import before_raw_call
-from .render import Render
+from .render import render
 
 Offset = int | tuple[int, ...]
 WholeOrPart = Buffer | Image | BufferPart | ImagePart
@@ -62,7 +64,7 @@ class CommandBuffer(Object[Recording]):
     def __int__(self) -> int:
         """The binding asks for this in each raw call."""
         self._inner.run(before_raw_call, self._inner)
-        return self._inner.address
+        return address(self._inner.handle)
 
     def bind(
         self, pipeline: ComputePipeline | GraphicsPipeline, *given: object, push: object = b""
@@ -95,7 +97,7 @@ class CommandBuffer(Object[Recording]):
         *,
         clear: object = None,
         resolve: WholeOrPart | Sequence[WholeOrPart | None] | None = None,
-    ) -> Render[CommandBuffer]:
+    ) -> AbstractContextManager[CommandBuffer]:
         """For `with`: a pass on an image or a list of them. It gives the `draws`, a command buffer
         for binds and draws, with the viewport set. All that they use is made ready before the pass.
 
@@ -106,10 +108,8 @@ class CommandBuffer(Object[Recording]):
         Inside the block this command buffer takes no command. If the block raises, the pass is
         left out.
         """
-        return Render(self._inner, self._draws, color, depth, clear, resolve)
-
-    def _draws(self, recording: Recording) -> CommandBuffer:
-        return CommandBuffer(lambda _: recording, self._semaphore)
+        wrap = partial(CommandBuffer, semaphore=self._semaphore)
+        return render(self._inner, wrap, color, depth, clear, resolve)
 
     def use(
         self,

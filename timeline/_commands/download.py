@@ -43,10 +43,11 @@ class Download(HasPoint):
         self._result: object = None
         self._lock = RLock()
         self._destination: Destination | None = None
-        if readback.into is not None and readback.size and recording.transfers:
+        transfers = recording.transfers  # read once, since closing may take it away
+        if readback.into is not None and readback.size and transfers:
             self._token = new_token()
             self._destination = Destination(readback, self._token)
-            recording.transfers.destinations.append(self._destination)
+            transfers.destinations.append(self._destination)
 
     @property
     def point(self) -> TimelinePoint:

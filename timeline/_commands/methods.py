@@ -17,7 +17,7 @@ from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
-from .._basics.errors import UsageError, wrong_type
+from .._basics.errors import SetupError, UsageError, wrong_type
 from .._driver.binding import NULL, CData, ffi, vk
 from .._lifetime import Object
 from .._resources.resource import ResourceState
@@ -25,9 +25,9 @@ from .._shaders.compute import ComputeState
 from .._shaders.graphics import INDICES, vertex_buffers
 from .._submit.barriers import WHOLE_SIZE
 from .._submit.recording import RECORDING, Recording
-from .._submit.suspended import RESUMING, SUSPENDING, Halves
 from .._tracking.access import access_of
 from .._tracking.pins import tick
+from .._tracking.raw_tracker import SUSPENDING
 from .._tracking.tracked import ResourceUse
 from . import seen
 from .binding import before_dispatch
@@ -44,7 +44,7 @@ def {name}(self, {parameters}):
             recording.check()
         pins.named_until = tick()
         {before}
-        if result := recording.table.commands["{name}"](recording.handle, {arguments}):
+        if result := (recording.table.{name} or lack("{name}"))(recording.handle, {arguments}):
             raise recording.table.error(result, "{name}")
         {after}
     finally:
@@ -56,9 +56,9 @@ _BYTES = "_{0} = {0} if type({0}) is bytes else convert({0}, types[{1}])"
 _NUMBERS = "_{0} = {0} if type({0}) is list else convert({0}, types[{1}])"
 _POINTER = "_{0} = NULL if {0} is None else convert({0}, types[{1}])"
 _SEEN = "_{0} = handle_of({0}, types[{1}])"
-_BOUND = "[_{0}] = bind(recording, ({0},), access, raw_buffer)"
+_BOUND = "[_{0}] = bind(recording, ({0},), access, convert)"
 _BOUND_LIST = (
-    "_{0} = bind(recording, {0}, access, raw_buffer) if isinstance({0}, (list, tuple)) "
+    "_{0} = bind(recording, {0}, access, convert) if isinstance({0}, (list, tuple)) "
     "else bind_raw(recording, {0}, types[{1}])"
 )
 _SIZE = f"if size == -1: size = {WHOLE_SIZE}"  # the binding's VK_WHOLE_SIZE, which cffi refuses
@@ -186,7 +186,7 @@ def _steps(name: str, short: str, is_seen: bool) -> tuple[str, str]:
         flags = "_pRenderingInfo" if short == "BeginRendering" else "NULL"
         return f"begin_pass(recording, {flags})", "recording.in_pass = not recording.escaped"
     if ENDS_PASS.match(short):
-        return "recording.end_pass()", "if recording.halves: recording.halves.after_end()"
+        return "recording.end_pass()", "recording.raw_tracker().after_end_method()"
     unbinds = "recording.pipeline = None" if short == "ExecuteCommands" else ""
     return "recording.raw_rules().before_raw_call()", unbinds
 
@@ -225,10 +225,9 @@ def _dispatch(recording: Recording, arguments: list[ResourceUse], groups: object
 
 def _begin_pass(recording: Recording, info: CData) -> None:
     flags = getattr(info, "flags", 0) if info else 0
-    recording.raw_tracker().before_pass(resumes=bool(flags & RESUMING))
-    if flags & (SUSPENDING | RESUMING) or recording.halves:
-        recording.halves = recording.halves or Halves(recording.barrier)
-        recording.halves.before_begin(flags)
+    if flags & SUSPENDING:  # the submit would be too late for their barriers
+        recording.use_undispatched()
+    recording.raw_tracker().before_pass(flags)
 
 
 def _handle_of(given: CData, pointer: CData) -> CData:
@@ -237,6 +236,10 @@ def _handle_of(given: CData, pointer: CData) -> CData:
         resource.check()
         return resource.handle
     return _convert(given, pointer)
+
+
+def _lack(name: str) -> None:
+    raise SetupError(f"the device lacks {name}: enable its extension in Device()")
 
 
 def _refuse_indexed_draw() -> None:
@@ -249,10 +252,6 @@ def _bind_raw(recording: Recording, given: CData, pointer: CData) -> CData:
         raise wrong_type("pBuffers", "a list of buffers", given)
     recording.raw_rules().note_raw_binding()
     return _convert(given, pointer)
-
-
-def _raw_buffer(given: CData) -> CData:
-    return _convert(given, ffi.typeof("VkBuffer"))
 
 
 def _convert(given: CData, pointer: CData) -> CData:
@@ -269,8 +268,8 @@ def _convert(given: CData, pointer: CData) -> CData:
 _auto_handle = vk and binding_module()._auto_handle  # noqa: SLF001
 _NAMES: dict[str, Any] = {
     "__name__": "timeline", "CData": vk and ffi.CData, "NULL": NULL, "Object": Object,
-    "begin_pass": _begin_pass, "bind": seen.bind, "raw_buffer": _raw_buffer, "convert": _convert,
+    "begin_pass": _begin_pass, "bind": seen.bind, "convert": _convert,
     "dispatch": _dispatch, "get_ident": get_ident, "handle_of": _handle_of, "perform": _perform,
     "bind_raw": _bind_raw, "refuse_indexed_draw": _refuse_indexed_draw,
-    "vertex_buffers": vertex_buffers, "RECORDING": RECORDING, "tick": tick,
+    "lack": _lack, "vertex_buffers": vertex_buffers, "RECORDING": RECORDING, "tick": tick,
 }  # fmt: skip

@@ -7,11 +7,12 @@ barrier for all their uses, begins the pass, executes the secondary, and ends th
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Generic, NoReturn, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn, TypeVar
 
 from .._basics.errors import DestroyedObjectError, SetupError, UsageError, UsageValueError
-from .._driver.binding import NULL, address, ffi, vk
+from .._driver.binding import NULL, ffi, vk
 from .._setup.gpu import GRAPHICS
 from .._shaders.graphics import GraphicsState, vertex_buffers
 from .._submit.recording import DISCARDED, GRAPHICS_POINT, PAUSED, RECORDING, Recording
@@ -34,16 +35,11 @@ class Draws(Recording):
         self.timeline, self.family, self.parent = primary.timeline, primary.family, primary.parent
         self.health, self.table, self.reusable = primary.health, primary.table, primary.reusable
         self.tracker, self.pins, self.borrowed = primary.tracker, primary.pins, primary.borrowed
-        self.new_binds, self.state, self.value, self.pipeline = (
-            primary.new_binds,
-            RECORDING,
-            0,
-            None,
-        )
+        self.new_binds = primary.new_binds
+        self.state, self.value, self.pipeline = RECORDING, 0, None
         self.in_pass = self.checks_draws = True
         self.escaped, self.missing_buffers = False, -1
         self.handle = primary.next_secondary()
-        self.address = address(self.handle)
         self._begin()
         width, height, _ = attachments.size
         self.table.vkCmdSetViewport(self.handle, 0, 1, [(0, 0, width, height, 0, 1)])
@@ -141,40 +137,33 @@ class Draws(Recording):
         return f"the draws of a pass in {self._primary}"
 
 
-class Render(Generic[_Public]):
-    """What `CommandBuffer.render` returns. If its block raises, the pass is left out."""
-
-    def __init__(
-        self, recording: Recording, wrap: Callable[[Draws], _Public], *arguments: object
-    ) -> None:
-        self._recording = recording
-        self._wrap = wrap
-        self._arguments = arguments  # they keep the images from being dropped
-
-    def __enter__(self) -> _Public:
-        self._draws = self._recording.run(self._begin)
-        return self._wrap(self._draws)
-
-    def _begin(self) -> Draws:
-        recording = self._recording
-        recording.check_outside_pass("another pass")
-        if not recording.family.flags & GRAPHICS:
-            label = recording.timeline.label
-            raise UsageValueError(f"the {label} queue cannot render: use device.graphics")
-        if "dynamicRendering" not in recording.parent.features:
-            raise SetupError("render() needs the feature dynamicRendering")
-        draws = Draws(recording, Attachments(recording, *self._arguments))
-        recording.call_at_end(draws.destroy)
-        recording.state = PAUSED
-        return draws
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+@contextmanager
+def render(
+    recording: Recording, wrap: Callable[..., _Public], *arguments: object
+) -> Iterator[_Public]:
+    """The `arguments` keep the images from being dropped. A block that raises is left out."""
+    draws = recording.run(_begin, recording, arguments)
+    try:
         try:
-            if self._recording.state is PAUSED:
-                self._recording.state = RECORDING
-            if error is None and not self._draws.destroyed:
-                self._recording.run(self._draws.execute)
-            elif error is None:
-                self._recording.check()
+            yield wrap(lambda _: draws)
         finally:
-            self._draws.destroy()
+            if recording.state is PAUSED:
+                recording.state = RECORDING
+        recording.check()
+        if not draws.destroyed:
+            recording.run(draws.execute)
+    finally:
+        draws.destroy()
+
+
+def _begin(recording: Recording, arguments: Sequence[object]) -> Draws:
+    recording.check_outside_pass("another pass")
+    if not recording.family.flags & GRAPHICS:
+        label = recording.timeline.label
+        raise UsageValueError(f"the {label} queue cannot render: use device.graphics")
+    if "dynamicRendering" not in recording.parent.features:
+        raise SetupError("render() needs the feature dynamicRendering")
+    draws = Draws(recording, Attachments(recording, *arguments))
+    recording.call_at_end(draws.destroy)
+    recording.state = PAUSED
+    return draws

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._basics.errors import UsageValueError, wrong_type
-from .._driver.binding import CData
+from .._driver.binding import CData, ffi
 from .._lifetime import Object
 from .._resources.buffer_state import BufferState
 from .._resources.image_state import ImageState
@@ -180,19 +180,19 @@ def _refuse_two_layouts(name: str, uses: list[ResourceUse]) -> None:
 
 
 def bind(
-    recording: Recording, given: Iterable[object], access: Access, raw: Callable[[object], CData]
+    recording: Recording, given: Iterable[object], access: Access, convert: Callable[..., CData]
 ) -> list[CData]:
-    """Enter the buffers of a bind or a draw. Returns their handles; `raw` converts a raw handle."""
+    """Add the buffers of a bind or a draw. Returns their handles; `convert` takes raw handles."""
     handles, rules = [], recording.raw_rules()
     for each in given:
         if not isinstance(each, Object):
             rules.note_raw_binding()
-            handles.append(raw(each))
+            handles.append(convert(each, ffi.typeof("VkBuffer")))
             continue
         buffer = each._inner  # noqa: SLF001  # `inner_of` would show in the time of a draw
         if not isinstance(buffer, BufferState):
             raise wrong_type("the buffer of a bind or a draw", "a Buffer or a VkBuffer", each)
         recording.check_use(buffer, access.use)
-        rules.bind(((buffer, access, None),))
+        rules.add_draw_uses(((buffer, access, None),))
         handles.append(buffer.handle)
     return handles

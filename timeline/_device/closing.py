@@ -243,6 +243,7 @@ class Closer(Child):
     def _free_device(self) -> None:
         for add_on in self._logical.add_ons.values():
             add_on.free()
+        self._logical.table.destroy_lasting()
         if self.owns_handle:
             self._logical.table.vkDestroyDevice(self.handle, NULL)
         self._logical.instance.let_go(self)

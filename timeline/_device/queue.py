@@ -7,7 +7,7 @@ from typing import Any
 
 from .._basics.errors import wrong_type
 from .._commands.command_buffer import CommandBuffer
-from .._driver.binding import CData, address, raw_handle
+from .._driver.binding import CData, raw_handle
 from .._lifetime import Object, inner_of
 from .._submit.logical import LogicalDevice
 from .._submit.raw_commands import Commands, RawCommands
@@ -106,7 +106,7 @@ def to_submit(command_buffers: Iterable[object]) -> list[Commands]:
         if type(given) is CommandBuffer:
             batch.append(given._inner)  # noqa: SLF001  # `inner_of` would show in the time
         elif raw_handle(given, "VkCommandBuffer"):
-            batch.append(RawCommands(address(given)))
+            batch.append(RawCommands(given))
         else:
             raise wrong_type("what to submit", "a CommandBuffer or a VkCommandBuffer", given)
     return batch

@@ -13,7 +13,7 @@ from .._commands.command_buffer import Offset, WholeOrPart
 from .._commands.download import Download
 from .._lifetime import Child, Object, inner_of
 from .._memory import host
-from .._memory.lending import InFlight, total_size
+from .._memory.lending import InFlight
 from .._resources import direct
 from .._resources.buffer_state import BufferState
 from .._resources.image_state import ImageState
@@ -24,7 +24,6 @@ from .._submit.recording import Recording
 from .._submit.submitter import Submitter
 from .._sync.links import NOT_GIVEN, Waits
 from .._sync.semaphore import TimelinePoint, TimelineSemaphore, point_at
-from .._tracking.use import HOST
 from .queue import Queue
 
 DEFAULT_CAPACITY = 64 << 20
@@ -45,7 +44,7 @@ class Throttle(Child):
         """Wait for room, and count the upload among what the command buffer has borrowed."""
         if self._at_most + size > self._capacity:
             in_flight = self._logical.add_on(InFlight)
-            self._at_most = in_flight.wait_for_room(self, self._capacity - size, total_size)
+            self._at_most = in_flight.wait_for_room(self, self._capacity - size)
         self._at_most += size
         recording.borrowed[self][None] = size
 
@@ -152,11 +151,9 @@ class Staging(Object[Throttle]):
     def _write(
         self, buffer: BufferState, start: int, view: memoryview, wait: Waits
     ) -> TimelinePoint:
-        if may_be_direct := wait is NOT_GIVEN and direct.can_write(buffer):
-            self._logical.catch_up()
-            if direct.write(buffer, start, view):
-                return point_at(self._semaphore, self._timeline, self._timeline.last)
-        return self._send(buffer, view, (start, None, 0, None, None), wait, may_be_direct)
+        if wait is NOT_GIVEN and direct.write(buffer, start, view):
+            return point_at(self._semaphore, self._timeline, self._timeline.last)
+        return self._send(buffer, view, (start, None, 0, None, None), wait)
 
     def _queue_for(self, resource: BufferState | ImageState, where: Place) -> Queue:
         """A transfer queue cannot make every copy of an image, and the result must not depend on
@@ -168,19 +165,11 @@ class Staging(Object[Throttle]):
         return self.queue.device.graphics if unable else self.queue
 
     def _send(
-        self,
-        target: BufferState | ImageState,
-        view: memoryview,
-        where: Place,
-        wait: Waits,
-        shows: bool = False,
+        self, target: BufferState | ImageState, view: memoryview, where: Place, wait: Waits
     ) -> TimelinePoint:
-        """A staged copy is a write of the GPU. If it `shows` that, the next can be direct."""
         queue = self._queue_for(target, where)
         with queue.begin() as commands:
             recording = inner_of(commands, Recording, "", "")
             self._inner.admit(recording, view.nbytes)
             recording.run(target.upload, recording, view, where, None)
-            if shows and view.nbytes:
-                recording.show_to_host(HOST, target)
             return queue.submit(commands, wait=wait, label="upload")

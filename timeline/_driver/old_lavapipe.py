@@ -17,7 +17,7 @@ def skips_barriers(driver: int, version: int) -> bool:
 
 
 def surround_barriers(table: DeviceTable) -> None:
-    barrier, set_device_mask = table.vkCmdPipelineBarrier2, table.commands["vkCmdSetDeviceMask"]
+    barrier, set_device_mask = table.vkCmdPipelineBarrier2, table.vkCmdSetDeviceMask
 
     def surrounded(commands: CData, info: CData) -> None:
         set_device_mask(commands, 1)  # any queue takes this, and lavapipe is one device

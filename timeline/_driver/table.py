@@ -6,10 +6,10 @@ exception, so calls go through bare function pointers and results are checked he
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from .._basics.errors import OutOfMemoryError, ResultError, SetupError
+from .._basics.errors import OutOfMemoryError, ResultError
 from .._basics.health import Health
 from .binding import NULL, CData, ffi, vk
 
@@ -20,40 +20,13 @@ DEVICE_LOST = -4
 SUBOPTIMAL = 1000001003
 OUT_OF_DATE = -1000001004
 
-INSTANCE_CALLS = """
-    vkCreateDebugUtilsMessengerEXT vkCreateDevice vkDestroyDebugUtilsMessengerEXT vkDestroyInstance
-    vkDestroySurfaceKHR vkEnumerateDeviceExtensionProperties vkEnumeratePhysicalDevices
-    vkGetPhysicalDeviceExternalSemaphoreProperties vkGetPhysicalDeviceFeatures2
-    vkGetPhysicalDeviceFormatProperties vkGetPhysicalDeviceImageFormatProperties
-    vkGetPhysicalDeviceMemoryProperties vkGetPhysicalDeviceProperties2
-    vkGetPhysicalDeviceQueueFamilyProperties vkGetPhysicalDeviceSurfaceCapabilitiesKHR
-    vkGetPhysicalDeviceSurfaceFormatsKHR vkGetPhysicalDeviceSurfacePresentModesKHR
-    vkGetPhysicalDeviceSurfaceSupportKHR vkSetDebugUtilsObjectNameEXT
-"""
-DEVICE_CALLS = """
-    vkAcquireNextImageKHR vkAllocateCommandBuffers vkAllocateDescriptorSets vkAllocateMemory
-    vkBeginCommandBuffer vkBindBufferMemory vkBindImageMemory vkCmdBeginRendering
-    vkCmdBindDescriptorSets vkCmdBindPipeline vkCmdClearColorImage vkCmdClearDepthStencilImage
-    vkCmdCopyBuffer vkCmdCopyBufferToImage vkCmdCopyImageToBuffer vkCmdCopyQueryPoolResults
-    vkCmdDispatch vkCmdEndRendering vkCmdExecuteCommands vkCmdFillBuffer vkCmdPipelineBarrier2
-    vkCmdPushConstants vkCmdResetQueryPool vkCmdSetScissor vkCmdSetViewport vkCmdUpdateBuffer
-    vkCmdWriteTimestamp2
-    vkCreateBuffer vkCreateBufferView vkCreateCommandPool vkCreateComputePipelines
-    vkCreateDescriptorPool vkCreateDescriptorSetLayout vkCreateDescriptorUpdateTemplate
-    vkCreateFence vkCreateGraphicsPipelines vkCreateImage vkCreateImageView vkCreatePipelineLayout
-    vkCreateQueryPool vkCreateSampler vkCreateSemaphore vkCreateShaderModule vkCreateSwapchainKHR
-    vkDestroyBuffer vkDestroyBufferView vkDestroyCommandPool vkDestroyDescriptorPool
-    vkDestroyDescriptorSetLayout vkDestroyDescriptorUpdateTemplate vkDestroyDevice vkDestroyFence
-    vkDestroyImage vkDestroyImageView vkDestroyPipeline vkDestroyPipelineLayout vkDestroyQueryPool
-    vkDestroySampler vkDestroySemaphore vkDestroyShaderModule vkDestroySwapchainKHR vkDeviceWaitIdle
-    vkEndCommandBuffer vkFlushMappedMemoryRanges vkFreeMemory vkGetBufferDeviceAddress
-    vkGetBufferMemoryRequirements vkGetCalibratedTimestampsEXT vkGetDeviceQueue
-    vkGetImageMemoryRequirements vkGetMemoryFdKHR vkGetQueryPoolResults vkGetSemaphoreCounterValue
-    vkGetSemaphoreFdKHR vkGetSwapchainImagesKHR vkImportSemaphoreFdKHR
-    vkInvalidateMappedMemoryRanges vkMapMemory vkQueuePresentKHR vkQueueSubmit2 vkQueueWaitIdle
-    vkResetCommandBuffer vkResetFences vkResetQueryPool vkSignalSemaphore
-    vkUpdateDescriptorSetWithTemplate vkUpdateDescriptorSets vkWaitForFences vkWaitSemaphores
-"""
+
+@functools.cache
+def entry_points(*first_parameters: str) -> list[str]:
+    """The names of the binding's entry points whose first parameter has one of these types."""
+    kinds = set(map(ffi.typeof, first_parameters))
+    types = (name for name in ffi.list_types()[0] if name.startswith("PFN_vk"))
+    return [each.removeprefix("PFN_") for each in types if kinds & set(ffi.typeof(each).args[:1])]
 
 
 def result_error(result: int, call: str) -> ResultError:
@@ -71,9 +44,11 @@ def _structure_type(kind: str) -> int:
 class Table:
     """One attribute per entry point. An entry point is falsy if its extension is not enabled."""
 
-    def __init__(self, handle: CData, look_up: Callable[[CData, bytes], CData], names: str) -> None:
+    def __init__(
+        self, handle: CData, look_up: Callable[[CData, bytes], CData], names: Iterable[str]
+    ) -> None:
         self.handle = handle
-        for name in names.split():
+        for name in names:
             setattr(self, name, ffi.cast(f"PFN_{name}", look_up(handle, name.encode())))
 
     if TYPE_CHECKING:  # a real __getattr__ would slow every attribute down
@@ -115,36 +90,30 @@ class Table:
                 return items
 
 
-class _Commands(dict[str, CData]):
-    """The `vkCmd*` entry points, each looked up at its first use."""
-
-    def __init__(self, device: CData) -> None:
-        self._device = device
-
-    def __missing__(self, name: str) -> CData:
-        found = vk.lib.vkGetDeviceProcAddr(self._device, name.encode())
-        if not found:
-            raise SetupError(f"the device lacks {name}: enable its extension in Device()")
-        self[name] = function = ffi.cast(f"PFN_{name}", found)
-        return function
-
-
 class DeviceTable(Table):
     """A device's entry points. Once any call reports a loss, the device stays lost."""
 
     def __init__(self, handle: CData, health: Health) -> None:
-        super().__init__(handle, vk.lib.vkGetDeviceProcAddr, DEVICE_CALLS)
-        self.commands = _Commands(handle)
+        names = entry_points("VkDevice", "VkQueue", "VkCommandBuffer")
+        super().__init__(handle, vk.lib.vkGetDeviceProcAddr, names)
         # The regions of a copy are declared as `void*`, so that cffi takes them as bytes.
         kind = "void(*)(VkCommandBuffer, VkBuffer, VkBuffer, uint32_t, void*)"
         self.vkCmdCopyBuffer: CData = ffi.cast(kind, self.vkCmdCopyBuffer)
         self._health = health
+        self._lasting: list[tuple[str, CData]] = []
+
+    def make_lasting(self, kind: str, *fields: object) -> CData:
+        """`make` an object that is destroyed with the device."""
+        self._lasting.append((kind, handle := self.make(kind, *fields)))
+        return handle
+
+    def destroy_lasting(self) -> None:
+        while self._lasting:
+            kind, handle = self._lasting.pop()
+            getattr(self, f"vkDestroy{kind}")(self.handle, handle, NULL)
 
     def error(self, result: int, call: str) -> ResultError:
+        """Of a submit's failures, only running out of memory promises that nothing has changed."""
         error = result_error(result, call)
-        return self._health.lose(str(error), result, call) if result == DEVICE_LOST else error
-
-    def submit_error(self, result: int, call: str) -> ResultError:
-        """Only running out of memory promises that a failed submit changed nothing."""
-        error = result_error(result, call)
-        return error if result in OUT_OF_MEMORY else self._health.lose(str(error), result, call)
+        lost = result == DEVICE_LOST or (call == "vkQueueSubmit2" and result not in OUT_OF_MEMORY)
+        return self._health.lose(str(error), result, call) if lost else error

@@ -7,7 +7,7 @@ from .._sync.blocking import Polled, block
 from .._sync.logical import LogicalDeviceBase
 from . import host
 from .handles import Handles
-from .lending import Lender, Loan, total_size
+from .lending import Lender, Loan
 from .memory import ON_THE_HOST, slot_size_for
 
 
@@ -46,7 +46,6 @@ class Chunks(Lender[int, Chunk]):
     than a copy through the chunk."""
 
     budget = 256 << 20
-    measure = staticmethod(total_size)
 
     def __init__(self, logical: LogicalDeviceBase) -> None:
         super().__init__(logical)

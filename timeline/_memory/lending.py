@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -29,10 +29,6 @@ _Kind = TypeVar("_Kind", bound=Hashable)
 
 Loans = dict[object, int]  # each loan, or whatever holds that loan, with its size
 Borrowed = defaultdict[object, Loans]  # by lender
-
-
-def total_size(loans: Loans) -> int:
-    return sum(loans.values())
 
 
 class _Entry(Generic[_Item]):
@@ -71,7 +67,7 @@ class InFlight(AddOn):
     def take_back(self, only: Counter | None = None, least: int = 1) -> None:
         """Drop the loans of the finished submits of one queue, or of all.
 
-        A counter is read only if its queue has `least` submits that are not known to be finished.
+        A queue's counter is read only if at least `least` of its submits still have their loans.
         """
         for queue in self.by_queue if only is None else (only,):
             submits = self.by_queue[queue]
@@ -79,9 +75,7 @@ class InFlight(AddOn):
             while submits and submits[0][0] <= reading:
                 submits.popleft()[1].clear()
 
-    def wait_for_room(
-        self, lender: object, most: int, measure: Callable[[Loans], int] = len
-    ) -> int:
+    def wait_for_room(self, lender: object, most: int) -> int:
         """Wait until at most `most` of the lender's is in flight. Returns how much is left.
 
         Submits behind a gate do not count. The caller waits only for submits that came before the
@@ -92,7 +86,7 @@ class InFlight(AddOn):
             last = self._logical.order.last_backed(queue)
             for value, borrowed in self._submits_up_to(submits, last):
                 if loans := borrowed.get(lender):
-                    amounts.append((queue, value, measure(loans)))
+                    amounts.append((queue, value, sum(loans.values())))
         total, awaited = sum(amount for _, _, amount in amounts), {}
         for queue, value, amount in amounts:
             if total > most:
@@ -107,9 +101,8 @@ class InFlight(AddOn):
         self, submits: deque[tuple[int, Borrowed]], last: int
     ) -> list[tuple[int, Borrowed]]:
         """By index, since a deque cannot be iterated while a submit appends to it."""
-        return list(
-            takewhile(lambda s: s[0] <= last, map(submits.__getitem__, range(len(submits))))
-        )
+        oldest_first = map(submits.__getitem__, range(len(submits)))
+        return list(takewhile(lambda submit: submit[0] <= last, oldest_first))
 
 
 class Lender(AddOn, Generic[_Kind, _Item]):
@@ -120,7 +113,6 @@ class Lender(AddOn, Generic[_Kind, _Item]):
 
     budget: int
     kept_when_idle = True  # whether free items outlast a `wait_idle`
-    measure: Callable[[Loans], int] = len  # `total_size` where the sizes differ
 
     def __init__(self, logical: LogicalDeviceBase) -> None:
         self.in_flight = logical.add_on(InFlight)
@@ -184,7 +176,7 @@ class Lender(AddOn, Generic[_Kind, _Item]):
         """Wait until so much more fits the budget. Returns how much may still be in flight."""
         if self.size + size <= self.budget:
             return 0
-        return self.in_flight.wait_for_room(self, self.budget - size, self.measure)
+        return self.in_flight.wait_for_room(self, self.budget - size)
 
     def keep_to_budget(self, besides: int = 0) -> bool:
         """Adding up visits every kind, so with many kinds that is done only now and then."""

@@ -74,8 +74,6 @@ class Block:
         self.count = count
         # The offsets of the slots that are not taken. The last offset is the next to be taken.
         self.free = array("Q", range(self.size - slot_size, -1, -slot_size))
-        # The slots in which a buffer that has gone has left writes with no barrier to the host.
-        self.unshown: set[int] = set()
 
 
 Allocation = tuple[Block, int]  # a block, and the offset of a slot in the block
@@ -258,8 +256,12 @@ class Allocator(AddOn):
         return block, offset
 
     def give_back(self, allocation: Allocation) -> None:
-        if self._give_back(allocation):
-            self._free_empty(MOST_SPARE)
+        self._free(self._give_back(allocation))
+
+    def _free(self, blocks: list[Block]) -> bool:
+        for block in blocks:
+            self._table.vkFreeMemory(self._table.handle, block.handle, NULL)
+        return bool(blocks)
 
     def give_back_viewed(self, allocation: Allocation) -> None:
         """A device that is not alive frees all of its blocks when it closes."""
@@ -267,43 +269,35 @@ class Allocator(AddOn):
         health.keep_open(lambda: self.give_back(allocation) if health.alive else None)
 
     @locked
-    def _give_back(self, allocation: Allocation) -> bool:
-        """Says whether there is a block to free."""
+    def _give_back(self, allocation: Allocation) -> list[Block]:
+        """Returns the blocks to free."""
         if (weak := self._pointers.pop(allocation, None)) and (pointer := weak()) is not None:
             viewed = _Viewed(self, allocation)
             self._pointers[allocation] = on_drop(pointer, self._logical.dropped, viewed)
-            return False
+            return []
         block, offset = allocation
+        if not block.shared:
+            self._blocks.remove(block)
+            return [block]
         block.free.append(offset)
         is_empty = len(block.free) == block.count
-        if block.shared:
-            blocks = self._with_room[block.kind, block.slot_size]
-            blocks[block] = None
-            blocks.move_to_end(block, last=is_empty)
-        if not is_empty:
-            return False
-        self._empty[block] = None
-        self._empty_bytes += block.size
-        return self._empty_bytes > MOST_SPARE or not block.shared
-
-    def _free_empty(self, keep: int) -> bool:
-        blocks = self._take_out_empty(keep)
-        for block in blocks:
-            self._table.vkFreeMemory(self._table.handle, block.handle, NULL)
-        return bool(blocks)
+        blocks = self._with_room[block.kind, block.slot_size]
+        blocks[block] = None
+        blocks.move_to_end(block, last=is_empty)
+        if is_empty:
+            self._empty[block] = None
+            self._empty_bytes += block.size
+        return self._take_out_empty(MOST_SPARE)
 
     @locked
     def _take_out_empty(self, keep: int) -> list[Block]:
         taken = []
-        for block in sorted(self._empty, key=lambda block: block.shared):
-            if self._empty_bytes > keep or not block.shared:
-                taken.append(block)
-                del self._empty[block]
-                self._empty_bytes -= block.size
-                self._blocks.remove(block)
-                if block.shared:
-                    del self._with_room[block.kind, block.slot_size][block]
-                    self._class_bytes[block.kind, block.slot_size] -= block.size
+        while self._empty_bytes > keep:
+            taken.append(block := next(iter(self._empty)))
+            del self._empty[block], self._with_room[block.kind, block.slot_size][block]
+            self._empty_bytes -= block.size
+            self._class_bytes[block.kind, block.slot_size] -= block.size
+            self._blocks.remove(block)
         return taken
 
     @locked
@@ -337,14 +331,13 @@ class Allocator(AddOn):
         self._table.call(call, self._table.handle, 1, ffi.new("VkMappedMemoryRange*", span))
 
     def trim(self, everything: bool) -> bool:
-        return self._free_empty(0)
+        return self._free(self._take_out_empty(0))
 
     def close(self) -> list[object]:
-        self._free_empty(0)
+        self.trim(True)
         return [
             pointer for weak in self._pointers.copy().values() if (pointer := weak()) is not None
         ]
 
     def free(self) -> None:
-        while self._blocks:
-            self._table.vkFreeMemory(self._table.handle, self._blocks.pop().handle, NULL)
+        self._free([self._blocks.pop() for _ in range(len(self._blocks))])

@@ -2,7 +2,7 @@
 
 Transfers fill a chunk from front to back, and each further chunk is twice as large, up to a limit.
 A download holds the loan of its chunk until the download is collected. So downloads have chunks of
-their own, which start no larger than the download, and a kept download holds little besides.
+their own, shared only with downloads of a like size, and a kept download holds little besides.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from .lending import Borrowed, Loan
 
 LARGE = 4 << 20  # the limit for uploads
 _LEAST_FOR_UPLOADS = 16 << 10
-_LIMIT_FOR_DOWNLOADS = 64 << 10
+_LEAST_LIMIT, _LIMIT_FOR_DOWNLOADS = 4 << 10, 64 << 10
 
 
 class Transfers:
@@ -44,7 +44,8 @@ class Transfers:
 
     def read_back(self, size: int, alignment: int, into: Any) -> tuple[Readback, CData, int]:
         """Room for a download, with the buffer and the offset at which the GPU has to put it."""
-        loan, offset = self._room(size, alignment, 0, _LIMIT_FOR_DOWNLOADS)
+        limit = min(16 << size.bit_length(), _LIMIT_FOR_DOWNLOADS)
+        loan, offset = self._room(size, alignment, 0, max(limit, _LEAST_LIMIT))
         self.readbacks.append(readback := Readback(loan, offset, size, into))
         return readback, loan.item.handle, offset
 

@@ -22,24 +22,27 @@ from .images import SwapchainFrame
 from .presenter import Acquired, DeviceFrame, Presenter
 
 
-class Drawing:
-    """The library's half of a `Frame`: one attempt at drawing an acquired image.
+class Frame:
+    """An acquired image and a command buffer to draw on it, for the length of one `with` block.
 
-    An `awaited` drawing runs on an event loop, and leaves its waits to the present.
+    `image` is the swapchain's, as an `Image`, and `extent` its size. `rebuilt` is true in the first
+    frame on a new set of images, and again after such a frame that raised before its submit.
     """
 
     def __init__(
         self, presenter: Presenter, queue: Queue, acquired: Acquired, use: Use, awaited: bool
     ) -> None:
-        self.acquired = acquired
-        self.image = acquired.images.images[acquired.index]
-        self.over = False
-        self._point: TimelinePoint | None = None
+        self.image: Image = acquired.images.images[acquired.index]
+        self.extent = acquired.images.extent
+        self.rebuilt = not acquired.images.drawn_on
+        self.device_frame: DeviceFrame = acquired.device_frame
+        self.swapchain_frame: SwapchainFrame = acquired.images.frames[acquired.index]
         self._presenter = presenter
-        self._logical = presenter.queue.logical
         self._queue = queue
+        self._acquired: Acquired | None = acquired  # until the block ends
+        self._point: TimelinePoint | None = None  # from then on: a later frame may get the image
         self._first_use = use
-        self._awaited = awaited
+        self._awaited = awaited  # on an event loop, a frame leaves its waits to the present
         self.commands = self._begin()
         self._recording = inner_of(self.commands, Recording, "", "")
 
@@ -50,72 +53,8 @@ class Drawing:
 
     @property
     def point(self) -> TimelinePoint | None:
-        """Once this attempt is over, a later attempt may submit the same image."""
-        return self._point if self.over else self.acquired.point
-
-    def defer(self, callback: Callable[[], object]) -> None:
-        """With no submit, earlier frames may still use what the callback frees."""
-        if self.over:
-            raise UsageError("this frame is over: use device.defer(frame.point, callback)")
-        self._recording.defer(callback, or_after_last_submit=True)
-
-    def submit(
-        self,
-        earlier: tuple[CommandBuffer | CData, ...] = (),
-        wait: Waits = NOT_GIVEN,
-        signal: Signals = (),
-        fence: Fence | None = None,
-        label: str | None = "frame",
-    ) -> None:
-        if self.acquired.point is not None or self.over:
-            raise UsageError("this frame has been submitted already, or its block has ended")
-        queue = self._presenter.queue
-        queue.catch_up()
-        links = links_for(queue, wait, signal, fence)
-        for counter, value in links.moments:  # the present could not follow a submit held back
-            counter.check()
-            if not self._awaited:
-                wait_until_backed(self._logical, counter, value)
-        if self._recording.state is RECORDING:
-            self.commands.use(self.image, Use.PRESENT)
-        # The image gets ready in front of the first command buffer that declares it.
-        opening = (self._begin(),) if earlier else ()
-        batch = to_submit((*opening, *earlier, self.commands))
-        self._presenter.run(self._presenter.submit, batch, links, label)
-
-    def can_be_shown(self) -> bool:
-        """After its block has raised, a frame is shown if it is submitted and no gate is shut."""
-        return self.acquired.point is not None and not self._presenter.gated()
-
-    @uninterrupted
-    def end(self) -> None:
-        """The block is over, whether or not the frame was submitted. Twice is harmless."""
-        self._point = self.point
-        self.over = True
-        self.commands.destroy()
-
-
-class Frame:
-    """An acquired image and a command buffer to draw on it, for the length of one `with` block.
-
-    `image` is the swapchain's, as an `Image`, and `extent` its size. `rebuilt` is true in the first
-    frame on a new set of images, and again after such a frame that raised before its submit.
-    """
-
-    def __init__(self, drawing: Drawing) -> None:
-        acquired = drawing.acquired
-        self.commands: CommandBuffer = drawing.commands
-        self.image: Image = drawing.image
-        self.extent = acquired.images.extent
-        self.rebuilt = not acquired.images.drawn_on
-        self.device_frame: DeviceFrame = acquired.device_frame
-        self.swapchain_frame: SwapchainFrame = acquired.images.frames[acquired.index]
-        self._drawing = drawing
-
-    @property
-    def point(self) -> TimelinePoint | None:
         """The point of the frame's submit, or None before the submit."""
-        return self._drawing.point
+        return self._acquired.point if self._acquired else self._point
 
     def transition(self, use: Use) -> None:
         """Move the image to another use. The same as `commands.use(image, use)`."""
@@ -124,7 +63,10 @@ class Frame:
     def defer(self, callback: Callable[[], object]) -> None:
         """`Device.defer` on this frame's submit, even if that is still to come."""
         check_callable("callback", callback)
-        self._drawing.defer(callback)
+        if self._acquired is None:
+            raise UsageError("this frame is over: use device.defer(frame.point, callback)")
+        # With no submit, earlier frames may still use what the callback frees.
+        self._recording.defer(callback, or_after_last_submit=True)
 
     def submit(
         self,
@@ -141,9 +83,27 @@ class Frame:
         that opens the gate, and raises `DeadlockError` if there is no such thread. Under
         `async with`, the end of the block awaits the points in `wait` instead.
         """
-        self._drawing.submit(earlier, wait, signal, fence, label)
-        assert self.point is not None
-        return self.point
+        if self._acquired is None or self._acquired.point is not None:
+            raise UsageError("this frame has been submitted already, or its block has ended")
+        queue = self._presenter.queue
+        queue.catch_up()
+        links = links_for(queue, wait, signal, fence)
+        for counter, value in links.moments:  # the present could not follow a submit held back
+            counter.check()
+            if not self._awaited:
+                wait_until_backed(queue.logical, counter, value)
+        if self._recording.state is RECORDING:
+            self.commands.use(self.image, Use.PRESENT)
+        # The image gets ready in front of the first command buffer that declares it.
+        opening = (self._begin(),) if earlier else ()
+        batch = to_submit((*opening, *earlier, self.commands))
+        return self._presenter.run(self._presenter.submit, batch, links, label)
+
+    @uninterrupted
+    def _end(self) -> None:
+        """The block is over, whether or not the frame was submitted. Twice is harmless."""
+        self._point, self._acquired = self.point, None
+        self.commands.destroy()
 
     def __repr__(self) -> str:
         return f"<Frame {self.device_frame.index} on image {self.swapchain_frame.index}>"

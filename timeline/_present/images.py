@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from .._basics.errors import UsageValueError
 from .._device.device import Device
 from .._driver.binding import NULL, CData
 from .._lifetime import inner_of
@@ -18,7 +17,6 @@ from .._submit.logical import logical_device_of
 from .._sync.binary import Binary, BinarySemaphore
 from .._sync.counter import Moment
 from .._tracking.plan import Reserved
-from .._tracking.use import name_of
 from .settings import Settings
 from .surface import Size
 
@@ -46,12 +44,9 @@ class SwapchainFrame:
 class SwapchainImage(ImageState):
     """The program may use the image only from its acquire to its present."""
 
-    def refuse(self, use: int) -> None:
-        missing = use & ~self.serves
-        if needed := usage_bits.image_bit_for(missing):
-            _, bit = needed
-            raise UsageValueError(f"{name_of(missing)} needs Swapchain(usage={bit:#x})")
-        raise UsageValueError(f"a swapchain image cannot be used for {name_of(missing)}")
+    def why_not(self, missing: int) -> str:
+        bit = usage_bits.bit_for(missing)
+        return f"that needs Swapchain(usage={bit.value:#x})" if bit else "no swapchain image can"
 
 
 def own_semaphore(device: Device, name: str) -> BinarySemaphore:
@@ -115,11 +110,11 @@ class Images:
         self._presented.add(index)
         return again
 
+    def retire(self, callbacks: list[Callable[[], object]]) -> None:
+        self._callbacks = callbacks
+
     def allow_free_after(self, moment: Moment) -> None:
         self.free_after = self.free_after or moment
-
-    def defer(self, callback: Callable[[], object]) -> None:
-        self._callbacks.append(callback)
 
     def free(self) -> None:
         """Only once no work and no present uses the images. Twice is harmless."""

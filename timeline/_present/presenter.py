@@ -2,6 +2,10 @@
 
 An acquired image goes back only by a present, or with its swapchain. So it is held until it has
 been presented, whatever happens in between: a frame that raises leaves the image to the next frame.
+
+On Win32, creating or destroying a swapchain, acquiring and presenting may send the window a
+message, and block until the window's thread has handled it. A thread that awaits a worker handles
+no messages, so those calls stay on the program's thread, and only the waits of `Steps` leave it.
 """
 
 from __future__ import annotations
@@ -25,6 +29,7 @@ from .._lifetime import Child, inner_of
 from .._submit.logical import logical_device_of
 from .._submit.raw_commands import Commands
 from .._submit.submitter import Submitter
+from .._sync.awaiting import Steps
 from .._sync.binary import Binary, BinarySemaphore, BinaryState
 from .._sync.blocking import POLL_NS, block, time_left
 from .._sync.counter import Counter
@@ -35,7 +40,6 @@ from .._sync.semaphore import TimelinePoint, moment_of
 from .images import Images, binary_of, own_semaphore, state_of
 from .pacing import Pacer
 from .settings import Settings, choose_extent
-from .steps import Steps
 from .surface import Size, SurfaceState
 
 MAX_RETIRED = 6  # NVIDIA's drivers refuse a new swapchain beside about ten retired swapchains
@@ -65,9 +69,13 @@ class Acquired:
     images: Images
     index: int
     device_frame: DeviceFrame
-    finished: Binary  # the frame's submit signals this semaphore, and the present waits on it
     suboptimal: bool
     point: TimelinePoint | None = None  # of its frame's submit
+
+    @property
+    def finished(self) -> Binary:
+        """The frame's submit signals this semaphore, and the present waits on it."""
+        return binary_of(self.images.frames[self.index].render_finished)
 
 
 class Presenter(Child):
@@ -197,8 +205,7 @@ class Presenter(Child):
                 state_of(images.images[index]).forget_contents()
                 self._acquires += 1
                 self._pacer.got_image()
-                finished = binary_of(images.frames[index].render_finished)
-                return Acquired(images, index, device_frame, finished, result == SUBOPTIMAL)
+                return Acquired(images, index, device_frame, result == SUBOPTIMAL)
             if result in (TIMEOUT, NOT_READY):
                 self._pacer.timed_out()
                 return None
@@ -217,13 +224,14 @@ class Presenter(Child):
                 return result
             yield partial(time.sleep, POLL_NS / 1e9)
 
-    def submit(self, batch: Sequence[Commands], links: Links, label: str | None) -> None:
+    def submit(self, batch: Sequence[Commands], links: Links, label: str | None) -> TimelinePoint:
         held = self._held
         assert held is not None
         links.act_for(state_of(held.images.images[held.index]))
         links.signal_binary(held.finished)
         held.point = self._submit_for(held.device_frame, batch, links, label)
         held.images.note_submit()
+        return held.point
 
     def _submit_for(
         self, frame: DeviceFrame, batch: Sequence[Commands], links: Links, label: str | None
@@ -338,8 +346,8 @@ class Presenter(Child):
         self.images, self.handle = None, NULL
         if old:
             self._retired.append(old)  # first, since even a creation that fails retires it
-            while self._callbacks:
-                old.defer(self._callbacks.pop(0))
+            old.retire(self._callbacks)
+            self._callbacks = []
         self.images = Images(self._device, self.settings, capabilities, extent, old_handle)
         self.handle = self.images.handle
         self.rename(self.name)

@@ -13,14 +13,14 @@ from .._device.device import Device
 from .._device.queue import Queue
 from .._lifetime import Object, constructor, inner_of
 from .._submit.logical import LogicalDevice, logical_device_of
+from .._sync.awaiting import wait_here, wait_on_workers
 from .._sync.blocking import time_limit
 from .._tracking.use import Use, bits_of
-from .frame import Drawing, Frame
+from .frame import Frame
 from .images import SwapchainFrame
 from .pacing import Pacer
 from .presenter import Acquired, DeviceFrame, Presenter
 from .settings import PresentModes, Settings
-from .steps import wait_here, wait_on_workers
 from .surface import Size, Surface, SurfaceState
 
 
@@ -126,7 +126,7 @@ class _Loop:
         self.presenter = presenter
         self._queue = queue
         self._surface = surface
-        self._drawing: Drawing | None = None
+        self._frame: Frame | None = None
         self._block: Callable[[], object] = lambda: None  # a weak reference to the open block
 
     def open(self, block: FrameBlock) -> Size:
@@ -138,18 +138,17 @@ class _Loop:
         return _size_of(self._surface)
 
     def draw(self, acquired: Acquired | None, use: Use, awaited: bool = False) -> Frame | None:
-        if acquired is None:
-            return None
-        self._drawing = Drawing(self.presenter, self._queue, acquired, use, awaited)
-        return Frame(self._drawing)
+        if acquired is not None:
+            self._frame = Frame(self.presenter, self._queue, acquired, use, awaited)
+        return self._frame
 
-    def unfinished(self) -> Drawing | None:
-        return None if self.presenter.destroyed else self._drawing
+    def unfinished(self) -> Frame | None:
+        return None if self.presenter.destroyed else self._frame
 
     def end_frame(self) -> None:
-        if self._drawing is not None:
-            self._drawing.end()
-        self._drawing = None
+        if self._frame is not None:
+            self._frame._end()  # noqa: SLF001  # only its block may end a frame
+        self._frame = None
 
     def close(self, block: FrameBlock) -> None:
         if self._block() is block:
@@ -177,14 +176,14 @@ class FrameBlock:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            drawing = self._loop.unfinished()
-            if drawing and error is None:
-                if drawing.point is None:
-                    drawing.submit()
+            frame = self._loop.unfinished()
+            if frame and error is None:
+                if frame.point is None:
+                    frame.submit()
                 self._presenter.run(wait_here, self._presenter.present())
-            elif drawing:
+            elif frame and frame.point is not None:  # it is shown unless a gate is shut
                 with suppress(TimelineError):  # this error must not hide the block's exception
-                    if drawing.can_be_shown():
+                    if not self._presenter.gated():
                         self._presenter.run(wait_here, self._presenter.present())
         finally:
             self._loop.close(self)
@@ -202,16 +201,16 @@ class FrameBlock:
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         presenter = self._presenter
         try:
-            drawing = self._loop.unfinished()
-            if drawing and error is None:
-                if drawing.point is None:  # behind a gate, the submit would block
+            frame = self._loop.unfinished()
+            if frame and error is None:
+                if frame.point is None:  # behind a gate, the submit would block
                     gates = presenter.gates_open(presenter.queues_to_clear())
                     await wait_on_workers(gates, presenter.run)
-                    drawing.submit()
+                    frame.submit()
                 await wait_on_workers(presenter.present(), presenter.run)
-            elif drawing and isinstance(error, Exception):  # a cancelled task must end at once
+            elif frame and isinstance(error, Exception):  # a cancelled task must end at once
                 with suppress(TimelineError):
-                    if drawing.can_be_shown():
+                    if frame.point is not None and not presenter.gated():
                         await wait_on_workers(presenter.present(), presenter.run)
         finally:
             self._loop.close(self)

@@ -16,7 +16,7 @@ from .._sync.logical import Device
 from . import usage_bits
 from .buffer_state import BufferState
 from .mapped import MappedState, Mapping
-from .ownership import Ownership, first_owner
+from .ownership import ownership_of
 from .parts import BufferPart
 from .resource import ResourceObject
 
@@ -55,7 +55,7 @@ class Buffer(ResourceObject[BufferState]):
         loan = logical.add_on(Spares).lend((self.size, usage), may_wait=False)
         self._token = new_token()
         self._inner = state = BufferState(logical, self.size, usage, *loan.item, zeroed)
-        state.loan, state.is_ordinary = loan, True
+        state.loan = loan
         state.attach(self, None, 4)
 
     @classmethod
@@ -79,14 +79,12 @@ class Buffer(ResourceObject[BufferState]):
         logical = logical_device_of(device)
         checked_handle("handle", handle, "VkBuffer")
         usage = usage_bits.of_adopted_buffer(usage)
-        owner = first_owner(logical, queue)
+        owner = ownership_of(logical, concurrent, queue)
         self = Buffer.__new__(Buffer)
         self.device = device
         self.size = integer("size", size, 1)
         self._create(logical, name, BufferState, logical, self.size, usage, handle)
-        self._inner.adopt()
-        if not concurrent and len(logical.families) > 1:
-            self._inner.holder = Ownership(logical, owner)
+        self._inner.holder = owner
         return self
 
     __iter__ = None
@@ -117,6 +115,4 @@ def _new_buffer(
 ) -> BufferState:
     choices = ON_THE_HOST if mapped else ON_THE_GPU_IN_REACH
     made = logical.add_on(Handles).make_buffer(size, usage, choices)
-    state = (MappedState if mapped else BufferState)(logical, size, usage, *made, zeroed)
-    state.is_ordinary = not mapped
-    return state
+    return (MappedState if mapped else BufferState)(logical, size, usage, *made, zeroed)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from operator import itemgetter
 
 from .._basics.arguments import integer
 from .._basics.errors import DestroyedObjectError, DeviceLostError, ResultError, UsageValueError
@@ -20,10 +19,13 @@ from .._memory.transfers import Readback
 from .._submit.barriers import WHOLE_SIZE
 from .._submit.logical import LogicalDevice
 from .._submit.recording import Recording
+from .._sync.counter import Counter, Moment
+from .._sync.links import Links
 from .._sync.logical import LogicalDeviceBase
 from .._tracking.access import DECLARED, PROTECTED, Access, access_of
 from .._tracking.barrier import Barrier, BufferBarrier, Range
-from .._tracking.use import ANY, HOST, HOST_READ, TRANSFER_READ, TRANSFER_WRITE
+from .._tracking.raw_work import ZEROS
+from .._tracking.use import ANY, HOST, TRANSFER_READ, TRANSFER_WRITE
 from . import usage_bits
 from .resource import ResourceState
 from .shape import Place
@@ -33,7 +35,7 @@ _DOWNLOAD = access_of(TRANSFER_READ, 0, PROTECTED)
 _MOST_INLINE = 4096  # an upload of up to so many bytes goes into the command buffer itself
 _ALIGNMENT = 16  # of each transfer in staging memory
 _region = struct.Struct("QQQ").pack  # a VkBufferCopy, in a fifth of the time that cffi takes
-_written = itemgetter(0)  # of a history's entry
+MOST_HOST_ZEROS = 1 << 20  # the GPU fills more than this sooner than the host does
 
 
 class BufferState(ResourceState):
@@ -41,8 +43,6 @@ class BufferState(ResourceState):
 
     kind = "BUFFER"
     loan: Loan[Spare] | None = None  # of the handle and the memory, if those can be recycled
-    is_ordinary = False  # whether it is neither mapped, shared nor adopted
-    _was_named = False
 
     def __init__(
         self,
@@ -54,9 +54,8 @@ class BufferState(ResourceState):
         zeroed: bool = False,
     ) -> None:
         super().__init__(logical, zeroed)
-        self.handle = handle
-        self.allocation = allocation
-        self.allocated = allocation[0].slot_size if allocation else 0
+        self.set_memory(handle, allocation)
+        self.takes_direct_uploads = bool(allocation and allocation[0].in_reach)
         self.size = size
         self.usage = usage
         self.serves = usage_bits.uses_of_buffer(usage) | (0 if allocation else HOST)
@@ -70,28 +69,13 @@ class BufferState(ResourceState):
     def can_be_dropped(self) -> bool:
         return not (self.raw and self.allocation)
 
-    def refuse(self, use: int) -> None:
-        self._refuse_use(use, usage_bits.why_no_buffer_use)
-
-    def rename(self, name: str | None) -> None:
-        self._was_named = True
-        super().rename(name)
+    def why_not(self, missing: int) -> str:
+        if bit := usage_bits.bit_for(missing, usage_bits.BUFFER_BITS[::-1]):
+            return f"that needs {bit.name}"
+        return "that needs mapped=True" if missing & HOST else "that is a use of images"
 
     def whole_barriers(self) -> list[Barrier]:
         return [BufferBarrier(ANY, ANY, self.handle)]
-
-    def is_shown(self) -> bool:
-        """Whether a barrier to the host follows each write of the GPU to the buffer's memory, even
-        a write to an earlier buffer there. Under the resources' lock, after `known_uses`."""
-        assert self.allocation is not None
-        if self.shown is None:
-            block, offset = self.allocation
-            return offset not in block.unshown and not any(map(_written, self.state.values()))
-        (shown_on, value), then = self.shown
-        return all(
-            _written(entry) <= (value if queue is shown_on else _written(then.get(queue, (0,))))
-            for queue, entry in self.state.items()
-        )
 
     def host_address(self) -> int:
         """Of memory that is host visible. It is 0 if the driver fails to map that memory."""
@@ -111,7 +95,7 @@ class BufferState(ResourceState):
         logical = self.logical
         if self.needs_zeros() and not self.destroyed:
             with suppress(DestroyedObjectError, DeviceLostError):  # no work can use the zeros
-                fill = logical.fill_with_zeros([self])
+                fill = self.fill_now()
                 if fill and len(logical.queues) > 1:  # a raw submit on another queue would not wait
                     logical.wait_unless_gated(*fill)
             self.wants_zeros = False
@@ -124,19 +108,40 @@ class BufferState(ResourceState):
     def needs_zeros(self) -> bool:
         return self.wants_zeros and not self.state
 
-    def zero_on_host(self, even_if_unshown: bool) -> bool:
+    @uninterrupted
+    def fill_now(self, preferred: Counter | None = None) -> Moment | None:
+        """Give a new buffer its zeros. Returns the submit, unless the host could write them.
+
+        All raw work will follow that submit. So it goes to a queue that is behind no gate, and with
+        no `preferred` queue to an idle queue, where there are such queues.
+        """
+        logical, queues = self.logical, self.logical.queue_counters
+        idle = [queue for queue in queues if queue.poll(queue.last) >= queue.last]
+        is_quicker = self.size > MOST_HOST_ZEROS and idle and not logical.gpu.is_cpu
+        on_gpu = is_quicker and not logical.planner.raw.has_raw_queue and self.needs_zeros()
+        if not on_gpu and logical.guarded(logical.planner.holding_lock, self.zero_on_host):
+            return None
+        timeline = min(
+            reversed(queues),
+            key=lambda each: (logical.order.gated(each), each is not preferred, each not in idle),
+        )
+        queue = logical.submitter_of(timeline)
+        links = Links(queue.timeline)
+        links.act_for(ZEROS)
+        uses = [(self, access_of(TRANSFER_READ), None)]  # the plan adds the zeros to a first read
+        return timeline, queue.submit_own(lambda own: own.tracker.perform(uses), links, "zeros")
+
+    def zero_on_host(self) -> bool:
+        """False if the GPU has to write the zeros. Under the resources' lock."""
         if self.needs_zeros():
             assert self.allocation is not None
             block, _ = self.allocation
-            allowed = (block.kind.mapped or block.in_reach) and (even_if_unshown or self.is_shown())
-            if not (allowed and (start := self.host_address())):
+            if not ((block.kind.mapped or block.in_reach) and (start := self.host_address())):
                 return False
             host.fill_with_zeros(start, self.size)
+            self.logical.add_on(Allocator).flush(self.allocation)
             self.wants_zeros = False
         return True
-
-    def leaves_unshown_writes(self) -> bool:
-        return self.raw or not self.is_shown()
 
     def record_zeros(self, recording: Recording, parts: Sequence[Range]) -> None:
         recording.table.vkCmdFillBuffer(recording.handle, self.handle, 0, WHOLE_SIZE, 0)
@@ -146,7 +151,7 @@ class BufferState(ResourceState):
             size = view.nbytes
             offset = self.checked_offset(recording.parent, where, size, room)
             recording.check_use(self, TRANSFER_WRITE)
-            recording.check_transfer()
+            recording.check_outside_pass("a transfer")
             if not size:
                 return
             table = recording.table
@@ -173,13 +178,12 @@ class BufferState(ResourceState):
         if size is None:
             size = self.size - offset if room is None else room
         recording.check_use(self, TRANSFER_READ)
-        recording.check_transfer()
+        recording.check_outside_pass("a transfer")
         if not size:
             return Readback(None, 0, 0, into)
         readback, target, position = recording.staging().read_back(size, _ALIGNMENT, into)
         recording.check()  # as in `upload`
         recording.tracker.perform(((self, _DOWNLOAD, None),))
-        recording.show_to_host(HOST_READ, self)
         region = _region(offset, position, size)
         recording.table.vkCmdCopyBuffer(recording.handle, self.handle, target, 1, region)
         return readback
@@ -226,13 +230,11 @@ class BufferState(ResourceState):
 
     def free(self) -> None:
         """A buffer is not recycled if its handle could carry anything over to the next buffer."""
-        logical, is_clean = self.logical, not (self.raw or self._was_named or self.views)
+        logical, is_clean = self.logical, not (self.raw or self.name or self.views)
         if self.views:
             self.free_views("vkDestroyBufferView")
         if self.allocation is None:
             return
-        block, offset = self.allocation
-        (block.unshown.add if self.leaves_unshown_writes() else block.unshown.discard)(offset)
         if self.loan is None:
             return logical.add_on(Handles).give_back("Buffer", self.handle, self.allocation)
         spares = logical.add_on(Spares)

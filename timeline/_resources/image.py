@@ -16,7 +16,7 @@ from .._sync.logical import Device
 from .._tracking.tracked import UNDEFINED
 from . import usage_bits
 from .image_state import ImageState
-from .ownership import Ownership, first_owner
+from .ownership import ownership_of
 from .parts import ImagePart
 from .resource import ResourceObject
 from .shape import Shape, checked_shape
@@ -77,10 +77,12 @@ class Image(ResourceObject[ImageState]):
         checked_handle("handle", handle, "VkImage")
         shape = checked_shape(extent, format, levels, layers, samples, cube)
         usage = 2**31 - 1 if usage is None else integer("usage", usage, 1, 2**31 - 1)
-        layout, owner = integer("layout", layout, 0, 2**31 - 1), first_owner(logical, queue)
+        layout, owner = (
+            integer("layout", layout, 0, 2**31 - 1),
+            ownership_of(logical, concurrent, queue),
+        )
         self = adopted(device, name, ImageState, shape, usage, handle, None, layout)
-        if not concurrent and len(logical.families) > 1:
-            self._inner.holder = Ownership(logical, owner)
+        self._inner.holder = owner
         return self
 
     def _make(
@@ -137,14 +139,8 @@ def adopted(
     device: Device, name: str | None, make: Callable[..., ImageState], *given: object
 ) -> Image:
     """An `Image` whose other half is `make(logical, *given)`, on a handle that is not its own."""
-
-    def declared(*arguments: object) -> ImageState:
-        state = make(*arguments)
-        state.adopt()
-        return state
-
     image = Image.__new__(Image)
-    image._make(device, name, declared, *given)
+    image._make(device, name, make, *given)
     return image
 
 

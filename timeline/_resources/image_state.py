@@ -15,7 +15,6 @@ from .._memory.handles import Handles
 from .._memory.memory import Allocation
 from .._memory.transfers import Readback
 from .._setup.gpu import GRAPHICS
-from .._submit.family import QueueFamily
 from .._submit.logical import LogicalDevice
 from .._submit.recording import Recording
 from .._submit.submitter import Submitter
@@ -28,10 +27,10 @@ from .._tracking.tracked import TRANSFER_DST_OPTIMAL, UNDEFINED, TrackedImage
 from .._tracking.use import (
     ANY,
     DEPTH_READ,
-    HOST_READ,
     PRESENT,
     TRANSFER_READ,
     TRANSFER_WRITE,
+    QueueFamily,
     layout_of,
     tracked,
 )
@@ -61,13 +60,11 @@ class ImageState(ResourceState, TrackedImage):
         possible = self.serves & TRANSFER_WRITE and zeros.can_fill(shape, logical.queues[0].family)
         super().__init__(logical, zeroed and bool(possible))
         self.lay_out(shape.format.aspects, shape.levels, shape.layers, layout)
-        self.handle = handle
+        self.set_memory(handle, allocation)
         self.shape = shape
         self.usage = usage
         # Only such an image may take the read-only depth layout.
         self.is_depth_attachment = bool(shape.format.aspects != COLOR and self.serves & DEPTH_READ)
-        self.allocated = allocation[0].slot_size if allocation else 0
-        self._allocation = allocation
 
     # Uses
 
@@ -81,8 +78,10 @@ class ImageState(ResourceState, TrackedImage):
             discard = discard and part[0] == self.shape.format.aspects  # they share one layout
         return access_of(tracked(use), layout, DECLARED, discard), part
 
-    def refuse(self, use: int) -> None:
-        self._refuse_use(use, _why_not)
+    def why_not(self, missing: int) -> str:
+        if bit := usage_bits.bit_for(missing):
+            return f"that needs {bit.name} in its usage, and a format that allows it"
+        return "an image of this kind has no such use"
 
     @uninterrupted
     def become_raw(self) -> None:
@@ -101,7 +100,7 @@ class ImageState(ResourceState, TrackedImage):
         queue.submit_own(lambda own: own.tracker.perform(uses), Links(queue.timeline), "zeros")
 
     def record_zeros(self, recording: Recording, parts: Sequence[Range]) -> None:
-        zeros.record(self.logical, recording, self.handle, self.shape, parts)
+        zeros.record(recording, self.handle, self.shape, parts)
 
     def whole_barriers(self) -> list[Barrier]:
         """For the parts that have contents. Each keeps its layout."""
@@ -122,7 +121,7 @@ class ImageState(ResourceState, TrackedImage):
         with host.checked_view(data, "data") as view:
             region = self._checked_region(recording, where, TRANSFER_WRITE)
             check_data(view, region, "data", self)
-            source, offset = recording.staging().write(view, math.lcm(region.block_size, 16))
+            source, offset = recording.staging().write(view, math.lcm(region.texel.size, 16))
         self._before_copy(recording, TRANSFER_WRITE, region)
         target = self.handle, vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL
         copy = _copy_of(region, offset)
@@ -139,10 +138,9 @@ class ImageState(ResourceState, TrackedImage):
         if into is not None:
             with host.checked_view(into, "into", writable=True) as view:
                 check_data(view, region, "into", self)
-        alignment = math.lcm(region.block_size, 16)
+        alignment = math.lcm(region.texel.size, 16)
         readback, target, offset = recording.staging().read_back(region.size, alignment, into)
         self._before_copy(recording, TRANSFER_READ, region)
-        recording.show_to_host(HOST_READ)
         source = self.handle, vk.VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL
         copy = _copy_of(region, offset)
         recording.table.vkCmdCopyImageToBuffer(recording.handle, *source, target, 1, copy)
@@ -150,7 +148,7 @@ class ImageState(ResourceState, TrackedImage):
 
     def _checked_region(self, recording: Recording, where: Place, use: int) -> Region:
         recording.check_use(self, use)
-        recording.check_transfer()
+        recording.check_outside_pass("a transfer")
         region = self.shape.region(where, self)
         if reason := self.why_not_copied_by(recording.family, region):
             raise UsageValueError(f"the {recording.timeline.label} queue cannot copy {reason}")
@@ -178,14 +176,14 @@ class ImageState(ResourceState, TrackedImage):
     def view(self, subresources: Range, format: int | None = None) -> CData:
         """Raw calls that have a view can use the image, so this counts as giving the handle out."""
         self.expose()
-        if not self._allocation:
+        if not self.allocation:
             self.warn_if_dropped()
         viewed = self.shape.format if format is None else self.viewed_format(format)
         return self.own_view(subresources, self.shape.view_type(subresources[4]), viewed.value)
 
     def viewed_format(self, value: int) -> Format:
         format = self.shape.format
-        if value != format.value and not (self._allocation and value and value == format.twin):
+        if value != format.value and not (self.allocation and value and value == format.twin):
             raise UsageValueError(
                 f"{self} can be viewed as {format.name} and, unless it is adopted or a "
                 f"swapchain's, as that format's sRGB twin, but not as {format_of(value).name}"
@@ -193,7 +191,7 @@ class ImageState(ResourceState, TrackedImage):
         return format_of(value)
 
     def can_be_dropped(self) -> bool:
-        return not (self.raw and (self._allocation or self.views))
+        return not (self.raw and (self.allocation or self.views))
 
     def make_view(self, *key: Any) -> CData:
         subresources, kind, format = key
@@ -202,15 +200,15 @@ class ImageState(ResourceState, TrackedImage):
             usage = usage_bits.allowed(self.logical.gpu.format_features(format), usage)
             fields = vk.VK_STRUCTURE_TYPE_IMAGE_VIEW_USAGE_CREATE_INFO, NULL, usage
             chain = ffi.new("VkImageViewUsageCreateInfo*", fields)
-        if not usage_bits.allows_views(usage):
+        if not usage & ~usage_bits.IMAGE_TRANSFERS:
             raise UsageValueError(f"{self} serves only for transfers, so it has no view")
         fields_after_flags = self.handle, kind, format, (), subresources
         return self.logical.table.make("ImageView", chain, 0, *fields_after_flags)
 
     def free(self) -> None:
         self.free_views("vkDestroyImageView")
-        if self._allocation:
-            self.logical.add_on(Handles).give_back("Image", self.handle, self._allocation)
+        if self.allocation:
+            self.logical.add_on(Handles).give_back("Image", self.handle, self.allocation)
 
     def details(self) -> str:
         return f"{'x'.join(map(str, self.shape.extent))} {self.shape.format.name}"
@@ -220,9 +218,3 @@ def _copy_of(region: Region, offset: int) -> CData:
     aspect, level, _, layer, layers = region.subresources
     fields = offset, 0, 0, (aspect, level, layer, layers), region.offset, region.extent
     return ffi.new("VkBufferImageCopy*", fields)
-
-
-def _why_not(use: int) -> str:
-    if bit := usage_bits.image_bit_for(use):
-        return f"that needs {bit[0]} in its usage, and a format that allows it"
-    return "an image of this kind has no such use"

@@ -18,7 +18,6 @@ from .._submit.barriers import halves
 from .._submit.logical import LogicalDevice
 from .._submit.submitter import Submitter
 from .._sync.links import Links
-from .._tracking.history import latest
 from .._tracking.plan import Plan
 from .._tracking.summary import Summaries
 from .._tracking.tracked import Tracked
@@ -40,7 +39,7 @@ class Ownership:
         queue = self._logical.submitter_of(plan.queue)
         awaited = resource.unseen_uses  # the last half, in case this is another queue of its family
         if self._owner is None:
-            plan.on_commit += (partial(setattr, self, "_owner", queue),)
+            plan.on_commit.append(partial(setattr, self, "_owner", queue))
         elif self._moving or self._owner.family.index != queue.family.index:
             move = partial(self._move, cast("BufferState | ImageState", resource), queue)
             plan.submit_first(move, self._owner.timeline, resource)
@@ -69,16 +68,17 @@ class Ownership:
         acquires = label == "acquire"
         queue, families = taker if acquires else giver, (giver.family.index, taker.family.index)
         links = Links(queue.timeline)
-        for moment in latest(self._logical.planner.holding_lock(resource.last_uses)):
+        uses = self._logical.planner.holding_lock(resource.last_uses)
+        for moment in dict(sorted(uses, key=lambda use: use[1])).items():  # each queue's latest
             links.follow(moment, resource)
         half = [halves(whole, families)[acquires] for whole in resource.whole_barriers()]
         value = queue.submit_own(lambda own: half and own.barrier(0, 0, half), links, label)
         resource.unseen_uses = [(queue.timeline, value)]
 
 
-def first_owner(logical: LogicalDevice, queue: object) -> Submitter | None:
-    if queue is None:
-        return None
-    owner = inner_of(queue, Submitter, "queue", "a Queue")
-    owner.check_for(logical)
-    return owner
+def ownership_of(logical: LogicalDevice, concurrent: bool, queue: object) -> Ownership | None:
+    """For a resource that is being adopted. None if no queue will have to hand it over."""
+    owner = None if queue is None else inner_of(queue, Submitter, "queue", "a Queue")
+    if owner is not None:
+        owner.check_for(logical)
+    return None if concurrent or len(logical.families) == 1 else Ownership(logical, owner)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from .._basics.errors import UsageValueError
+from .._basics.errors import UsageTypeError, UsageValueError
 from .._basics.health import kept_open
 from .._basics.interrupts import locked, uninterrupted
 from .._driver.binding import NULL, CData
 from .._lifetime import Object
 from .._memory.leaks import Leaks
+from .._memory.memory import Allocation
 from .._submit.logical import LogicalDevice
 from .._sync.blocking import time_limit
 from .._sync.counter import Moment
@@ -30,6 +31,13 @@ class ResourceState(Tracked):
         Tracked.__init__(self, bool(wants_zeros))
         self.parent = self.logical = logical
         self._lock = logical.lock
+
+    def set_memory(self, handle: CData, allocation: Allocation | None) -> None:
+        """With no allocation the handle is adopted, and the program has to declare every use."""
+        self.handle = handle
+        self.allocation = allocation
+        self.allocated = allocation[0].slot_size if allocation else 0
+        self.raw = self.declared = allocation is None
 
     def own_view(self, *key: Any) -> CData:
         """A view for the library's own use. It is destroyed with the resource."""
@@ -57,19 +65,24 @@ class ResourceState(Tracked):
     def free(self) -> None:
         raise NotImplementedError
 
-    def _refuse_use(self, use: int, why_not: Callable[[int], str]) -> None:
+    def why_not(self, missing: int) -> str:
+        """Why a buffer or an image cannot serve these uses."""
+        raise UsageTypeError(f"a Buffer or an Image is needed here, not {self}")
+
+    def refuse(self, use: int) -> None:
         missing = use & ~self.serves
+        reason = self.why_not(missing)
         if missing & DISCARD:
             raise UsageValueError("DISCARD is for barrier(): here, give the use and discard=True")
-        raise UsageValueError(f"{self} cannot serve {name_of(missing)}: {why_not(missing)}")
+        raise UsageValueError(f"{self} cannot serve {name_of(missing)}: {reason}")
 
     def become_raw(self) -> None:
         self.raw_since = self.raw_since or self.logical.submitted()
         super().become_raw()
 
-    def adopt(self) -> None:
-        """The handle is the program's, which has promised to declare every use."""
-        self.raw = self.declared = True
+    def unseen_work(self) -> Sequence[Moment]:
+        """The last submit of each queue that may have used the resource with no declaration."""
+        return self.unseen_uses if self.declared else self.work_since_raw()
 
     def last_uses(self) -> list[Moment]:
         """The submits that may use it. Under the resources' lock."""
@@ -81,7 +94,7 @@ class ResourceState(Tracked):
             self.release()
         elif not self.can_be_dropped():
             self.logical.add_on(Leaks).add(self, self.allocated)
-        elif not self.logical.recordings.hold(self):
+        elif not self.logical.recordings.put_off_free(self):
             self._destroy()  # the device is collecting, so it holds Ctrl-C and closing back
 
     def invalidate(self) -> None:
@@ -98,7 +111,7 @@ class ResourceState(Tracked):
     def _start_release(self) -> list[Moment] | None:
         """The submits to outlive. None while a command buffer pins it, and once it is released."""
         moments = self.known_uses()  # this also tells the reusable command buffers that use it
-        if self.released or self.logical.recordings.hold(self):
+        if self.released or self.logical.recordings.put_off_free(self):
             return None
         self.released = True
         self.wants_zeros = False  # another thread may be in the middle of `become_raw`

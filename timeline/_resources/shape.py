@@ -31,12 +31,8 @@ class Region(NamedTuple):
     counts: tuple[int, ...]  # of layers, slices, rows and blocks: the shape of its data
 
     @property
-    def block_size(self) -> int:
-        return self.texel.size
-
-    @property
     def size(self) -> int:
-        return math.prod(self.counts) * self.block_size
+        return math.prod(self.counts) * self.texel.size
 
 
 @dataclass(frozen=True)
@@ -170,7 +166,7 @@ def check_data(view: memoryview, region: Region, what: str, image: object) -> No
     if view.nbytes != region.size:
         raise UsageValueError(
             f"{what} has {view.nbytes} bytes, but this part of {image} has {region.size}: "
-            f"{' x '.join(map(str, wanted or [1]))} times {region.block_size}"
+            f"{' x '.join(map(str, wanted or [1]))} times {region.texel.size}"
         )
     found = [length for length in view.shape or () if length > 1]
     outer = min(len(found) - 1, len(wanted))

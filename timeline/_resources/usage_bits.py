@@ -10,7 +10,7 @@ from .._basics.errors import UsageValueError
 from .._driver.binding import vk
 from .._memory.handles import DEVICE_ADDRESS
 from .._submit.logical import LogicalDevice
-from .._tracking.use import HOST, Use
+from .._tracking.use import Use
 
 
 class Bit(NamedTuple):
@@ -25,7 +25,7 @@ class Bit(NamedTuple):
 _SHADER_READS = Use.COMPUTE_READ | Use.GRAPHICS_READ
 _STORAGE = Use.COMPUTE_READ | Use.COMPUTE_WRITE | Use.GRAPHICS_STORAGE_READ | Use.GRAPHICS_WRITE
 _DEPTH = Use.DEPTH_ATTACHMENT | Use.DEPTH_READ
-_BUFFER_BITS = (
+BUFFER_BITS = (
     Bit("VK_BUFFER_USAGE_TRANSFER_SRC_BIT", 0x1, Use.TRANSFER_READ),
     Bit("VK_BUFFER_USAGE_TRANSFER_DST_BIT", 0x2, Use.TRANSFER_WRITE),
     Bit("VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT", 0x4, _SHADER_READS),
@@ -37,7 +37,7 @@ _BUFFER_BITS = (
     Bit("VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT", 0x100, Use.INDIRECT_READ),
     Bit("VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT", DEVICE_ADDRESS, _SHADER_READS | _STORAGE),
 )
-_BUFFER_CORE = sum(bit.value for bit in _BUFFER_BITS)
+_BUFFER_CORE = sum(bit.value for bit in BUFFER_BITS)
 _BUFFER_DEFAULTS = 0x1F3  # all of those but the two texel bits and the address
 _BUFFER_NEEDS = {  # the other bits, and the extension of each
     "CONDITIONAL_RENDERING_BIT_EXT": "VK_EXT_conditional_rendering",
@@ -62,7 +62,7 @@ _IMAGE_BITS = (
     Bit("VK_IMAGE_USAGE_INPUT_ATTACHMENT_BIT", 0x80, Use.GRAPHICS_READ),
 )
 _IMAGE_CORE = sum(bit.value for bit in _IMAGE_BITS)
-_IMAGE_TRANSFERS, _IMAGE_DEFAULTS = 0x3, 0x7  # the defaults are the transfers and sampling
+IMAGE_TRANSFERS, _IMAGE_DEFAULTS = 0x3, 0x7  # the defaults are the transfers and sampling
 _IMAGE_NEEDS = {
     "FRAGMENT_SHADING_RATE_ATTACHMENT_BIT_KHR": "VK_KHR_fragment_shading_rate",
     "FRAGMENT_DENSITY_MAP_BIT_EXT": "VK_EXT_fragment_density_map",
@@ -70,7 +70,7 @@ _IMAGE_NEEDS = {
     "HOST_TRANSFER_BIT_EXT": "VK_EXT_host_image_copy",
 }
 _MOST = 2**31 - 1
-BY_NAME = {bit.name: bit.value for bit in (*_BUFFER_BITS, *_IMAGE_BITS)}
+BY_NAME = {bit.name: bit.value for bit in (*BUFFER_BITS, *_IMAGE_BITS)}
 
 
 def _check_extra(logical: LogicalDevice, kind: str, usage: int, needs: dict[str, str]) -> None:
@@ -110,14 +110,8 @@ def _uses(bits: tuple[Bit, ...], usage: int) -> int:
     return uses.value
 
 
-uses_of_buffer = functools.cache(functools.partial(_uses, _BUFFER_BITS))
+uses_of_buffer = functools.cache(functools.partial(_uses, BUFFER_BITS))
 uses_of_image = functools.cache(functools.partial(_uses, _IMAGE_BITS))
-
-
-def why_no_buffer_use(use: int) -> str:
-    if names := [bit.name for bit in _BUFFER_BITS if bit.uses.value & use]:
-        return f"that needs {names[-1]}"
-    return "that needs mapped=True" if use & HOST else "that is a use of images"
 
 
 def for_image(logical: LogicalDevice, format: int, usage: int) -> int:
@@ -142,10 +136,6 @@ def allowed(features: int, usage: int) -> int:
     return usage & ~sum(bit.value for bit in _IMAGE_BITS if bit.feature & ~features)
 
 
-def image_bit_for(use: int) -> tuple[str, int] | None:
-    """The name and the value of a usage bit that allows one of these uses."""
-    return next(((bit.name, bit.value) for bit in _IMAGE_BITS if bit.uses.value & use), None)
-
-
-def allows_views(usage: int) -> bool:
-    return bool(usage & ~_IMAGE_TRANSFERS)
+def bit_for(use: int, bits: tuple[Bit, ...] = _IMAGE_BITS) -> Bit | None:
+    """The first of the bits that allows one of these uses."""
+    return next((bit for bit in bits if bit.uses.value & use), None)

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from collections.abc import Sequence
 
-from .._basics.interrupts import uninterrupted
-from .._driver.binding import CData, ffi, vk
-from .._memory.handles import Handles
-from .._memory.memory import ON_THE_GPU
+from .._driver.binding import CData, ffi
 from .._setup.gpu import COMPUTE, GRAPHICS
-from .._submit.barriers import WHOLE_SIZE
-from .._submit.family import QueueFamily
-from .._submit.logical import LogicalDevice
 from .._submit.recording import Recording
 from .._tracking.barrier import ImageBarrier, Range
 from .._tracking.tracked import TRANSFER_DST_OPTIMAL, UNDEFINED
-from .._tracking.use import DISCARD, TRANSFER_READ, TRANSFER_WRITE
+from .._tracking.use import DISCARD, TRANSFER_READ, TRANSFER_WRITE, QueueFamily
 from .formats import COLOR
 from .shape import Shape
 
@@ -30,15 +24,13 @@ def can_fill(shape: Shape, family: QueueFamily) -> bool:
     return _can_clear(shape, family) or (shape.format.aspects == COLOR and shape.samples == 1)
 
 
-def record(
-    logical: LogicalDevice, recording: Recording, image: CData, shape: Shape, parts: Sequence[Range]
-) -> None:
+def record(recording: Recording, image: CData, shape: Shape, parts: Sequence[Range]) -> None:
     layouts = UNDEFINED, TRANSFER_DST_OPTIMAL
     recording.barrier(
         0, 0, [ImageBarrier(DISCARD, TRANSFER_WRITE, image, p, *layouts) for p in parts]
     )
     if not _can_clear(shape, recording.family):
-        _copy(logical, recording, image, shape, parts)
+        _copy(recording, image, shape, parts)
         return
     clear, value = recording.table.vkCmdClearColorImage, ffi.new("VkClearColorValue*")
     if shape.format.aspects != COLOR:
@@ -47,27 +39,20 @@ def record(
     clear(recording.handle, image, TRANSFER_DST_OPTIMAL, value, len(parts), list(parts))
 
 
-@uninterrupted
-def _copy(
-    logical: LogicalDevice, recording: Recording, image: CData, shape: Shape, parts: Sequence[Range]
-) -> None:
-    """Each level and layer is copied whole, which every queue can do, from one buffer of zeros."""
+def _copy(recording: Recording, image: CData, shape: Shape, parts: Sequence[Range]) -> None:
+    """Each level and layer is copied whole, which every queue can do, from the same zeros."""
+    size = shape.region((0, None, min(part[1] for part in parts), 0, None), "an image").size
+    size += -size % 4
+    alignment = math.lcm(shape.format.texels[COLOR].size, 16)
+    _, buffer, offset = recording.staging().read_back(size, alignment, None)
     regions = [
-        (0, 0, 0, (COLOR, level, layer, 1), (0, 0, 0), shape.sides(level))
+        (offset, 0, 0, (COLOR, level, layer, 1), (0, 0, 0), shape.sides(level))
         for _, first_level, levels, first_layer, layers in parts
         for level in range(first_level, first_level + levels)
         for layer in range(first_layer, first_layer + layers)
     ]
-    size = shape.region((0, None, min(part[1] for part in parts), 0, None), "an image").size
-    handles, table = logical.add_on(Handles), recording.table
-    usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
-    buffer, allocation = handles.make_buffer(size, usage, ON_THE_GPU)
-    allocation[0].unshown.add(allocation[1])
-    this_submit = recording.timeline, recording.timeline.claimed
-    free = functools.partial(handles.give_back, "Buffer", buffer, allocation)
-    logical.frees.add_or_run([this_submit], free, size)
-    table.vkCmdFillBuffer(recording.handle, buffer, 0, WHOLE_SIZE, 0)
+    table, commands = recording.table, recording.handle
+    table.vkCmdFillBuffer(commands, buffer, offset, size, 0)
     recording.barrier(TRANSFER_WRITE, TRANSFER_READ)
-    table.vkCmdCopyBufferToImage(
-        recording.handle, buffer, image, TRANSFER_DST_OPTIMAL, len(regions), regions
-    )
+    target = image, TRANSFER_DST_OPTIMAL
+    table.vkCmdCopyBufferToImage(commands, buffer, *target, len(regions), regions)

@@ -10,7 +10,7 @@ from .._basics.errors import ResultError, SetupError
 from .._basics.health import State
 from .._basics.interrupts import uninterrupted
 from .._driver.binding import API_VERSION, NULL, CData, address, checked_handle, ffi, text, vk
-from .._driver.table import INSTANCE_CALLS, Table
+from .._driver.table import Table, entry_points
 from .._lifetime import (
     Child,
     Object,
@@ -32,6 +32,7 @@ _WHEN_OFFERED = (
     "VK_KHR_xlib_surface", "VK_KHR_wayland_surface", "VK_KHR_win32_surface",
     "VK_EXT_metal_surface", "VK_EXT_headless_surface", "VK_EXT_swapchain_colorspace",
 )  # fmt: skip
+_SET_NAME = "vkSetDebugUtilsObjectNameEXT"  # it takes a device, but the instance has its extension
 _GLOBAL_CALLS = (
     "vkCreateInstance vkEnumerateInstanceExtensionProperties vkEnumerateInstanceLayerProperties"
 )
@@ -39,7 +40,7 @@ _GLOBAL_CALLS = (
 
 @functools.cache
 def global_table() -> Table:
-    return Table(NULL, vk.lib.vkGetInstanceProcAddr, _GLOBAL_CALLS)
+    return Table(NULL, vk.lib.vkGetInstanceProcAddr, _GLOBAL_CALLS.split())
 
 
 class InstanceState(Child):
@@ -52,7 +53,8 @@ class InstanceState(Child):
     ) -> None:
         self.parent = parent
         self.handle = handle
-        self.table = Table(handle, vk.lib.vkGetInstanceProcAddr, INSTANCE_CALLS)
+        names = entry_points("VkInstance", "VkPhysicalDevice")
+        self.table = Table(handle, vk.lib.vkGetInstanceProcAddr, [*names, _SET_NAME])
         self.layer_version = layer_version
         self.shader_printing = shader_printing
         self._owned = owned

@@ -21,6 +21,7 @@ from .._driver.binding import CData
 from .._resources.buffer import Buffer
 from .._resources.image import Image
 from .._resources.parts import BufferPart, ImagePart
+from .._submit.recording import Recording
 from .._sync.logical import AddOn, LogicalDeviceBase
 from .._tracking.repeats import Table
 from .._tracking.shader_uses import ShaderUses
@@ -68,39 +69,36 @@ class Binds(AddOn):
         self._size = 0
 
     def make(
-        self, variables: Variables, given: Sequence[object], key: object, new: dict[object, Bind]
+        self, variables: Variables, given: Sequence[object], key: object, recording: Recording
     ) -> Bind:
-        """Raises, and names the variable, unless the resources suit the variables.
-
-        `new` are the command buffer's own binds, which the cache does not take.
-        """
+        """Raises, and names the variable, unless the resources suit the variables."""
         layout = variables.layout
         if len(given) != len(variables.each):
             variables.check_count(given)
         if layout.has_arrays:
             contents = variables.describe_arrays(given)
             uses = [each[1] for array in contents for each in array if each and each[1]]
-            loan = self.raw_sets.lend((layout, capacity := layout.capacity_for(contents)))
-            loan.item.write_all(variables, contents, capacity)
+            capacity = layout.capacity_for(contents)
         else:
-            data, uses, contents = b"", [], []
+            data, uses, contents, capacity = b"", [], [], 0
             for variable, item in zip(variables.each, given):  # noqa: B905  # checked above
                 descriptor = variable.describe(item)
                 contents.append((descriptor,))
                 data += descriptor[0]
                 if descriptor[1]:
                     uses.append(descriptor[1])
-            loan = self.raw_sets.lend((layout, 0))
-            loan.item.write_joined(data)
+        loan = self.raw_sets.lend((layout, capacity))
         bind = Bind(variables, contents, loan.item.handles, loan, uses)
-        if key is None:
-            return bind
-        if any(map(_is_new, bind.pinned)):
-            new[key] = bind
+        if not recording.pins.pin(bind.pinned):  # before the driver gets their handles
+            return self.make(variables, given, key, recording)  # which now raises
+        if layout.has_arrays:
+            loan.item.write_all(variables, contents, capacity)
         else:
-            if (
-                self._size >= MOST_KEPT
-            ):  # all go at once, and those in use come back at one miss each
+            loan.item.write_joined(data)
+        if key is not None and any(map(_is_new, bind.pinned)):
+            recording.new_binds[key] = bind
+        elif key is not None:
+            if self._size >= MOST_KEPT:  # all go, and those in use come back at one miss each
                 self.trim(True)
             self._size += 1 + len(uses) // 16
             self.kept[key] = bind

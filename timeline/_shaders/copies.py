@@ -94,22 +94,30 @@ class Copies(Lender[int, Copy]):
         if self._current is None:
             capacity = self._variables.layout.capacity_for(contents)
             loan = self.lend(capacity, may_wait=False)
-            self._planner.holding_lock(self._catch_up, loan.item, contents, capacity)
+            self._planner.holding_lock(self._update, loan.item, contents, capacity)
             self._current = loan
-            self.keep_to_budget()
+            raw_sets = self._logical.add_on(RawSets)
+            if (
+                raw_sets.size > raw_sets.budget // 2
+            ):  # other sets may need what the free copies have
+                self.keep_to_budget()
         return self._current
 
-    def _catch_up(self, copy: Copy, contents: Contents, capacity: int) -> None:
+    def _update(self, copy: Copy, contents: Contents, capacity: int) -> None:
+        """The resources' lock keeps a resource that is alive now from being freed meanwhile."""
         changes, variables = self._changes, self._variables
-        if copy.version < 0:
-            for index, descriptors in enumerate(contents):
-                for element, descriptor in enumerate(descriptors):
-                    copy.replace(index, element, descriptor)
-            copy.raw_set.write_all(variables, contents, capacity)
+        if is_new := copy.version < 0:
+            missed = [(i, at) for i, array in enumerate(contents) for at in range(len(array))]
         else:
-            for index, element in takewhile(lambda k: changes[k] > copy.version, reversed(changes)):
-                copy.replace(index, element, contents[index][element])
+            missed = list(takewhile(lambda key: changes[key] > copy.version, reversed(changes)))
+        for index, element in missed:
+            variables.each[index].check_descriptor(contents[index][element])
+        for index, element in missed:
+            copy.replace(index, element, contents[index][element])
+            if not is_new:
                 copy.raw_set.write(variables, index, element, [contents[index][element]])
+        if is_new:
+            copy.raw_set.write_all(variables, contents, capacity)
         copy.version = self._version
 
     def make(self, kind: int) -> Copy:

@@ -106,8 +106,7 @@ class SetState(ResourceState):
         self.check()
         for variable, descriptors in zip(variables.each, self._contents, strict=True):
             for each in descriptors:
-                if each and each[1]:
-                    variable.check_alive(each[1][0])
+                variable.check_descriptor(each)
 
     def expose(self) -> NoReturn:
         raise UsageError(
@@ -115,13 +114,10 @@ class SetState(ResourceState):
             "give it to commands.bind()"
         )
 
-    def release(self) -> None:
-        self._let_go()
-        super().release()
-
     @locked
-    def _let_go(self) -> None:
+    def release(self) -> None:
         self.binds, self._given = {}, []
+        super().release()
 
     def free(self) -> None:
         while self._copies:

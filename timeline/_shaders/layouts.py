@@ -88,7 +88,7 @@ class SetLayout:
         )
         fields = [(each.number, each.type, each.count, stages) for each in self.bindings]
         bindings = ffi.new("VkDescriptorSetLayoutBinding[]", fields)
-        return self._table.make("DescriptorSetLayout", chain, 0, len(bindings), bindings)
+        return self._table.make_lasting("DescriptorSetLayout", chain, 0, len(bindings), bindings)
 
     def _create_template(self) -> CData:
         """It writes a whole set from the descriptors of its bindings, joined in order."""
@@ -98,7 +98,7 @@ class SetLayout:
         ]
         entries = ffi.new("VkDescriptorUpdateTemplateEntry[]", fields)
         fields_after_flags = len(entries), entries, 0, self.handle
-        return self._table.make("DescriptorUpdateTemplate", NULL, 0, *fields_after_flags)
+        return self._table.make_lasting("DescriptorUpdateTemplate", NULL, 0, *fields_after_flags)
 
     def capacity_for(self, contents: Sequence[Sequence[object]]) -> int:
         """For the array that a set sizes. A power of two, so that a set serves again."""
@@ -109,12 +109,6 @@ class SetLayout:
 
     def counts(self, capacity: int) -> list[int]:
         return [capacity if i == self.variable else b.count for i, b in enumerate(self.bindings)]
-
-    def free(self) -> None:
-        table = self._table
-        if self.template:
-            table.vkDestroyDescriptorUpdateTemplate(table.handle, self.template, NULL)
-        table.vkDestroyDescriptorSetLayout(table.handle, self.handle, NULL)
 
 
 class Layouts(AddOn):
@@ -144,8 +138,8 @@ class Layouts(AddOn):
             self._check_limits(sets, push_size)
             layouts = ffi.new("VkDescriptorSetLayout[]", [each.handle for each in sets])
             push = ffi.new("VkPushConstantRange[]", [(push_stages, 0, push_size)] * bool(push_size))
-            fields = len(layouts), layouts, len(push), push
-            self._of_pipelines[key] = self._logical.table.make("PipelineLayout", NULL, 0, *fields)
+            fields = NULL, 0, len(layouts), layouts, len(push), push
+            self._of_pipelines[key] = self._logical.table.make_lasting("PipelineLayout", *fields)
         return self._of_pipelines[key]
 
     def _check_limits(self, sets: Sequence[SetLayout], push_size: int) -> None:
@@ -156,10 +150,3 @@ class Layouts(AddOn):
         for name, count in needed.items():
             if count > (most := getattr(self._logical.limits, name)):
                 raise UsageValueError(f"these shaders need {count} of {name}; this GPU has {most}")
-
-    def free(self) -> None:
-        table = self._logical.table
-        while self._of_pipelines:
-            table.vkDestroyPipelineLayout(table.handle, self._of_pipelines.popitem()[1], NULL)
-        while self._of_sets:
-            self._of_sets.popitem()[1].free()

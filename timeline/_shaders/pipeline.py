@@ -10,7 +10,7 @@ from .._basics.errors import UsageTypeError, UsageValueError
 from .._driver.binding import NULL, CData, ffi
 from .._memory import host
 from .._resources.resource import ResourceState
-from .._spirv.reflection import Shader
+from .._spirv.reflection import Shader, merged
 from .._submit.logical import LogicalDevice
 from .._submit.recording import COMPUTE_POINT
 from .._tracking.use import COLOR_ATTACHMENT, COMPUTE_WRITE
@@ -25,10 +25,10 @@ class PipelineState(ResourceState):
 
     kind = "PIPELINE"
 
-    def __init__(self, logical: LogicalDevice, shaders: Sequence[Shader], point: int) -> None:
+    def __init__(self, logical: LogicalDevice, shaders: Sequence[Shader], bind_point: int) -> None:
         super().__init__(logical)
-        self.point = point  # the VkPipelineBindPoint
-        self.serves = COMPUTE_WRITE if point == COMPUTE_POINT else COLOR_ATTACHMENT
+        self.bind_point = bind_point
+        self.serves = COMPUTE_WRITE if bind_point == COMPUTE_POINT else COLOR_ATTACHMENT
         self._shaders = shaders
         self._table = logical.table
         self.uses_addresses = any(each.uses_addresses for each in shaders)
@@ -37,10 +37,11 @@ class PipelineState(ResourceState):
         self.push_stages = sum(each.stage for each in shaders if each.push_size)
         layouts, has_nulls = logical.add_on(Layouts), "nullDescriptor" in logical.features
         self.sets: list[Variables] = []  # those that have bindings
-        for number, group in groupby(stages.merged_bindings(shaders), lambda each: each.set):
+        bindings_of_all = merged(binding for shader in shaders for binding in shader.bindings)
+        for number, group in groupby(bindings_of_all, lambda each: each.set):
             bindings = list(group)
             users = sum(s.stage for s in shaders if any(each.set == number for each in s.bindings))
-            variables = [variable_for(logical, each, bool(self.point)) for each in bindings]
+            variables = [variable_for(logical, each, bool(bind_point)) for each in bindings]
             self.sets.append(Variables(layouts.of_set(bindings, users), variables, has_nulls))
         self.binds = logical.add_on(Binds)
         self.layout = layouts.of_pipeline(

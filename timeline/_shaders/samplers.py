@@ -26,6 +26,7 @@ class Sampler:
     """From `device.sampler()`. It also goes as it is into raw calls."""
 
     handle: CData
+    logical: LogicalDevice = field(repr=False)
     is_linear: bool = field(repr=False)
     compares: bool = field(repr=False)
 
@@ -41,10 +42,6 @@ class Samplers(AddOn):
         self._lock = logical.lock
         self._defaults: dict[bool, Sampler] = {}
         self._by_bytes: dict[bytes, Sampler] = {}
-        self._all: set[Sampler] = set()
-
-    def owns(self, sampler: Sampler) -> bool:
-        return sampler in self._all
 
     def default(self, linear: bool) -> Sampler:
         if linear not in self._defaults:
@@ -84,7 +81,7 @@ class Samplers(AddOn):
             raise UsageValueError(f"mipLodBias must be within {limits.maxSamplerLodBias} of 0")
         if info.minLod > info.maxLod:
             raise UsageValueError(f"minLod, {info.minLod}, is above maxLod, {info.maxLod}")
-        if len(self._all) >= (most := limits.maxSamplerAllocationCount):
+        if len(self._by_bytes) >= (most := limits.maxSamplerAllocationCount):
             raise UsageValueError(f"this GPU has at most {most} different samplers")
 
     @locked
@@ -92,23 +89,16 @@ class Samplers(AddOn):
         self._logical.health.check()
         if key not in self._by_bytes:
             self._check(info)
-            table = self._logical.table
-            handle = table.get("vkCreateSampler", "VkSampler", table.handle, info, NULL)
+            fields = [getattr(info, name) for name, _ in ffi.typeof(info).item.fields[1:]]
+            handle = self._logical.table.make_lasting("Sampler", *fields)
             linear = any(getattr(info, name) == _LINEAR for name in _FILTERS)
-            self._by_bytes[key] = sampler = Sampler(handle, linear, bool(info.compareEnable))
-            self._all.add(sampler)
+            self._by_bytes[key] = Sampler(handle, self._logical, linear, bool(info.compareEnable))
         return self._by_bytes[key]
-
-    def free(self) -> None:
-        table = self._logical.table
-        while self._all:
-            table.vkDestroySampler(table.handle, self._all.pop().handle, NULL)
 
 
 def _with_defaults(fields: dict[str, Any]) -> dict[str, Any]:
     """A sampler filters between levels as it does within a level, unless `mipmapMode` is given."""
     defaults = {
-        "sType": vk.VK_STRUCTURE_TYPE_SAMPLER_CREATE_INFO,
         "magFilter": _LINEAR,
         "minFilter": _LINEAR,
         "mipmapMode": int(fields.get("minFilter", _LINEAR) == _LINEAR),

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 from .._basics.errors import SetupError, UsageValueError, wrong_type
 from .._driver.binding import NULL, ffi, vk
-from .._spirv.reflection import Binding, Shader
+from .._spirv.reflection import Shader
 from .._submit.logical import LogicalDevice
 
 
@@ -42,25 +42,6 @@ def _how_to_get(logical: LogicalDevice, alternatives: Sequence[str]) -> str:
                 "or enable it and list it in Device.adopt"
             )
     return f"and {logical.gpu.name} lacks {' and '.join(alternatives)}"
-
-
-def merged_bindings(shaders: Sequence[Shader]) -> list[Binding]:
-    """Each binding once, in order, with all that any stage does with it."""
-    merged: dict[tuple[int, int], Binding] = {}
-    for new in (binding for shader in shaders for binding in shader.bindings):
-        old = merged.setdefault(new[:2], new)
-        if (old.type, old.count, old.multisampled) != (new.type, new.count, new.multisampled):
-            raise UsageValueError(
-                f"{old.name!r} and {new.name!r} are both binding {new.binding} of set {new.set}, "
-                "but differ in their types"
-            )
-        merged[new[:2]] = old._replace(
-            written=old.written or new.written,
-            size=max(old.size, new.size),
-            compares=old.compares or new.compares,
-            view_type=old.view_type if old.view_type == new.view_type else -1,
-        )
-    return [merged[key] for key in sorted(merged)]
 
 
 def stage_fields(

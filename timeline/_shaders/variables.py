@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
 from .._basics.arguments import integer
 from .._basics.errors import DestroyedObjectError, UsageError, UsageValueError, wrong_type
@@ -86,16 +87,37 @@ class Variable:
     def _refusal(self, reason: str) -> Exception:
         return UsageValueError(f"cannot bind {self}: {reason}")
 
-    def check_alive(self, resource: Tracked) -> None:
+    def check_descriptor(self, descriptor: Descriptor | None) -> None:
+        if descriptor and descriptor[1]:
+            self._check_alive(descriptor[1][0])
+
+    def _check_alive(self, resource: Tracked) -> None:
         if resource.parent is not self._logical:
             raise UsageError(f"cannot bind {self}: {resource} belongs to another device")
         if resource.destroyed:
             raise DestroyedObjectError(f"cannot bind {self}: {resource} has been destroyed")
 
     def _check(self, resource: BufferState | ImageState) -> None:
-        self.check_alive(resource)
+        self._check_alive(resource)
         if not resource.usage & self._bit:
             raise self._refusal(f"{resource} lacks {self._kind.usage} in its usage")
+
+    def _check_offset(self, buffer: BufferState, offset: int, limit: str) -> None:
+        if offset % (alignment := getattr(self._logical.limits, limit)):
+            raise self._refusal(
+                f"the part of {buffer} starts at byte {offset}, "
+                f"which is no multiple of {alignment} ({limit})"
+            )
+
+    def _check_format(self, format: Format) -> None:
+        declared, number = self.binding.format, self.binding.number
+        if declared not in (0, format.value):
+            name = format_of(declared).name
+            raise self._refusal(f"the shader declares {name}, not {format.name}")
+        if number not in ("", format.number):
+            raise self._refusal(
+                f"the shader reads {number}s, and {format.name} has {format.number}s"
+            )
 
     def __str__(self) -> str:
         binding = self.binding
@@ -121,22 +143,16 @@ class _BufferVariable(Variable):
         if buffer.parent is not self._logical or buffer.destroyed or not buffer.usage & self._bit:
             self._check(buffer)
         if offset % self._alignment or not self._least <= size <= self._most:
-            raise self._refusal(self._why_not(buffer, offset, size))
+            self._refuse_range(buffer, offset, size)
         return _pack(buffer.address_of_handle, offset, size), (buffer, self.access, None)
 
-    def _why_not(self, buffer: BufferState, offset: int, size: int) -> str:
+    def _refuse_range(self, buffer: BufferState, offset: int, size: int) -> NoReturn:
         alignment, most = self._limit_names
-        if offset % self._alignment:
-            return (
-                f"the part of {buffer} starts at byte {offset}, "
-                f"which is no multiple of {self._alignment} ({alignment})"
-            )
+        self._check_offset(buffer, offset, alignment)
+        reason = f"fewer than the {self._least} that the shader reads"
         if size > self._most:
-            return (
-                f"{size} bytes of {buffer} are more than {self._most} ({most}): "
-                "bind a part, as in buffer[:size]"
-            )
-        return f"{size} bytes of {buffer} are fewer than the {self._least} that the shader reads"
+            reason = f"more than {self._most} ({most}): bind a part, as in buffer[:size]"
+        raise self._refusal(f"{size} bytes of {buffer} are {reason}")
 
     def empty(self) -> bytes:
         return _pack(0, 0, 2**64 - 1)
@@ -153,15 +169,11 @@ class _TexelVariable(Variable):
         if not value:
             raise self._refusal("the shader names no format, so give (buffer, format)")
         format = format_of(value)
-        _check_format(self, format)
+        self._check_format(format)
         if not self._logical.gpu.buffer_features(value) & _TEXEL_FEATURES[self.binding.type]:
             raise self._refusal(f"this GPU has no such buffer of {format.name}")
         texel = format.texels[COLOR].size
-        if offset % limits.minTexelBufferOffsetAlignment:
-            raise self._refusal(
-                f"the part of {buffer} starts at byte {offset}, which is no multiple of "
-                f"{limits.minTexelBufferOffsetAlignment} (minTexelBufferOffsetAlignment)"
-            )
+        self._check_offset(buffer, offset, "minTexelBufferOffsetAlignment")
         if not 0 < size // texel <= limits.maxTexelBufferElements:
             raise self._refusal(
                 f"{size // texel} texels of {buffer} are not between 1 and "
@@ -171,23 +183,13 @@ class _TexelVariable(Variable):
         return _pack(address(view), 0, 0), (buffer, self.access, None)
 
 
-def _check_format(variable: Variable, format: Format) -> None:
-    binding, reason = variable.binding, None
-    if binding.format and binding.format != format.value:
-        reason = f"the shader declares {format_of(binding.format).name}, not {format.name}"
-    elif binding.number and binding.number != format.number:
-        reason = f"the shader reads {binding.number}s, and {format.name} has {format.number}s"
-    if reason:
-        raise UsageValueError(f"cannot bind {variable}: {reason}")
-
-
 class _SamplerVariable(Variable):
     def describe(self, given: object) -> Descriptor:
         return _pack(self._sampler(given), 0, 0), None
 
     def _sampler(self, given: object) -> int:
         if isinstance(given, Sampler):
-            if not self._logical.add_on(Samplers).owns(given):
+            if given.logical is not self._logical:
                 raise UsageError(f"cannot bind {self}: its sampler belongs to another device")
             return int(given)
         if raw_handle(given, "VkSampler"):
@@ -216,7 +218,7 @@ class _ImageVariable(_SamplerVariable):
             raise self._wrong_kind(given)
         image, (aspects, level, levels, layer, layers), format = image_part(given, "")
         self._check(image)
-        _check_format(self, format)
+        self._check_format(format)
         if self.binding.type == reflection.STORAGE_IMAGE:
             levels = 1
             if not self._logical.gpu.format_features(format.value) & _STORAGE_FEATURE:
@@ -277,14 +279,13 @@ class _StructureVariable(Variable):
 
 _CLASSES: dict[int, type[Variable]] = {
     reflection.SAMPLER: _SamplerVariable,
-    **dict.fromkeys(
-        (reflection.COMBINED_IMAGE_SAMPLER, reflection.SAMPLED_IMAGE, reflection.STORAGE_IMAGE),
-        _ImageVariable,
-    ),
-    **dict.fromkeys(
-        (reflection.UNIFORM_TEXEL_BUFFER, reflection.STORAGE_TEXEL_BUFFER), _TexelVariable
-    ),
-    **dict.fromkeys((reflection.UNIFORM_BUFFER, reflection.STORAGE_BUFFER), _BufferVariable),
+    reflection.COMBINED_IMAGE_SAMPLER: _ImageVariable,
+    reflection.SAMPLED_IMAGE: _ImageVariable,
+    reflection.STORAGE_IMAGE: _ImageVariable,
+    reflection.UNIFORM_TEXEL_BUFFER: _TexelVariable,
+    reflection.STORAGE_TEXEL_BUFFER: _TexelVariable,
+    reflection.UNIFORM_BUFFER: _BufferVariable,
+    reflection.STORAGE_BUFFER: _BufferVariable,
     reflection.ACCELERATION_STRUCTURE: _StructureVariable,
 }
 

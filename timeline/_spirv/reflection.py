@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from .._basics.errors import UsageValueError, wrong_type
@@ -158,11 +158,16 @@ def _name(module: spirv.Module, variable: int, block: int) -> str:
 
 
 def _bindings(module: spirv.Module, layout: Layout, variables: list[int]) -> tuple[Binding, ...]:
+    classes = _UNIFORM_CONSTANT, _UNIFORM, _STORAGE
+    descriptors = [each for each in variables if module.variables[each][0] in classes]
+    return merged(_binding(module, layout, each) for each in descriptors)
+
+
+def merged(bindings: Iterable[Binding]) -> tuple[Binding, ...]:
+    """Each binding once, in order, with all that any variable of any stage does with it."""
     aliases: dict[tuple[int, int], list[Binding]] = {}
-    for variable in variables:
-        if module.variables[variable][0] in (_UNIFORM_CONSTANT, _UNIFORM, _STORAGE):
-            binding = _binding(module, layout, variable)
-            aliases.setdefault((binding.set, binding.binding), []).append(binding)
+    for binding in bindings:
+        aliases.setdefault(binding[:2], []).append(binding)
     return tuple(_merge(aliases[key]) for key in sorted(aliases))
 
 

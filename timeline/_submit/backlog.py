@@ -11,7 +11,6 @@ from collections import deque
 from typing import NamedTuple
 
 from .._basics.errors import DeadlockError
-from .._basics.interrupts import locked
 from .._basics.workers import alone
 from .._sync.timelines import QueueTimeline
 
@@ -39,39 +38,23 @@ def limits_of(vendor: int, driver: int) -> Limits:
 class Backlog:
     """The unfinished submits of one queue. Thread-safe. Call it with no lock held."""
 
-    def __init__(self, timeline: QueueTimeline, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, timeline: QueueTimeline) -> None:
+        gpu = timeline.logical.gpu
+        self.limits = limits = limits_of(gpu.properties.vendorID, gpu.driver)
         self._timeline = timeline
-        self._logical = timeline.logical
-        self._lock = timeline.logical.lock
-        self._intervals: deque[int] = deque()  # the value that each unfinished interval ends on
+        self._ends = deque([0] * limits.intervals, limits.intervals)  # of the latest intervals
 
     def end_interval(self) -> None:
-        oldest = self._oldest_beyond_limit()
-        if (
-            oldest
-            and not self._logical.wait_unless_gated(self._timeline, oldest)
-            and self.limits.driver_takes
-        ):
-            if self._logical.order.hopeless(self._timeline, oldest, not alone()):
-                raise DeadlockError(
-                    f"this driver takes only {self.limits.driver_takes} submits behind a gate, and "
-                    "no other thread is there to open it: "
-                    f"{self._logical.explainer.explain(self._timeline, oldest)}"
-                )
-            self._logical.wait(self._timeline, oldest)
-        self._note_end()
-
-    @locked
-    def _oldest_beyond_limit(self) -> int:
-        reading, intervals = self._timeline.read(), self._intervals
-        self._logical.order.prune()
-        while intervals and intervals[0] <= reading:
-            intervals.popleft()
-        most = self.limits.intervals
-        return intervals[-most] if len(intervals) >= most else 0
-
-    @locked
-    def _note_end(self) -> None:
-        if not self._intervals or self._intervals[-1] < self._timeline.last:
-            self._intervals.append(self._timeline.last)
+        timeline, logical = self._timeline, self._timeline.logical
+        oldest = self._ends[-self.limits.intervals]
+        if oldest <= logical.order.last_backed(timeline) or not self.limits.driver_takes:
+            if oldest > timeline.poll():
+                logical.wait_unless_gated(timeline, oldest)
+        elif logical.order.hopeless(timeline, oldest, not alone()):
+            raise DeadlockError(
+                f"this driver takes only {self.limits.driver_takes} submits behind a gate, and no "
+                f"other thread is there to open it: {logical.explainer.explain(timeline, oldest)}"
+            )
+        else:
+            logical.wait(timeline, oldest)
+        self._ends.append(timeline.last)

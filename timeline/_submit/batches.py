@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import struct
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,19 +11,7 @@ from .._sync.links import Links
 from .._sync.stages import ALL_COMMANDS
 from .raw_commands import Commands
 
-_pack = struct.Struct("QQQ").pack_into  # semaphore, value and stageMask, faster than cffi sets one
 Arguments = tuple[CData, int, CData, CData]
-
-
-def _array(name: str, size: int, *fields: CData) -> CData:
-    return ffi.new(f"{name}[]", [fields] * size)
-
-
-def _column(array: CData, field: str) -> memoryview:
-    """One 64-bit field of every struct. Writing to it here costs half of what cffi asks."""
-    kind = ffi.typeof(array).item
-    words = memoryview(ffi.buffer(array)).cast("Q")
-    return words[ffi.offsetof(kind, field) // 8 :: ffi.sizeof(kind) // 8]
 
 
 class _Form:
@@ -34,43 +21,38 @@ class _Form:
     trails in a second batch, and its point covers them all.
     """
 
-    def __init__(self, own: CData, commands: int, waits: int, signals: int) -> None:
+    def __init__(self, own: CData, count: int, waits: int, signals: int) -> None:
         kind = vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_SUBMIT_INFO
-        self._commands = _array("VkCommandBufferSubmitInfo", commands + 1, kind)
-        self.addresses = _column(self._commands, "commandBuffer")
+        commands = ffi.new("VkCommandBufferSubmitInfo[]", [(kind,)] * count)
         kind = vk.VK_STRUCTURE_TYPE_SEMAPHORE_SUBMIT_INFO
-        self._links = _array("VkSemaphoreSubmitInfo", waits + signals + 1, kind)
-        first = ffi.offsetof("VkSemaphoreSubmitInfo", "semaphore")
-        self.links = memoryview(ffi.buffer(self._links))[first:]
+        links = ffi.new("VkSemaphoreSubmitInfo[]", [(kind,)] * (waits + signals))
         head = vk.VK_STRUCTURE_TYPE_SUBMIT_INFO_2, NULL, 0
-        work = *head, waits, self._links, commands, self._commands
-        batches = [(*work, signals, self._links + waits), (*head, 0, NULL, 0, NULL, 1, own)]
-        self._batches = ffi.new("VkSubmitInfo2[]", batches if signals else [(*work, 1, own)])
-        self.count, self.infos = len(self._batches), self._batches + 0
+        work = *head, waits, links, count, commands
+        batches = [(*work, signals, links + waits), (*head, 0, NULL, 0, NULL, 1, own)]
+        infos = ffi.new("VkSubmitInfo2[]", batches if signals else [(*work, 1, own)])
+        self._arrays = commands, links, infos  # which own the memory
+        self.commands, self.links = list(commands), list(links)
+        self.count, self.infos = len(infos), infos + 0
 
 
 class Batches:
     """Those of one queue."""
 
     def __init__(self, queue: CData, timeline: CData) -> None:
-        kind = vk.VK_STRUCTURE_TYPE_SEMAPHORE_SUBMIT_INFO
-        own = _array("VkSemaphoreSubmitInfo", 1, kind, NULL, timeline, 0, ALL_COMMANDS)
-        self._value = _column(own, "value")
-        self._form = functools.lru_cache(64)(partial(_Form, own))
+        fields = vk.VK_STRUCTURE_TYPE_SEMAPHORE_SUBMIT_INFO, NULL, timeline, 0, ALL_COMMANDS
+        self._own = ffi.new("VkSemaphoreSubmitInfo*", fields)
+        self._form = functools.lru_cache(64)(partial(_Form, self._own))
         self._queue = queue
-        self._stride = ffi.sizeof("VkSemaphoreSubmitInfo")
 
     def fill(self, value: int, batch: Sequence[Commands], links: Links | None) -> Arguments:
         """It ends the command buffers that are still recording."""
         waits, signals = (links.waits, links.signals) if links else ((), ())
-        form = self._form(len(batch), len(waits), len(signals))
+        form, last = self._form(len(batch), len(waits), len(signals)), len(batch) - 1
         for index, commands in enumerate(batch):
-            form.addresses[index] = commands.end()
-        self._value[0] = value
+            form.commands[index].commandBuffer = commands.end(index == last)
+        self._own.value = value
         if links is None:
             return self._queue, 1, form.infos, NULL
-        offset = 0
-        for fields in (*waits, *signals):
-            _pack(form.links, offset, *fields)
-            offset += self._stride
+        for info, link in zip(form.links, (*waits, *signals), strict=True):
+            info.semaphore, info.value, info.stageMask = link
         return self._queue, form.count, form.infos, links.fence.handle if links.fence else NULL

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from functools import partial
 
-from .._driver.binding import NULL, CData, address, ffi, vk
+from .._driver.binding import NULL, CData, ffi, vk
 from .._driver.table import DeviceTable
 from .._memory.lending import Lender, Loan
 from .._sync.timelines import QueueTimeline
@@ -19,12 +19,11 @@ BATCH = 32
 class Slot:
     """A command buffer with a `VkCommandPool` of its own, so that recording needs no lock."""
 
-    __slots__ = ("address", "barrier", "handle", "pool", "secondaries", "unended")
+    __slots__ = ("barrier", "handle", "pool", "secondaries", "unended")
 
     def __init__(self, table: DeviceTable, pool: CData) -> None:
         self.pool = pool  # a pointer to the handle
         self.handle = allocate(table, pool[0])
-        self.address = address(self.handle)
         self.barrier = partial(barriers.record, table, self.handle)
         self.secondaries: list[CData] = []  # one for each pass
         self.unended = False  # whether its last recording was discarded, or is still open
@@ -57,14 +56,16 @@ class CommandPool(Lender[None, Slot]):
         return Slot(table, pool)
 
     def destroy(self, item: Slot) -> None:
-        del self._pools[item.pool]
-        self._logical.table.vkDestroyCommandPool(self._logical.handle, item.pool[0], NULL)
+        """A layer that collects printed text may look at a finished submit's command buffers once
+        more in the next submit, and crashes if they have been freed. They then wait for `close`."""
+        if not self._logical.instance.shader_printing:
+            del self._pools[item.pool]
+            self._logical.table.vkDestroyCommandPool(self._logical.handle, item.pool[0], NULL)
 
     def close(self) -> list[object]:
+        table = self._logical.table
         while self._pools:
-            self._logical.table.vkDestroyCommandPool(
-                self._logical.handle, self._pools.popitem()[0][0], NULL
-            )
+            table.vkDestroyCommandPool(table.handle, self._pools.popitem()[0][0], NULL)
         return []
 
     def call_in(self) -> None:

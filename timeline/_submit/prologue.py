@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, cast
 
 from .._basics.interrupts import uninterrupted
-from .._driver.binding import address
 from .._memory.lending import Loan
+from .._sync.counter import Counter
 from .._tracking.barrier import Range
 from .._tracking.plan import Plan
-from .._tracking.use import ANY, HOST_READ, TRANSFER_WRITE
+from .._tracking.use import ANY, HOST, TRANSFER_WRITE
 from . import barriers
 from .pool import CommandPool, Slot, allocate
 from .raw_commands import Commands, RawCommands
@@ -25,6 +25,9 @@ class Zeroable(Protocol):
     def record_zeros(self, recording: Recording, parts: Sequence[Range]) -> None:
         """Fill a buffer, or these parts of an image, leaving them as transfer targets."""
 
+    def fill_now(self, preferred: Counter) -> object:
+        """For a buffer: give it its zeros ahead of any plan."""
+
 
 class Prologues:
     """For one queue, under that queue's lock."""
@@ -34,7 +37,7 @@ class Prologues:
         self._pool = pool
         self._slot: Loan[Slot] | None = None  # its `VkCommandPool` has all of the barriers
         # A memory barrier names no resource, so one command buffer serves every submit.
-        self._barrier = functools.cache(self._record_barrier)
+        self.barrier = functools.cache(self._record_barrier)
 
     def around(self, batch: Sequence[Commands], plan: Plan) -> list[Commands]:
         extended: list[Commands] = [self._zeros(plan)] if plan.zeros else []
@@ -44,12 +47,10 @@ class Prologues:
                 extended.append(front := self._begin())
                 front.barrier(source, target, transitions)
             elif source:
-                extended.append(self._barrier(source, target))
+                extended.append(self.barrier(source, target))
             extended.append(commands)
         if plan.protected:
-            extended.append(self._barrier(ANY, ANY | HOST_READ))
-        elif plan.host_reads:
-            extended.append(self._barrier(plan.host_reads, HOST_READ))
+            extended.append(self.barrier(ANY, ANY | HOST))
         return extended
 
     def _zeros(self, plan: Plan) -> Recording:
@@ -57,7 +58,7 @@ class Prologues:
         recording = self._begin()
         for resource, parts in plan.zeros.items():
             cast(Zeroable, resource).record_zeros(recording, parts)
-        recording.barrier(TRANSFER_WRITE, ANY | HOST_READ)
+        recording.barrier(TRANSFER_WRITE, ANY)
         return recording
 
     @uninterrupted
@@ -68,4 +69,4 @@ class Prologues:
         table.call("vkBeginCommandBuffer", handle, self._pool.for_many_submits)
         barriers.record(table, handle, source, target)
         table.call("vkEndCommandBuffer", handle)
-        return RawCommands(address(handle))
+        return RawCommands(handle, ends_for_host=bool(target & HOST))

@@ -16,7 +16,6 @@ from .._driver.binding import CData
 from .._lifetime import Child, on_drop
 from .._memory.lending import Borrowed
 from .._memory.transfers import Transfers
-from .._sync.counter import Moment
 from .._sync.logical import LogicalDeviceBase
 from .._sync.timelines import QueueTimeline
 from .._tracking.barrier import Range
@@ -27,13 +26,10 @@ from .._tracking.planner import Planner
 from .._tracking.raw_tracker import RawTracker
 from .._tracking.repeats import Repeats
 from .._tracking.shader_uses import ENDED_BY_PASS, ShaderUses
-from .._tracking.summary import Summary
 from .._tracking.tracked import Tracked
 from .._tracking.tracker import Tracker
-from .._tracking.use import TRANSFER_READ, TRANSFER_WRITE, name_of, scope
-from .family import QueueFamily
+from .._tracking.use import ANY, HOST, QueueFamily, name_of, scope
 from .pool import CommandPool, allocate
-from .suspended import Halves
 
 _Result = TypeVar("_Result")
 
@@ -78,10 +74,7 @@ class Recording(Child):
     compute: tuple[Child, ShaderUses] | None = None  # what `commands.bind` gives the dispatches
     undispatched: Set[ShaderUses] = frozenset()  # such binds that no dispatch has followed
     givers: Sequence[Recording] = ()  # the recordings that hand a raw resource over to this one
-    host_uses = 0  # what the barrier to the host at its end is for
-    shows: Set[Tracked] = frozenset()  # the buffers whose transfers that barrier follows
     repeats: Repeats | None = None
-    halves: Halves | None = None
     missing_buffers = 0  # the index and vertex buffers that a draw is known to lack, as bits
     passes = 0  # how many of the slot's secondary command buffers it has used
     aspect_layouts: dict[Tracked, dict[Range, int]] | None = None  # see `declarations.py`
@@ -103,7 +96,6 @@ class Recording(Child):
         self.health = logical.health
         self.table = logical.table
         self.handle = slot.handle
-        self.address = slot.address
         self.barrier = slot.barrier
         self.tracker = Tracker(slot.barrier)
         self.pins = pins = Pins(logical.dropped)
@@ -113,6 +105,7 @@ class Recording(Child):
         self.state = RECORDING
         self.value = 0  # of its last submit
         self.transfers: Transfers | None = None
+        self.ends_for_host = True  # unless it has been ended with no barrier to the host
         self.escaped = False  # whether the program has the bare handle, for raw calls at any time
         self.in_pass = False  # whether a pass is known to be open
         self.pipeline: object = None  # the library's last bound pipeline, if nothing came since
@@ -193,10 +186,11 @@ class Recording(Child):
             )
 
     def raw_rules(self) -> RawTracker | DrawTracker:
-        """The tracker for a raw call, a declaration, or a bind for a draw."""
+        """The tracker for a raw call, a declaration, or a bind for a draw. `Draws` has its own."""
         return self.raw_tracker()
 
     def raw_tracker(self) -> RawTracker:
+        """At the first call, a `RawTracker` takes over from the plain tracker."""
         if not isinstance(self.tracker, RawTracker):
             self.tracker = RawTracker(self.tracker)
         return self.tracker
@@ -227,6 +221,12 @@ class Recording(Child):
             self.raw_rules().note_raw_pipeline()
             self.checks_draws = False
 
+    def use_undispatched(self) -> None:
+        """A driver may read all that is bound, even with no dispatch."""
+        for uses in self.undispatched:
+            self.tracker.perform(uses.each, uses.tables)
+        self.undispatched = frozenset()
+
     def next_secondary(self) -> CData:
         secondaries = self.slot.secondaries
         if self.passes == len(secondaries):
@@ -241,29 +241,16 @@ class Recording(Child):
         if self.checks_draws:
             self.raw_tracker().graphics = ENDED_BY_PASS
 
-    def check_transfer(self) -> None:
-        if self.in_pass:
-            self.check_outside_pass("a transfer")
-        if self.halves:
-            self.halves.before_transfer()
-
     def staging(self) -> Transfers:
         if self.transfers is None:
             self.transfers = Transfers(self.parent, self.borrowed)
         return self.transfers
 
-    def show_to_host(self, use: int, buffer: Tracked | None = None) -> None:
-        """End with a barrier to the host's `use`, which follows the transfer of that buffer."""
-        self.host_uses |= use
-        if buffer is not None:
-            self.shows = self.shows or set()
-            self.shows |= {buffer}
-
     def defer(self, callback: Callable[[], object], or_after_last_submit: bool = False) -> None:
         """For a callback of the program's. The flag is for a recording that gets no submit."""
 
         def add() -> None:
-            value = self.value or self.timeline.last * or_after_last_submit
+            value = self.value or (self.timeline.last if or_after_last_submit else 0)
             self.parent.callbacks.add([(self.timeline, value)], callback)
 
         self.health.check_clean_up()
@@ -287,7 +274,7 @@ class Recording(Child):
 
     # Submitting. The queue calls these in this order, under its lock.
 
-    def check_submit(self, timeline: QueueTimeline, family: QueueFamily) -> object:
+    def check_submit(self, timeline: QueueTimeline, family: QueueFamily) -> bool:
         """Raise unless it can go to that queue. Says whether it needs a plan."""
         if self.state is not RECORDING:
             self.check_not_over()
@@ -304,19 +291,16 @@ class Recording(Child):
                 f"{self} is inside a render pass: end the pass before the submit "
                 "(VUID-vkEndCommandBuffer-commandBuffer-00060)"
             )
-        for uses in self.undispatched:  # a driver may read all that is bound
-            self.tracker.perform(uses.each, uses.tables)
-        self.undispatched = frozenset()
-        return self.tracker.summaries or self.givers
+        if self.undispatched:
+            self.use_undispatched()
+        return bool(self.tracker.summaries or self.givers)
 
-    def enter(self, plan: Plan, planner: Planner) -> None:
-        planner.enter(plan, self.tracker, self.repeats)
+    def add_to_plan(self, plan: Plan, planner: Planner) -> None:
+        planner.plan_command_buffer(plan, self.tracker, self.repeats)
         for giver in self.givers:
             self._follow(giver, plan)
         if self.transfers is not None:
             plan.destinations += self.transfers.destinations
-        if self.shows and plan.batch[-1] is self:  # a later recording may write the buffers
-            plan.shown += filter(self._shows, self.shows)
 
     def _follow(self, giver: Recording, plan: Plan) -> None:
         if giver in plan.batch[: len(plan.fronts)]:
@@ -328,23 +312,19 @@ class Recording(Child):
             )
         plan.wait_for(giver.timeline, giver.value, None)
 
-    def _shows(self, buffer: Tracked) -> bool:
-        """The barrier to the host follows only transfers, and what is ordered before those."""
-        last: Summary = self.tracker.summaries[buffer]
-        return bool(last.reads & TRANSFER_READ) or last.write == TRANSFER_WRITE
-
-    def end(self) -> int:
-        """Returns its address."""
+    def end(self, is_last: bool) -> CData:
+        """Returns its handle. The last command buffer of a submit gets the barrier to the host."""
         if self.state is RECORDING:
-            if self.host_uses and not (self.halves and self.halves.suspended):
-                self.barrier(TRANSFER_WRITE, self.host_uses)
+            self.ends_for_host = is_last
+            if is_last:
+                self.barrier(ANY, HOST)
             end = self.table.vkEndCommandBuffer
             self.state = ENDED
             if result := end(self.handle):
                 self.destroy()
                 raise self.table.error(result, "vkEndCommandBuffer")
             self.slot.unended = False
-        return self.address
+        return self.handle
 
     def submitted(self, value: int) -> None:
         """Twice is harmless, as Ctrl-C may cut the first call short."""
@@ -394,13 +374,7 @@ class Recording(Child):
             for readback in self.transfers.readbacks if self.transfers else ():
                 readback.release()
             self._close()
-            self.parent.frees.add_or_run(self.last_submit(), self.borrowed.clear)
-
-    def drop(self) -> None:
-        self.destroy()
-
-    def last_submit(self) -> list[Moment]:
-        return [(self.timeline, self.value)] if self.value else []
+            self.parent.frees.add_or_run([(self.timeline, self.value)], self.borrowed.clear)
 
     def describe(self, with_site: bool = False) -> str:
         if self.name is None:
@@ -416,10 +390,10 @@ class ReusableRecording(Recording):
 
     reusable = True
 
-    def enter(self, plan: Plan, planner: Planner) -> None:
+    def add_to_plan(self, plan: Plan, planner: Planner) -> None:
         if self.repeats is None or not self.value:  # until the driver has it, commands may come
             self.repeats, self._planner = Repeats(self.tracker.summaries), planner
-        super().enter(plan, planner)
+        super().add_to_plan(plan, planner)
 
     def submitted(self, value: int) -> None:
         self.value = value

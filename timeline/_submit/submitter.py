@@ -1,10 +1,15 @@
-"""The library's half of a queue: its lock, and the steps of a submit."""
+"""The library's half of a queue: its lock, and the steps of a submit.
+
+Vulkan asks for a barrier to the host before the host reads or writes memory that the GPU has
+written. Every submit ends with that barrier, which costs the GPU little beside the signal that
+follows. So downloads, mappings, direct uploads and zeros need only wait for a point.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 from .._basics.errors import UsageError
 from .._basics.health import kept_open
@@ -18,12 +23,11 @@ from .._sync.timelines import QueueTimeline
 from .._tracking.pins import Recordings
 from .._tracking.plan import Plan
 from .._tracking.planner import Planner
-from .._tracking.tracked import TrackedImage
+from .._tracking.use import ANY, HOST, QueueFamily
 from .backlog import Backlog
 from .batches import Batches
-from .family import QueueFamily
 from .pool import CommandPool
-from .prologue import Prologues
+from .prologue import Prologues, Zeroable
 from .raw_commands import Commands
 from .recording import Recording, ReusableRecording
 
@@ -43,34 +47,25 @@ class Submitter(Child):
     kind = "QUEUE"
 
     def __init__(
-        self,
-        handle: CData,
-        timeline: QueueTimeline,
-        family: QueueFamily,
-        backlog: Backlog,
-        planner: Planner,
-        recordings: Recordings,
-        fill_ahead: Callable[[Any, Counter], object],
+        self, handle: CData, timeline: QueueTimeline, index: int, planner: Planner, live: Recordings
     ) -> None:
-        """`fill_ahead` gives new buffers their zeros now, on the given queue if that can be."""
-        self._fill_ahead = fill_ahead
         self.parent = self.logical = logical = timeline.logical
         self.handle = handle
         self.timeline = timeline
-        self.family = family
-        self.backlog = backlog
+        self.family = family = QueueFamily(index, logical.gpu.families[index])
+        self.backlog = Backlog(timeline)
         self._planner = planner
-        self._pool = CommandPool(timeline, family.index)
-        # Each takes the public object, whose drop discards the recording.
-        self.begin = partial(Recording, self._pool, family, recordings)
-        self.record = partial(ReusableRecording, self._pool, family, recordings)
+        self._pool = CommandPool(timeline, index)
+        # Behind `Queue.begin` and `record`. Each takes the public object, whose drop discards it.
+        self.begin = partial(Recording, self._pool, family, live)
+        self.record = partial(ReusableRecording, self._pool, family, live)
         self._prologues = Prologues(partial(self.begin, None), self._pool)
         self._health = logical.health
         self._table = logical.table
         self._schedule = logical.schedule
         self._lock = logical.new_lock()  # reentrant, so that re-entry can raise and not hang
         self._batches = Batches(handle, self.timeline.handle)
-        self._room = backlog.limits.interval  # until the backlog is looked at again
+        self._room = self.backlog.limits.interval  # until the backlog is looked at again
 
     def become_raw(self) -> None:
         self._planner.raw.note_raw_queue()
@@ -110,12 +105,12 @@ class Submitter(Child):
         timeline = self.timeline
         value = timeline.last + 1
         if timeline.claimed == value or not self._health.alive:
-            self._refuse_unless_closing()
+            self._refuse_if_dead_or_nested()
         if links is not None and links.binary_waits and links.blocked_by_gate():
             raise NotYet(links.wait_for_gates)
         if len(batch) > 1:
             _refuse_repeats(batch)
-        needs_plan: object = self._planner.raw.in_use and self._planner.raw.needs_plan(timeline)
+        needs_plan = self._planner.raw.in_use and self._planner.raw.needs_plan(timeline)
         for commands in batch:
             needs_plan = commands.check_submit(timeline, self.family) or needs_plan
         if not needs_plan:
@@ -142,26 +137,28 @@ class Submitter(Child):
                     links = links or Links(self.timeline)
                     links.follow((queue, awaited), cause)
             if links is not None or self._schedule.may_have_dead_gates:
-                self._claim(links, value)
+                self._enter_links(links, value)
             if plan is not None:
                 if plan.zeros and plan.waits_given and self.logical.order.gated(self.timeline):
                     self._keep_zeros_from_gate(plan)
-                if plan.first:  # only now, when nothing is left that could refuse the submit
+                if plan.prerequisite:  # only now, when nothing is left that could refuse the submit
                     # Undone here, where a Ctrl-C that lands in the undoing is still caught below.
                     self._recover(False, value, batch, links, plan)
-                    raise NotYet(plan.first)
+                    raise NotYet(plan.prerequisite)
                 batch = self._prologues.around(batch, plan)
                 if plan.destinations:
                     signals = links.signalled.items() if links else ()
                     self.logical.uncollected.add(plan.destinations, (plan.moment, *signals))
             if observer is not None:
                 batch = observer.submitting((self.timeline, value), batch, label)
+            if not batch[-1].ends_for_host if batch else self._planner.raw.has_raw_queue:
+                batch = [*batch, self._prologues.barrier(ANY, HOST)]
             queue, count, infos, fence = self._batches.fill(value, batch, links)
             submit = self._table.vkQueueSubmit2
             in_driver = True  # Python looks for Ctrl-C when a call returns, so the call is made
             if result := submit(queue, count, infos, fence):
                 in_driver = False
-                raise self._table.submit_error(result, "vkQueueSubmit2")
+                raise self._table.error(result, "vkQueueSubmit2")
             self._commit(value, batch, plan)
         except NotYet:
             raise
@@ -175,10 +172,10 @@ class Submitter(Child):
     def _keep_zeros_from_gate(self, plan: Plan) -> None:
         """The submit's `wait=` puts it behind a gate. Its new buffers may become raw meanwhile, and
         raw work need not follow such a submit, so zeros behind the gate could erase that work."""
-        if buffers := [each for each in plan.zeros if not isinstance(each, TrackedImage)]:
-            plan.submit_first(partial(self._fill_ahead, buffers, plan.queue), plan.queue, None)
+        if buffers := [cast(Zeroable, each) for each, parts in plan.zeros.items() if not parts]:
+            plan.submit_first(lambda: [b.fill_now(plan.queue) for b in buffers], plan.queue, None)
 
-    def _claim(self, links: Links | None, value: int) -> None:
+    def _enter_links(self, links: Links | None, value: int) -> None:
         if links is not None:
             links.claim(value)
             self._room -= len(links.waits) + len(links.signals)
@@ -226,7 +223,7 @@ class Submitter(Child):
         if result := self._table.vkQueueSubmit2(*self._batches.fill(value, (), None)):
             self._health.lose("two submits in a row failed", result, "vkQueueSubmit2")
 
-    def _refuse_unless_closing(self) -> None:
+    def _refuse_if_dead_or_nested(self) -> None:
         self._health.check()
         if self.timeline.claimed != self.timeline.last:
             raise UsageError(

@@ -1,14 +1,23 @@
-"""Awaiting a future of another thread, under asyncio or trio."""
+"""Awaiting under asyncio or trio, and work that is written once for `with` and `async with`.
+
+Such work is a generator of `Steps`. It yields each wait as a function, and is sent that function's
+result. Under `async with` a worker calls the function, and all else stays on the program's thread.
+A wait holds no lock and changes nothing, and the generator may be dropped at any wait.
+"""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar, cast
+
+from .._basics import workers
 
 _Result = TypeVar("_Result")
+Steps = Generator[Callable[[], Any], Any, _Result]
 
 
 async def outcome(future: Future[_Result]) -> _Result:
@@ -33,20 +42,6 @@ async def outcome(future: Future[_Result]) -> _Result:
     return future.result()
 
 
-async def ends_within(future: Future[_Result], nanoseconds: int | None) -> bool:
-    """Await the future, and raise its exception. On timeout, cancel it and return False."""
-    library, seconds = _library(), None if nanoseconds is None else nanoseconds / 1e9
-    if seconds is None or future.done():
-        await outcome(future)
-    elif library.__name__ == "trio":
-        with library.move_on_after(seconds):
-            await outcome(future)
-    else:
-        with suppress(library.TimeoutError):
-            await library.wait_for(outcome(future), seconds)
-    return not future.cancel()
-
-
 async def let_others_run() -> None:
     """Give the loop a turn, in which it may also cancel this task."""
     await _library().sleep(0)
@@ -61,3 +56,26 @@ def _library() -> ModuleType:
     import asyncio  # here, since importing it takes longer than importing this library
 
     return asyncio
+
+
+def wait_here(steps: Steps[_Result]) -> _Result:
+    done, value = _advance(steps, None)
+    while not done:
+        done, value = _advance(steps, value())
+    return cast(_Result, value)
+
+
+async def wait_on_workers(steps: Steps[_Result], run: Callable[..., Any]) -> _Result:
+    """What lies between two waits is called through `run`, on the event loop's thread."""
+    done, value = run(_advance, steps, None)
+    while not done:
+        done, value = run(_advance, steps, await outcome(workers.start(value)))
+    return cast(_Result, value)
+
+
+def _advance(steps: Steps[Any], answer: Any) -> tuple[bool, Any]:
+    """False and the next wait, or True and the result."""
+    try:
+        return False, steps.send(answer)
+    except StopIteration as end:
+        return True, end.value

@@ -24,7 +24,6 @@ class Binary(Child):
     def __init__(self, logical: LogicalDeviceBase) -> None:
         self.parent = self._logical = logical
         self.handle = logical.table.make("Semaphore", NULL, 0)
-        self.address = address(self.handle)
         self.state = BinaryState(False, None)
 
     def expose_number(self) -> int:
@@ -71,10 +70,8 @@ class Binary(Child):
         return words[self.state.signalled]
 
     def release(self) -> None:
-        self._logical.retire(self._free)
-
-    def _free(self) -> None:
-        self._logical.table.vkDestroySemaphore(self._logical.handle, self.handle, NULL)
+        table = self._logical.table
+        self._logical.retire(lambda: table.vkDestroySemaphore(table.handle, self.handle, NULL))
 
 
 class BinarySemaphore(Object[Binary]):

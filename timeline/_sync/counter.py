@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._basics.arguments import UINT64_MAX
 from .._basics.errors import ResultError
 from .._basics.health import State
-from .._driver.binding import NULL, CData, address, ffi, vk
+from .._driver.binding import NULL, CData, ffi, vk
 from .._driver.table import TIMEOUT, DeviceTable
 from .._lifetime import Child, Parent
 
@@ -49,7 +49,6 @@ class Counter(Child):
     def __init__(self, parent: Parent, table: DeviceTable, handle: CData, value: int) -> None:
         self.parent = parent
         self.handle = handle
-        self.address = address(handle)
         self.value = value
         self.stopped = False  # set once the handle is about to be freed, and is read no more
         self.callers = Callers()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._basics.errors import UsageError
 from .._basics.interrupts import locked
-from .._driver.binding import address, ffi, raw_handle
+from .._driver.binding import CData, ffi, raw_handle
 from .._lifetime import inner_of
 from .binary import Binary, BinarySemaphore, BinaryState
 from .counter import Counter, Moment
@@ -63,9 +63,9 @@ class Links:
 
     def __init__(self, queue: QueueTimeline, waits_given: bool = False) -> None:
         self.waits_given = waits_given
-        # Each entry is what the driver takes: a handle, a value, and for a wait the stages.
-        self.waits: list[tuple[int, int, int]] = []
-        self.signals: list[tuple[int, int, int]] = []
+        # Each entry is what the driver takes: a handle, a value, and the stages.
+        self.waits: list[tuple[CData, int, int]] = []
+        self.signals: list[tuple[CData, int, int]] = []
         self.moments: list[Moment] = []  # the timeline waits
         self.causes: dict[Moment, object] = {}  # why the library added each wait of its own
         self.signalled: dict[Counter, int] = {}
@@ -84,14 +84,14 @@ class Links:
                 if moment := moment_of(item, "what to wait on"):
                     self.wait_for(moment, stages)  # even if it is reached: the wait orders memory
             elif raw_handle(item, "VkSemaphore"):
-                self.waits.append((address(item), 0, stages))
+                self.waits.append((item, 0, stages))
             else:
                 self.wait_on(self._binary(item, self.binary_waits, "wait on"), stages)
         for item in as_items(signal):
             if isinstance(item, TimelinePoint):
                 self._add_signal(item)
             elif raw_handle(item, "VkSemaphore"):
-                self.signals.append((address(item), 0, ALL_COMMANDS))
+                self.signals.append((item, 0, ALL_COMMANDS))
             else:
                 self.signal_binary(self._binary(item, self.binary_signals, "signal"))
         if fence is not None:
@@ -103,7 +103,7 @@ class Links:
         if counter.parent is not self._logical:
             counter.check_for(self._logical)
         self.moments.append(moment)
-        self.waits.append((counter.address, value, stages))
+        self.waits.append((counter.handle, value, stages))
 
     def follow(self, moment: Moment, cause: object = None) -> None:
         """Add a wait that the program need not think of."""
@@ -114,18 +114,18 @@ class Links:
 
     def wait_on(self, binary: Binary, stages: int = ALL_COMMANDS) -> None:
         self.binary_waits += (binary,)
-        self.waits.append((binary.address, 0, stages))
+        self.waits.append((binary.handle, 0, stages))
 
     def signal(self, counter: Counter, value: int) -> None:
         counter.check_for(self._logical)
         if counter in self.signalled:
             raise UsageError(f"one submit cannot signal {counter} twice")
         self.signalled[counter] = value
-        self.signals.append((counter.address, value, ALL_COMMANDS))
+        self.signals.append((counter.handle, value, ALL_COMMANDS))
 
     def signal_binary(self, binary: Binary) -> None:
         self.binary_signals += (binary,)
-        self.signals.append((binary.address, 0, ALL_COMMANDS))
+        self.signals.append((binary.handle, 0, ALL_COMMANDS))
 
     def act_for(self, resource: object) -> None:
         self.on_behalf_of = resource

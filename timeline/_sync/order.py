@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from threading import RLock
 from typing import NamedTuple
@@ -120,18 +120,22 @@ class Order:
 
     def dependency(self, start: Moment, counter: Counter, value: int) -> list[Moment] | None:
         """A chain from `start` to a wait for `counter` at `value` or above, if there is one."""
+        return self._search(start, lambda found, at: found is counter and at >= value)
+
+    def _search(
+        self, start: Moment, is_goal: Callable[[Counter, int], bool]
+    ) -> list[Moment] | None:
         came_from: dict[Moment, Moment | None] = {start: None}
         stack = [start]
         searched: dict[Counter, int] = {}  # each queue's gates, up to this submit
         while stack:
             here = stack.pop()
-            here_counter, here_value = here
-            if here_counter is counter and here_value >= value:
+            if is_goal(*here):
                 chain = [here]
                 while previous := came_from[chain[-1]]:
                     chain.append(previous)
                 return self._with_gates(chain[::-1])
-            for there in self._needs(here_counter, here_value, searched):
+            for there in self._needs(*here, searched):
                 if there not in came_from:
                     came_from[there] = here
                     stack.append(there)
@@ -240,14 +244,12 @@ class Order:
         return missing is not None
 
     @locked
-    def behind_dead_gate(self, counter: Counter, value: int) -> Moment | None:
-        """A gate before this value, anywhere on the way, that can never be opened."""
-        stack: list[Moment] = [(counter, value)]
-        searched: dict[Counter, int] = {}
-        while stack:
-            counter, value = stack.pop()
-            if not counter.of_queue and counter.destroyed and self.hopeless(counter, value, True):
-                return counter, value
-            if not self.backed(counter, value):
-                stack += self._needs(counter, value, searched)
-        return None
+    def behind_dead_gate(self, counter: Counter, value: int) -> list[Moment] | None:
+        """A chain from this value to a gate that can never be opened, if there is such a gate."""
+
+        def is_dead(counter: Counter, value: int) -> bool:
+            return (
+                not counter.of_queue and counter.destroyed and self.hopeless(counter, value, True)
+            )
+
+        return self._search((counter, value), is_dead)

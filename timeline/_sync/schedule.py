@@ -182,11 +182,10 @@ class Schedule:
         queues = [counter for counter in self._values if counter.of_queue]
         gates = [gate for other in queues for gate in self._order.gates(other)]
         self.may_have_dead_gates = any(gate.counter.destroyed for gate in gates)
-        if dead := self._order.behind_dead_gate(queue, submit):
+        if chain := self._order.behind_dead_gate(queue, submit):
             queue.parent.health.check()  # closing may have destroyed the gate just now
-            chain = self._order.dependency((queue, submit), *dead)
             raise DeadlockError(
-                f"this submit could never run: {self._explainer.describe(chain or [dead])}, "
+                f"this submit could never run: {self._explainer.describe(chain)}, "
                 "which has been destroyed. Signal a timeline before you destroy it"
             )
 

@@ -183,10 +183,7 @@ class TimelineSemaphore(Object[Timeline]):
 
     def at(self, value: int) -> TimelinePoint:
         """The point at which the counter is at least `value`."""
-        timeline = self._inner
-        if timeline.destroyed:
-            timeline.check()
-        return point_at(self, timeline, timeline.checked_value(value))
+        return TimelinePoint(self, value)
 
     def signal(self, value: int | TimelinePoint) -> TimelinePoint:
         """Raise the counter from the host, to a value or to one of this timeline's points.

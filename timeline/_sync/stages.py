@@ -1,53 +1,37 @@
-"""Which pipeline stages a queue family has.
+"""Which pipeline stages a queue family has."""
 
-The bits are written out, since the binding has no constants on a machine without a loader.
-"""
+import functools
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageValueError
+from .._driver.binding import vk
 from .._setup.gpu import COMPUTE, GRAPHICS
 
-# VK_PIPELINE_STAGE_2_*_BIT
-_TOP_OF_PIPE = 1 << 0
-_DRAW_INDIRECT = 1 << 1
-_COMPUTE_SHADER = 1 << 11
-_ALL_TRANSFER = 1 << 12
-_BOTTOM_OF_PIPE = 1 << 13
-HOST = 1 << 14
-ALL_COMMANDS = 1 << 16
-_COMMAND_PREPROCESS = 1 << 17
-_CONDITIONAL_RENDERING = 1 << 18
-_RAY_TRACING_SHADER = 1 << 21
-_ACCELERATION_STRUCTURE_BUILD = 1 << 25
-_ACCELERATION_STRUCTURE_COPY = 1 << 28
-_COPY_RESOLVE_BLIT_CLEAR = 0xF << 32
+ALL_COMMANDS = 1 << 16  # written out, since the binding has no constants without a loader
 _KNOWN = (1 << 42) - 1
+_OF_ANY_FAMILY = "ALL_COMMANDS HOST TOP_OF_PIPE BOTTOM_OF_PIPE ALL_TRANSFER COPY RESOLVE BLIT CLEAR"
+_OF_COMPUTE = (
+    "COMPUTE_SHADER DRAW_INDIRECT COMMAND_PREPROCESS:NV CONDITIONAL_RENDERING:EXT "
+    "RAY_TRACING_SHADER:KHR ACCELERATION_STRUCTURE_BUILD:KHR ACCELERATION_STRUCTURE_COPY:KHR"
+)
 
-_ANY_FAMILY = (
-    ALL_COMMANDS | HOST | _TOP_OF_PIPE | _BOTTOM_OF_PIPE | _ALL_TRANSFER | _COPY_RESOLVE_BLIT_CLEAR
-)
-_GRAPHICS_OR_COMPUTE = (
-    _DRAW_INDIRECT
-    | _COMMAND_PREPROCESS
-    | _CONDITIONAL_RENDERING
-    | _RAY_TRACING_SHADER
-    | _ACCELERATION_STRUCTURE_BUILD
-    | _ACCELERATION_STRUCTURE_COPY
-)
+
+@functools.cache
+def stage_bits(names: str) -> int:
+    """Of `VK_PIPELINE_STAGE_2_<name>_BIT` for each name. A vendor's suffix follows a colon."""
+    ends = (each.replace(":", "_BIT_") if ":" in each else f"{each}_BIT" for each in names.split())
+    return sum(getattr(vk, f"VK_PIPELINE_STAGE_2_{each}") for each in ends)
 
 
 def stages_of(family_flags: int) -> int:
-    allowed = _ANY_FAMILY
-    if family_flags & GRAPHICS:
-        allowed |= _KNOWN & ~_COMPUTE_SHADER
-    if family_flags & COMPUTE:
-        allowed |= _COMPUTE_SHADER | _GRAPHICS_OR_COMPUTE
-    return allowed
+    graphics = _KNOWN & ~stage_bits("COMPUTE_SHADER") if family_flags & GRAPHICS else 0
+    compute = stage_bits(_OF_COMPUTE) if family_flags & COMPUTE else 0
+    return stage_bits(_OF_ANY_FAMILY) | graphics | compute
 
 
 def check_wait_stages(stages: int, family_flags: int) -> int:
     stages = integer("stages", stages)
-    if stages & HOST or not stages & ~_BOTTOM_OF_PIPE:
+    if stages & stage_bits("HOST") or not stages & ~stage_bits("BOTTOM_OF_PIPE"):
         raise UsageValueError(f"a wait at the stages {stages:#x} would hold no GPU work back")
     if missing := stages & ~stages_of(family_flags):
         raise UsageValueError(f"this queue's family has no pipeline stage {missing:#x}")

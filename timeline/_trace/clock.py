@@ -93,8 +93,3 @@ class CalibratedClock(Clock):
         assert anchor is not None
         start = self.near(anchor, ticks[0])
         return start, start + self._elapsed(*ticks)
-
-
-def clock_for(logical: LogicalDevice, family: int, extensions: frozenset[str]) -> Clock:
-    kind = CalibratedClock if "VK_EXT_calibrated_timestamps" in extensions else Clock
-    return kind(logical, family)

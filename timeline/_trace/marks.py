@@ -20,11 +20,10 @@ from .._lifetime import Child
 from .._memory.lending import Lender, Loan
 from .._memory.transfers import Readback
 from .._setup.gpu import COMPUTE, GRAPHICS
-from .._submit.family import QueueFamily
 from .._submit.logical import LogicalDevice
 from .._submit.recording import Recording
 from .._sync.stages import ALL_COMMANDS
-from .._tracking.use import HOST_READ
+from .._tracking.use import QueueFamily
 
 PAIRS = 128  # of queries in each pool of a program's command buffer
 _64_BIT, _WAIT = 1, 2  # VK_QUERY_RESULT_*_BIT
@@ -39,11 +38,11 @@ class Timed(NamedTuple):
     end: int
 
 
-def obstacle(logical: LogicalDevice, family: QueueFamily, features: frozenset[str]) -> str | None:
+def obstacle(logical: LogicalDevice, family: QueueFamily) -> str | None:
     """Why this queue's submits cannot be timed, if they cannot."""
     if not logical.gpu.families[family.index].timestampValidBits:
         return "its family writes no timestamps"
-    if _only_writes_queries(family) and "hostQueryReset" not in features:
+    if _only_writes_queries(family) and "hostQueryReset" not in logical.features:
         return "its family cannot reset queries, and hostQueryReset is off"
     return None
 
@@ -135,7 +134,6 @@ class Readout:
             table.vkCmdCopyQueryPoolResults(
                 copier.handle, *self._queries, *target, 8, _64_BIT | _WAIT
             )
-            copier.show_to_host(HOST_READ)
 
     def read(self) -> list[Timed]:
         """Once the submit is reached. Empty if the driver has no results."""

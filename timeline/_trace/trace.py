@@ -19,7 +19,7 @@ from .._sync.blocking import block, time_left
 from .._sync.counter import Counter, Moment, name_of
 from .._sync.links import Links
 from .._sync.logical import MomentWait
-from .clock import clock_for
+from .clock import CalibratedClock, Clock
 from .events import Events, Slice
 from .marks import Marks, obstacle
 from .signals import Signals
@@ -60,7 +60,7 @@ class Tracer(Child):
             on_failure.callback(self.release)
             self._signals = Signals(self._signals_so_far())
             for queue in logical.queues:
-                self._add_track(queue, device)
+                self._add_track(queue)
             on_failure.pop_all()
         self._started_at = perf_counter_ns()
         self._recording = True
@@ -75,10 +75,11 @@ class Tracer(Child):
             for counter in self._logical.schedule.counters()
         }
 
-    def _add_track(self, queue: Submitter, device: Device) -> None:
+    def _add_track(self, queue: Submitter) -> None:
         logical = self._logical
-        reason = obstacle(logical, queue.family, device.features)
-        clock = None if reason else clock_for(logical, queue.family.index, device.extensions)
+        reason = obstacle(logical, queue.family)
+        kind = CalibratedClock if "VK_EXT_calibrated_timestamps" in logical.extensions else Clock
+        clock = None if reason else kind(logical, queue.family.index)
         totals = QueueTotals(queue.timeline.label, clock, reason)
         self._tracks[queue.timeline] = QueueTrack(queue, totals, self._events, self._signals)
         self._totals.queues.append(totals)

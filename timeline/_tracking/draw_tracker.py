@@ -31,7 +31,7 @@ class DrawTracker:
                 raise UsageValueError(f"a pass cannot draw on one part of {use[0]} twice")
             self._uses[use[0]] = (*self._uses.get(use[0], ()), use)
 
-    def bind(self, uses: Sequence[ResourceUse], bound: ShaderUses = NO_USES) -> None:
+    def add_draw_uses(self, uses: Sequence[ResourceUse], bound: ShaderUses = NO_USES) -> None:
         """If it raises, nothing has been added."""
         known = self._uses
         for use in uses:
@@ -48,7 +48,7 @@ class DrawTracker:
             for table in bound.tables:
                 for resource in () if table in self._tables else table.uses.keys() & self._uses:
                     self._check(table.uses[resource], self._uses_of(resource), bound)
-            self.bind(bound.each, bound)
+            self.add_draw_uses(bound.each, bound)
             self._binds[bound] = None
             if bound.tables:
                 self._tables.update(dict.fromkeys(bound.tables))
@@ -57,7 +57,7 @@ class DrawTracker:
     def declare(self, uses: Sequence[ResourceUse], in_pass: bool) -> None:
         on_depth = [use for use in uses if use[1].use == DEPTH_ATTACHMENT and self._is_depth(use)]
         depth = self._checked_depth_write(NO_USES) if on_depth else self._depth
-        self.bind([use for use in uses if use not in on_depth])
+        self.add_draw_uses([use for use in uses if use not in on_depth])
         self._depth = depth
 
     def before_raw_call(self) -> None:

@@ -8,8 +8,8 @@ from __future__ import annotations
 from .._sync.counter import Counter, Moment
 from .summary import Summary
 
-# For one queue: the submit with its last write, that write's use, the submit with its last use of
-# any kind, the reads since the write, and the last submit that raw work has to follow.
+# For one queue: `written`, the submit of its last write; `write`, that write's use; `used`, the
+# submit of its last use; `reads` since the write; `followed`, the last that raw work has to follow.
 Entry = tuple[int, int, int, int, int]
 History = dict[Counter, Entry]
 NO_HISTORY: History = {}
@@ -52,8 +52,3 @@ def rounded(history: History, reached: dict[Counter, int]) -> History:
 
 def last_uses(history: History) -> list[Moment]:
     return [(queue, used) for queue, (_, _, used, _, _) in history.items()]
-
-
-def latest(moments: list[Moment]) -> list[Moment]:
-    """The latest of each queue."""
-    return list(dict(sorted(moments, key=lambda moment: moment[1])).items())

@@ -15,12 +15,15 @@ was made after that command.
 from __future__ import annotations
 
 import itertools
+from bisect import bisect_left
 from collections.abc import Iterator
+from math import inf
 from typing import Any
 
 from .._lifetime import Child
 
 tick = itertools.count(1).__next__  # a clock that never gives one time twice
+ByTime = list[tuple[float, int, "Pins"]]  # ascending in the time of the last command
 
 
 class Pinnable:
@@ -28,6 +31,8 @@ class Pinnable:
 
     destroyed: bool
     raw = declared = False
+    died = 0  # when the device first saw that it was destroyed, if it is raw
+    suspects: ByTime | None = None  # the command buffers that were open after that
     awaits_unpinning = False  # whether the device has to look at it again when a pin goes
 
     def __init__(self) -> None:
@@ -58,6 +63,15 @@ class Pins:
         self.busy = 0  # the thread that is inside a command, which closing waits for
         self.over = False
         self._dropped = dropped  # the device's
+
+    def pin(self, resources: set[Pinnable]) -> bool:
+        """For a command. False if any of the resources has been destroyed."""
+        self.resources |= resources
+        for resource in resources:
+            resource.pins[self] = None
+            if resource.destroyed:
+                return False
+        return True
 
     def hold(self, resource: Pinnable) -> bool:
         """Pin the resource from any thread. False if it is too late."""
@@ -94,7 +108,8 @@ class Recordings:
     def __init__(self) -> None:
         self.open: dict[Pins, Child] = {}
         self.ended: dict[Pins, Child] = {}
-        self._last_ended = 0
+        self._last_ended = self._sorted_at = 0
+        self._by_time: ByTime = []
 
     def all(self) -> list[Child]:
         return [*self.open.copy().values(), *self.ended.copy().values()]
@@ -113,7 +128,7 @@ class Recordings:
         pins.keep()
         self.open.pop(pins, None)
 
-    def hold(self, resource: Pinnable) -> bool:
+    def put_off_free(self, resource: Pinnable) -> bool:
         """Whether a command buffer holds a destroyed or dropped resource, and will hand it back."""
         resource.awaits_unpinning = True
         if resource.pins or (resource.keepers and not resource.destroyed):
@@ -128,6 +143,27 @@ class Recordings:
             yield from () if resource.destroyed else table.keepers.copy()
         if resource.raw and resource.destroyed:
             born = resource.born
-            yield from (p for p in reversed(self.open.copy()) if p.escaped or born < p.named_until)
+            yield from self._open_users(resource)
             if not resource.declared and born < self._last_ended:
                 yield from (pins for pins in self.ended.copy() if born < pins.named_until)
+
+    def _open_users(self, resource: Pinnable) -> Iterator[Pins]:
+        """Those that could have named a destroyed raw resource. Under the resources' lock.
+
+        The resource is looked at again when its holder ends. So that thousands of resources and
+        command buffers stay cheap, they share one sorted list, and each holder is from the middle
+        of the suspects: in either order of submits, half of those are over by the next look.
+        """
+        if not resource.died:
+            resource.died = tick()
+            newest = itertools.islice(reversed(self.open.copy()), 1)
+            yield from (pins for pins in newest if resource.born < pins.named_until)
+        if resource.suspects is None and self._sorted_at < resource.died:
+            self._sorted_at, open = tick(), self.open.copy()
+            self._by_time = sorted((inf if p.escaped else p.named_until, id(p), p) for p in open)
+        suspects = self._by_time if resource.suspects is None else resource.suspects
+        resource.suspects = suspects
+        while (first := bisect_left(suspects, (resource.born,))) < len(suspects):
+            if (pins := suspects[middle := (first + len(suspects)) // 2][2]) in self.open:
+                yield pins
+            del suspects[middle]

@@ -25,9 +25,7 @@ class Plan:
     """Each resource enters what its first use needs, and the state that it will be left in."""
 
     # Few submits have any of these.
-    first: Callable[[], object] | None = None  # makes the submits that have to come before
-    on_commit: tuple[Callable[[], object], ...] = ()
-    host_reads = 0  # the writes that the host will read from mapped memory
+    prerequisite: Callable[[], object] | None = None  # makes the submits that have to come first
     protected: Tracked | None = None  # a buffer with unseen uses: see `access.PROTECTED`
     without_zeros: Set[Tracked] = frozenset()  # new images that raw work may have written
     stale = False  # whether the plan rests on a repeat that has changed, and must be made again
@@ -52,7 +50,7 @@ class Plan:
         self.states: dict[Tracked, Any] = {}  # as `Tracked.state`
         self.declared: dict[Tracked, list[Moment]] = {}  # and the raw work that may have used each
         self.undeclared: list[Tracked] = []  # raw buffers that have a protected use
-        self.shown: list[Tracked] = []  # buffers whose writes a barrier to the host follows
+        self.on_commit: list[Callable[[], object]] = []
         self.repeated: dict[Any, Any] = {}  # by `Repeat`, the members it has used
         self.joining: dict[Tracked, tuple[Any, Summaries]] = {}  # with the `Repeat` that each joins
 
@@ -69,7 +67,7 @@ class Plan:
 
         The wait lets the checks for deadlocks refuse the program's submit before that happens.
         """
-        self.first = self.first or submit
+        self.prerequisite = self.prerequisite or submit
         self.wait_for(queue, queue.last, cause)
 
     def end_command_buffer(self) -> None:

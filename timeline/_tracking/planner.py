@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from threading import RLock
 from typing import Any, Protocol, TypeVar
@@ -22,7 +23,7 @@ _Result = TypeVar("_Result")
 class Planned(Protocol):
     """A command buffer."""
 
-    def enter(self, plan: Plan, planner: Planner) -> None: ...
+    def add_to_plan(self, plan: Plan, planner: Planner) -> None: ...
 
 
 class Planner:
@@ -33,20 +34,17 @@ class Planner:
     before its signal.
     """
 
-    def __init__(self, lock: RLock) -> None:
-        self.raw = RawWork()
+    def __init__(self, lock: RLock, queues: Sequence[Counter]) -> None:
+        self.raw = RawWork(queues)
         self._lock = lock
         self._repeats = Repeats()
         # The highest value of each other queue that a queue has waited for, since a wait covers
         # all later submits too.
-        self._waited: dict[Counter, dict[Counter, int]] = {}
-
-    def add_queue(self, queue: Counter) -> None:
-        self._waited[queue] = {}
-        self.raw.add_queue(queue)
+        self._waited: dict[Counter, dict[Counter, int]] = defaultdict(dict)
 
     @locked
     def holding_lock(self, function: Callable[..., _Result], *arguments: object) -> _Result:
+        """Call the function under the resources' lock."""
         return function(*arguments)
 
     def plan(
@@ -58,7 +56,7 @@ class Planner:
             if raw.in_use:
                 raw.begin(plan)
             for commands in batch:
-                commands.enter(plan, self)
+                commands.add_to_plan(plan, self)
                 plan.end_command_buffer()
             if not plan.stale:
                 break
@@ -73,26 +71,27 @@ class Planner:
             }
         return plan
 
-    def enter(self, plan: Plan, tracker: Tracker, fixed: Repeats | None = None) -> None:
-        """Plan one command buffer. A reusable command buffer brings repeats of its own."""
+    def plan_command_buffer(
+        self, plan: Plan, tracker: Tracker, fixed: Repeats | None = None
+    ) -> None:
+        """A reusable command buffer brings repeats of its own."""
         key, summaries = (plan.queue, plan.waits_given), tracker.summaries
         repeat = (self._repeats if fixed is None else fixed)[key]
         for resource in repeat.skip_members(plan, summaries):
-            self._enter(plan, resource, summaries[resource], repeat, fixed is not None)
+            self._plan_resource(plan, resource, summaries[resource], repeat, fixed is not None)
         for table in tracker.tables:
             repeat = table.repeats[key]
             for resource in repeat.skip_members(plan, table.summaries):
                 if resource not in summaries:
                     summary = table.summaries[resource]
-                    self._enter(plan, resource, summary, repeat, fixed is not None)
+                    self._plan_resource(plan, resource, summary, repeat, fixed is not None)
         if tracker.has_raw_calls:
             self.raw.enter_raw_calls(plan)
 
-    def _enter(
+    def _plan_resource(
         self, plan: Plan, resource: Tracked, summary: Any, repeat: Repeat, reusable: bool
     ) -> None:
-        """Plan one resource. It joins the `repeat` at the commit, if the same use would need the
-        same again."""
+        """It joins the `repeat` at the commit, if the same use would need the same again."""
         if resource.destroyed and reusable:
             resource.check()
         if resource.repeats:
@@ -122,8 +121,6 @@ class Planner:
             repeat.submitted(value, skipped)
         for resource, (repeat, summary) in plan.joining.items():
             repeat.join(resource, summary)
-        for buffer in plan.shown:
-            buffer.shown = plan.moment, buffer.state
         for resource, unseen in plan.declared.items():
             resource.unseen_uses, resource.declared = unseen, True
         for callback in plan.on_commit:

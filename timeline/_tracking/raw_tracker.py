@@ -24,6 +24,7 @@ from .tracked import ResourceUse, Tracked
 from .tracker import Tracker
 from .use import ANY, COMPUTE_WRITE, GRAPHICS_SHADERS, WRITES, name_of
 
+SUSPENDING, RESUMING = 2, 4  # VK_RENDERING_*_BIT
 _SHADER_WRITE = COMPUTE_WRITE | ANY
 
 
@@ -35,19 +36,24 @@ class RawTracker(Tracker):
         self.escaped = False  # whether the program has the bare handle, for raw calls at any time
         self.graphics: ShaderUses | None = None  # what `commands.bind` has given the next draws
         self._may_be_in_pass = False
+        self.suspended = False  # whether the last pass that a method began is to be resumed
+        self.resumes = False  # whether a method has continued a pass of an earlier command buffer
+        self._continues = False  # whether that pass has yet to end
         # What has come since the last full barrier.
         self._seen = any(each is not HELD_SUMMARY for each in self.summaries.values())
         self._raw = self._raw_dispatch = False
         self._standing: dict[Tracked, int] = {}
         self._to_reopen: set[Tracked] = set()
-        self._announced: set[Tracked] = set()  # declared as written, and no command has come since
+        self._announced: set[Tracked] = (
+            set()
+        )  # declared or bound as written since the last raw call
         self._written_by_pass: set[Tracked] = set()
         self._declared = 0  # all the declared uses
         self._rebind = False  # whether a draw has to look at `graphics` again
 
     def _order_all(self) -> None:
         self.barrier(ANY, ANY, ())
-        self._seen = self._raw = self._raw_dispatch = False
+        self._seen = self._raw = self._raw_dispatch = self.suspended = False
 
     # Seen commands
 
@@ -87,9 +93,19 @@ class RawTracker(Tracker):
         if (standing if self.escaped else use) & WRITES:
             self._to_reopen.add(resource)
 
-    def bind(self, uses: Iterable[ResourceUse], tables: Iterable[Table] = ()) -> None:
-        """Add uses by the draws that follow. Only a change of layout records a barrier."""
-        for use in self._with_tables(uses, tables) if tables or self.tables else uses:
+    def add_draw_uses(self, uses: Iterable[ResourceUse], tables: Iterable[Table] = ()) -> None:
+        """For the draws that follow. Only a change of layout records a barrier."""
+        if not (tables or self.tables):
+            return self._add_draw_uses(uses)
+        before = self.tables.copy()
+        try:
+            self._add_draw_uses(self._with_tables(uses, tables))
+        except UsageError:  # the tables' next use has to look at their changed members again
+            self.tables = before
+            raise
+
+    def _add_draw_uses(self, uses: Iterable[ResourceUse]) -> None:
+        for use in uses:
             resource, access, part = use
             summary, source, transitions = resource.step(self.summaries.get(resource), access, part)
             if source and resource in self._written_by_pass and not access.use & GRAPHICS_SHADERS:
@@ -101,9 +117,12 @@ class RawTracker(Tracker):
             else:
                 self.perform([use])
             self._stand(resource, access.use)
+            if access.use & WRITES:
+                self._announced.add(resource)
+                self._written_by_pass.add(resource)
 
     def bind_graphics(self, uses: ShaderUses) -> None:
-        self.bind(uses.each, uses.tables)
+        self.add_draw_uses(uses.each, uses.tables)
         self.graphics, self._rebind = uses, not self._may_be_in_pass
 
     def before_draw(self) -> None:
@@ -132,7 +151,10 @@ class RawTracker(Tracker):
         summaries = self.summaries
         while self._to_reopen:
             resource = self._to_reopen.pop()
-            summaries[resource] = reopened(summaries[resource], self._standing[resource])
+            standing = self._standing[resource]
+            # Unless a seen command has come since, a full barrier has ordered the standing reads.
+            ordered = not (standing & WRITES or self._seen)
+            summaries[resource] = reopened(summaries[resource], standing, ordered)
         self._announced, self._upload_ends = set(), None
         self._raw = self._may_be_in_pass = self.has_raw_calls = True
 
@@ -144,17 +166,26 @@ class RawTracker(Tracker):
         self._raw_dispatch = True
         self._may_be_in_pass = self.escaped
 
-    def before_pass(self, resumes: bool) -> None:
+    def before_pass(self, flags: int) -> None:
         """Vulkan forbids a barrier between the halves of a suspended pass."""
-        self._seen = (self._seen or self._raw) and not resumes
+        self._continues |= bool(flags & RESUMING) and not self.suspended
+        self._seen = (self._seen or self._raw or bool(flags & SUSPENDING)) and not flags & RESUMING
         self._written_by_pass = self._announced
         self.before_raw_call()
+        self.suspended = bool(flags & SUSPENDING)
+
+    def after_end_method(self) -> None:
+        """A pass from an earlier command buffer ends with a full barrier: see `suspended.py`."""
+        self.resumes |= self._continues
+        if self._continues and not self.suspended:
+            self._order_all()
+            self._continues = False
 
     def end_pass(self) -> None:
         self._written_by_pass = set()
         self._note_raw_call()
         if self.graphics is not None:  # its draws were seen commands
-            self.graphics, self._seen = ENDED_BY_PASS, True
+            self.graphics, self._seen = ENDED_BY_PASS, not (self.escaped or self.suspended)
         self._may_be_in_pass = self.escaped
 
 

@@ -7,7 +7,8 @@ other work, on every queue. All later submits then *owe* a wait for them.
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Sequence
 
 from .._sync.counter import Counter
 from .access import DECLARED, PROTECTED
@@ -17,22 +18,21 @@ from .tracked import Tracked
 from .use import ANY
 
 Debts = dict[Counter, tuple[int, object]]  # the submit of each queue, and its buffer
+ZEROS = object()  # a submit on its behalf only fills a buffer. It holds no raw work, and owes none.
 
 
 class RawWork:
     """One for each device. Under the resources' lock, but for the `note_*` methods."""
 
-    def __init__(self) -> None:
+    def __init__(self, queues: Sequence[Counter]) -> None:
+        self._queues = queues
         self.in_use = False  # until then, no plan needs this class
         self.has_raw_queue = False  # whether the program may submit unseen
         # What all later work of each queue has to follow. The queue's own submits are among them,
         # and are followed by a barrier.
-        self._owed: dict[Counter, Debts] = {}
+        self._owed: dict[Counter, Debts] = defaultdict(dict)
         self._newly_raw: deque[Tracked] = deque()
         self._unused_images: set[Tracked] = set()  # raw, and still to be zeroed at their first use
-
-    def add_queue(self, queue: Counter) -> None:
-        self._owed[queue] = {}
 
     def note_raw_queue(self) -> None:
         self.in_use = self.has_raw_queue = True
@@ -54,9 +54,9 @@ class RawWork:
     def forget(self, resource: Tracked) -> None:
         self._unused_images.discard(resource)
 
-    def needs_plan(self, queue: Counter) -> object:
+    def needs_plan(self, queue: Counter) -> bool:
         """Whether even a submit that uses no resource needs a plan."""
-        return self._newly_raw or self._unused_images or self._owed[queue]
+        return bool(self._newly_raw or self._unused_images or self._owed[queue])
 
     def _owe(self, debtor: Counter, queue: Counter, value: int, cause: object) -> None:
         if value > self._owed[debtor].get(queue, (0,))[0]:
@@ -70,7 +70,7 @@ class RawWork:
             buffer = self._newly_raw[0]
             buffer.leave_repeats()
             for queue, (_, _, used, _, followed) in buffer.state.items():
-                for other in self._owed:
+                for other in self._queues:
                     self._owe(other, queue, used if other is queue else followed, buffer)
             self._newly_raw.popleft()
         if self.has_raw_queue:
@@ -103,9 +103,9 @@ class RawWork:
         plan.protected = next((each for each in plan.undeclared if each not in plan.declared), None)
         if plan.protected:
             plan.fronts = [(ANY, ANY, transitions) for _, _, transitions in plan.fronts]
-            for queue in () if plan.waits_given else self._owed:
+            for queue in () if plan.waits_given else self._queues:
                 plan.wait_for(queue, queue.last, plan.protected)
-        if plan.on_behalf_of is not self:  # a submit of zeros holds no raw work, so it owes nothing
+        if plan.on_behalf_of is not ZEROS:
             owed = self._owed[plan.queue]
             for queue, (value, cause) in owed.items():
                 plan.wait_for(queue, value, cause)
@@ -113,12 +113,12 @@ class RawWork:
                 plan.fronts[0] = ANY, ANY, plan.fronts[0][2]
 
     def commit(self, plan: Plan) -> None:
-        if (owed := self._owed[plan.queue]) and plan.on_behalf_of is not self:
+        if (owed := self._owed[plan.queue]) and plan.on_behalf_of is not ZEROS:
             barrier = owed.get(plan.queue)  # only a submit with a command buffer pays for that
             self._owed[plan.queue] = {plan.queue: barrier} if barrier and not plan.fronts else {}
         for image in plan.without_zeros:
             image.wants_zeros = False
         self._unused_images -= {*plan.without_zeros, *plan.declared}
         if plan.protected and not plan.waits_given:
-            for other in self._owed.keys() - {plan.queue}:
+            for other in set(self._queues) - {plan.queue}:
                 self._owe(other, *plan.moment, plan.protected)

@@ -90,7 +90,7 @@ class Repeat:
         """Ctrl-C may cut this short, so the resource lists the repeat until the end."""
         summary, value = self._members.get(resource), self._last.get(resource, self._last_fixed)
         if summary and value:
-            resource.catch_up(summary, (self._queue, value), self._waits_given)
+            resource.note_repeated_use(summary, (self._queue, value), self._waits_given)
         if self.fixed is not None:
             self.outside.add(resource)
         self._members.pop(resource, None)

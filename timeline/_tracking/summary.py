@@ -60,12 +60,15 @@ def _advanced(summary: Summary | None, access: Access) -> tuple[Summary, int]:
     return new, old.write if use & ~old.reads else 0
 
 
-def reopened(summary: Summaries, uses: int) -> Summaries:
-    """The summary after `uses` that came with no barrier. No read has seen the last write then."""
+def reopened(summary: Summaries, uses: int, ordered: bool = False) -> Summaries:
+    """The summary after `uses` that came with no barrier. No read has seen the last write then,
+    unless the uses are reads that are known to be `ordered` after that write."""
     if not isinstance(summary, Summary):
-        return tuple((end, part and reopened(part, uses)) for end, part in summary)
+        return tuple((end, part and reopened(part, uses, ordered)) for end, part in summary)
     if not summary.write:
         return summary
+    if ordered:
+        return _changed(summary, reads=summary.reads | uses)
     return _changed(summary, write=summary.write | summary.reads | uses, reads=0)
 
 

@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from .._basics.errors import UsageTypeError
 from .._lifetime import Child
 from .._sync.counter import Counter, Moment
 from . import runs
 from .access import DECLARED, PROTECTED, Access
 from .barrier import ImageBarrier, Range
-from .history import NO_HISTORY, History, extended, last_uses, latest, rounded
+from .history import NO_HISTORY, History, extended, last_uses, rounded
 from .pins import Pinnable
 from .runs import Runs
 from .summary import Summaries, Summary, advance
@@ -49,10 +48,8 @@ class Tracked(Pinnable, Child):
     __slots__ = ("awaits_unpinning", "destroyed", "handle", "holder", "number", "raw")
 
     serves = 0  # the uses that it was made for
-    raw_since: Sequence[Moment] = ()  # each queue's last submit before the resource became raw
+    raw_since: Sequence[Moment] = ()  # the latest submit before the resource became raw
     unseen_uses: Sequence[Moment] = ()  # of a declared resource: the last that are in no history
-    # The last submit whose barrier to the host followed all writes, and the history at that time.
-    shown: tuple[Moment, History] | None = None
 
     def __init__(self, wants_zeros: bool = False) -> None:
         Pinnable.__init__(self)
@@ -67,7 +64,6 @@ class Tracked(Pinnable, Child):
 
     def refuse(self, use: int) -> None:
         """Raise, since it cannot serve this use."""
-        raise UsageTypeError(f"a Buffer or an Image is needed here, not {self}")
 
     def step(self, summary: Any, access: Access, part: Range | None) -> Step:
         """Add a use to a summary, which starts as None. Changes nothing."""
@@ -76,14 +72,10 @@ class Tracked(Pinnable, Child):
     def work_since_raw(self) -> list[Moment]:
         return [(queue, queue.last) for queue, last in self.raw_since if queue.last > last]
 
-    def unseen_work(self) -> Sequence[Moment]:
-        """The last submit of each queue that may have used the resource with no declaration."""
-        return self.unseen_uses if self.declared else self.work_since_raw()
-
     def is_changed_by(self, summary: Any) -> bool:
         return bool(summary.write or (summary.origin & DECLARED and not self.declared))
 
-    def catch_up(self, summary: Any, moment: Moment, waits_given: bool) -> None:
+    def note_repeated_use(self, summary: Any, moment: Moment, waits_given: bool) -> None:
         """Enter in the history a submit that a repeat has kept out of that history."""
         protected = summary.origin & PROTECTED and not waits_given
         self.state = extended(self.state, summary, moment, False, protected)
@@ -172,7 +164,7 @@ class TrackedImage(Tracked):
             for _, _, (layout, _) in runs.within(self.state, start, end)
         )
 
-    def catch_up(self, summary: Summaries, moment: Moment, waits_given: bool) -> None:
+    def note_repeated_use(self, summary: Summaries, moment: Moment, waits_given: bool) -> None:
         def add(use: Summary, start: int, end: int, old: tuple[int, History]) -> object:
             return old[0], extended(old[1], use, moment, False, False)
 
@@ -184,4 +176,5 @@ class TrackedImage(Tracked):
 
     def known_uses(self) -> list[Moment]:
         self.leave_repeats()
-        return latest([moment for _, (_, history) in self.state for moment in last_uses(history)])
+        moments = [moment for _, (_, history) in self.state for moment in last_uses(history)]
+        return list(dict(sorted(moments, key=lambda moment: moment[1])).items())  # the latest

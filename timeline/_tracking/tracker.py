@@ -9,7 +9,7 @@ from typing import Any
 from .access import Access
 from .barrier import ImageBarrier
 from .repeats import Table
-from .summary import advance
+from .summary import HELD_SUMMARY, advance
 from .tracked import ResourceUse, Tracked
 from .use import WRITES
 
@@ -41,7 +41,8 @@ class Tracker:
         transitions: list[ImageBarrier] = []
         for resource, access, part in uses:
             old = summaries.get(resource)
-            if access.layout and (part or getattr(old, "layout", old) not in (None, access.layout)):
+            # Of an image: `old` is None at its first use, and runs if its parts differ.
+            if access.layout and (part or (old and getattr(old, "layout", 0) != access.layout)):
                 summaries[resource], earlier, moves = resource.step(old, access, part)
                 transitions += moves
             else:  # a buffer, or all of an image in the layout that it has
@@ -52,6 +53,10 @@ class Tracker:
         self._upload_ends = None
         if source or transitions:
             self.barrier(source, target, transitions)
+
+    def hold(self, pipeline: Tracked) -> None:
+        """The pipeline has no use that needs a barrier, but has to outlive the submit."""
+        self.summaries[pipeline] = HELD_SUMMARY
 
     def upload(self, buffer: Tracked, access: Access, start: int, end: int) -> None:
         """Uploads that follow each other upwards through a buffer need no barrier between them."""

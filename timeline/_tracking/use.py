@@ -9,8 +9,8 @@ import enum
 import functools
 
 from .._basics.errors import UsageValueError, wrong_type
-from .._driver.binding import vk
-from .._sync.stages import stages_of
+from .._driver.binding import CData, vk
+from .._sync.stages import stage_bits, stages_of
 
 
 class Use(enum.Flag):
@@ -141,8 +141,7 @@ def scope(bits: int) -> tuple[int, int]:
     stages = access = 0
     for use in _parts(bits):
         stage_names, access_names, _ = _MEANINGS[use]
-        for name in stage_names.split():
-            stages |= getattr(vk, f"VK_PIPELINE_STAGE_2_{name}_BIT")
+        stages |= stage_bits(stage_names)
         for name in access_names.split():
             access |= getattr(vk, f"VK_ACCESS_2_{name}_BIT")
     return stages, access
@@ -163,6 +162,13 @@ def layout_of(bits: int) -> int | None:
     return int(getattr(vk, f"VK_IMAGE_LAYOUT_{names.pop()}"))
 
 
-def served_by(family_flags: int) -> int:
-    """The uses that a queue of this family has the stages for."""
-    return sum(use.value for use in _MEANINGS if not use.stages & ~stages_of(family_flags))
+class QueueFamily:
+    """Immutable. `properties` is the family's `VkQueueFamilyProperties`."""
+
+    def __init__(self, index: int, properties: CData) -> None:
+        self.index = index
+        self.flags: int = properties.queueFlags
+        # The uses that its queues have the stages for.
+        self.uses = sum(use.value for use in _MEANINGS if not use.stages & ~stages_of(self.flags))
+        step = properties.minImageTransferGranularity
+        self.granularity: tuple[int, int, int] = step.width, step.height, step.depth

@@ -86,6 +86,7 @@ class _SharedState(BufferState):
         handle, allocation = logical.add_on(Handles).make_buffer(size, usage, ON_THE_GPU, OPAQUE_FD)
         super().__init__(logical, size, usage, handle, allocation, zeroed=True)
         self._bridge = bridge
+        self.takes_direct_uploads = False
         block, _ = allocation
         try:
             info = vk.VkMemoryGetFdInfoKHR(memory=block.handle, handleType=OPAQUE_FD)
@@ -151,7 +152,7 @@ class SharedBuffer(Buffer):
         usage = usage_bits.for_buffer(logical, usage)
         self._create(logical, name, _SharedState, logical, self._bridge, self.size, usage)
         self._shared = inner_of(self, _SharedState, "", "")
-        logical.fill_with_zeros([self._shared], logical.queue_counters[0])
+        self._shared.fill_now(logical.queue_counters[0])
 
     def view(self, shape: int | Iterable[int], dtype: object, *, offset: int = 0) -> CudaView:
         """The bytes from `offset` on as a C-ordered array. Use it only while CUDA has the buffer.
