@@ -32,7 +32,6 @@ from .shape import Place
 
 _UPLOADS = [access_of(TRANSFER_WRITE, 0, PROTECTED, whole) for whole in (False, True)]
 _DOWNLOAD = access_of(TRANSFER_READ, 0, PROTECTED)
-_MOST_INLINE = 4096  # an upload of up to so many bytes goes into the command buffer itself
 _ALIGNMENT = 16  # of each transfer in staging memory
 _region = struct.Struct("QQQ").pack  # a VkBufferCopy, in a fifth of the time that cffi takes
 MOST_HOST_ZEROS = 1 << 20  # the GPU fills more than this sooner than the host does
@@ -154,16 +153,11 @@ class BufferState(ResourceState):
             recording.check_outside_pass("a transfer")
             if not size:
                 return
-            table = recording.table
-            if size <= _MOST_INLINE and not (offset | size) % 4:
-                copy, given = table.vkCmdUpdateBuffer, (self.handle, offset, size, view.tobytes())
-            else:
-                source, position = recording.staging().write(view, _ALIGNMENT)
-                copy = table.vkCmdCopyBuffer
-                given = source, self.handle, 1, _region(position, offset, size)
-                recording.check()  # making memory discards the command buffers of cyclic garbage
+            source, position = recording.staging().write(view, _ALIGNMENT)
+        recording.check()  # making memory discards the command buffers of cyclic garbage
         recording.tracker.upload(self, _UPLOADS[size == self.size], offset, offset + size)
-        copy(recording.handle, *given)
+        region = _region(position, offset, size)
+        recording.table.vkCmdCopyBuffer(recording.handle, source, self.handle, 1, region)
 
     def download(
         self, recording: Recording, size: int | None, into: object, where: Place, room: int | None
