@@ -231,7 +231,8 @@ def test_a_table_that_changes_often_in_a_frame_keeps_its_copies(device, lookup, 
     assert calls["vkAllocateDescriptorSets"] == changes
 
 
-def test_a_set_keeps_only_so_many_idle_copies(device, lookup, monkeypatch):
+def test_a_set_gives_up_idle_copies_when_sets_are_short(device, lookup, monkeypatch):
+    monkeypatch.setattr(copies.RawSets, "budget", 20)
     monkeypatch.setattr(copies.Copies, "budget", 4)
     textures = [texture(device, n) for n in range(64)]
     table = DescriptorSet(lookup, textures, Buffer(device, 256))

@@ -193,7 +193,7 @@ def test_closing_does_not_wait_for_a_thread_that_records_on_another_device(devic
         assert leave.wait(60)
         real(*arguments)
 
-    with intercepted(device, "vkCmdUpdateBuffer", stay):
+    with intercepted(device, "vkCmdCopyBuffer", stay):
         worker = in_thread(upload, device.graphics, buffer)
         assert inside.wait(60)
         idle.destroy()

@@ -97,9 +97,8 @@ class Copies(Lender[int, Copy]):
             self._planner.holding_lock(self._update, loan.item, contents, capacity)
             self._current = loan
             raw_sets = self._logical.add_on(RawSets)
-            if (
-                raw_sets.size > raw_sets.budget // 2
-            ):  # other sets may need what the free copies have
+            # A frame begins with all its copies free, so those go only when sets are getting short.
+            if raw_sets.size > raw_sets.budget // 2:
                 self.keep_to_budget()
         return self._current
 
