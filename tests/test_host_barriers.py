@@ -59,10 +59,10 @@ def test_seen_and_raw_writes(device, ends_for_host, role, traced, tmp_path):
 
 
 def test_a_recording_whose_place_in_the_submit_changes(queue, ends_for_host):
-    first, second = queue.record(), queue.record()
-    for batch in ((first, second), (second, first), (first,), (second,)):
+    first, second, twice = queue.record(), queue.record(), queue.record()
+    for batch in ((first, second), (second, first), (first,), (second,), (twice, twice)):
         assert queue.submit(*batch).wait(30)
-    assert ends_for_host == [True] * 4
+    assert ends_for_host == [True] * 5
 
 
 def test_a_raw_command_buffer(device, queue, gate, ends_for_host):

@@ -77,10 +77,8 @@ class Image(ResourceObject[ImageState]):
         checked_handle("handle", handle, "VkImage")
         shape = checked_shape(extent, format, levels, layers, samples, cube)
         usage = 2**31 - 1 if usage is None else integer("usage", usage, 1, 2**31 - 1)
-        layout, owner = (
-            integer("layout", layout, 0, 2**31 - 1),
-            ownership_of(logical, concurrent, queue),
-        )
+        layout = integer("layout", layout, 0, 2**31 - 1)
+        owner = ownership_of(logical, concurrent, queue)
         self = adopted(device, name, ImageState, shape, usage, handle, None, layout)
         self._inner.holder = owner
         return self

@@ -47,9 +47,9 @@ class Batches:
     def fill(self, value: int, batch: Sequence[Commands], links: Links | None) -> Arguments:
         """It ends the command buffers that are still recording."""
         waits, signals = (links.waits, links.signals) if links else ((), ())
-        form, last = self._form(len(batch), len(waits), len(signals)), len(batch) - 1
+        form = self._form(len(batch), len(waits), len(signals))
         for index, commands in enumerate(batch):
-            form.commands[index].commandBuffer = commands.end(index == last)
+            form.commands[index].commandBuffer = commands.end(commands is batch[-1])
         self._own.value = value
         if links is None:
             return self._queue, 1, form.infos, NULL

@@ -151,7 +151,9 @@ class Submitter(Child):
                     self.logical.uncollected.add(plan.destinations, (plan.moment, *signals))
             if observer is not None:
                 batch = observer.submitting((self.timeline, value), batch, label)
-            if not batch[-1].ends_for_host if batch else self._planner.raw.has_raw_queue:
+            # An empty submit needs the barrier only for raw submits that may have come before.
+            needs_own = not batch[-1].ends_for_host if batch else self._planner.raw.has_raw_queue
+            if needs_own:
                 batch = [*batch, self._prologues.barrier(ANY, HOST)]
             queue, count, infos, fence = self._batches.fill(value, batch, links)
             submit = self._table.vkQueueSubmit2

@@ -44,9 +44,7 @@ class RawTracker(Tracker):
         self._raw = self._raw_dispatch = False
         self._standing: dict[Tracked, int] = {}
         self._to_reopen: set[Tracked] = set()
-        self._announced: set[Tracked] = (
-            set()
-        )  # declared or bound as written since the last raw call
+        self._announced: set[Tracked] = set()  # declared or bound as written, since a raw call
         self._written_by_pass: set[Tracked] = set()
         self._declared = 0  # all the declared uses
         self._rebind = False  # whether a draw has to look at `graphics` again

@@ -48,7 +48,7 @@ class Tracked(Pinnable, Child):
     __slots__ = ("awaits_unpinning", "destroyed", "handle", "holder", "number", "raw")
 
     serves = 0  # the uses that it was made for
-    raw_since: Sequence[Moment] = ()  # the latest submit before the resource became raw
+    raw_since: Sequence[Moment] = ()  # each queue's last submit before the resource became raw
     unseen_uses: Sequence[Moment] = ()  # of a declared resource: the last that are in no history
 
     def __init__(self, wants_zeros: bool = False) -> None:

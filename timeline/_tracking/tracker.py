@@ -41,7 +41,7 @@ class Tracker:
         transitions: list[ImageBarrier] = []
         for resource, access, part in uses:
             old = summaries.get(resource)
-            # Of an image: `old` is None at its first use, and runs if its parts differ.
+            # Of an image: `old` is None at its first use, and has no layout if its parts differ.
             if access.layout and (part or (old and getattr(old, "layout", 0) != access.layout)):
                 summaries[resource], earlier, moves = resource.step(old, access, part)
                 transitions += moves
