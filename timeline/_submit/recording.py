@@ -359,8 +359,8 @@ class Recording(Child):
 
     def _close(self) -> None:
         """If Ctrl-C cuts this short, the drop of the command buffer comes here again."""
-        self._recordings.open.pop(self.pins, None)
         self.pins.let_go(True)
+        self._recordings.open.pop(self.pins, None)  # only now, so that closing finds all pins
         if self._at_end:
             self._call_back()
         self.tracker = _NO_TRACKER
@@ -402,7 +402,7 @@ class ReusableRecording(Recording):
 
     @uninterrupted  # or its loans could be dropped while a submit is pending
     def destroy(self) -> None:
-        self._recordings.ended.pop(self.pins, None)
         super().destroy()
+        self._recordings.ended.pop(self.pins, None)
         if repeats := self.repeats:
             self.parent.frees.add((), partial(self._planner.holding_lock, repeats.close))
