@@ -187,7 +187,7 @@ class Child:
     def rename(self, name: str | None) -> None:
         self.name = name
         if self.kind and self.handle:
-            self.parent.set_name(self.kind, self.handle, name or "")  # which removes a name
+            self.parent.set_name(self.kind, self.handle, name or "")  # "" removes the name
 
     def check(self) -> None:
         if self.destroyed:

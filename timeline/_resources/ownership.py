@@ -18,6 +18,7 @@ from .._submit.barriers import halves
 from .._submit.logical import LogicalDevice
 from .._submit.submitter import Submitter
 from .._sync.links import Links
+from .._tracking.history import latest
 from .._tracking.plan import Plan
 from .._tracking.summary import Summaries
 from .._tracking.tracked import Tracked
@@ -68,8 +69,7 @@ class Ownership:
         acquires = label == "acquire"
         queue, families = taker if acquires else giver, (giver.family.index, taker.family.index)
         links = Links(queue.timeline)
-        uses = self._logical.planner.holding_lock(resource.last_uses)
-        for moment in dict(sorted(uses, key=lambda use: use[1])).items():  # each queue's latest
+        for moment in latest(self._logical.planner.holding_lock(resource.last_uses)):
             links.follow(moment, resource)
         half = [halves(whole, families)[acquires] for whole in resource.whole_barriers()]
         value = queue.submit_own(lambda own: half and own.barrier(0, 0, half), links, label)

@@ -89,8 +89,10 @@ class Binds(AddOn):
                     uses.append(descriptor[1])
         loan = self.raw_sets.lend((layout, capacity))
         bind = Bind(variables, contents, loan.item.handles, loan, uses)
-        if not recording.pins.pin(bind.pinned):  # before the driver gets their handles
-            return self.make(variables, given, key, recording)  # which now raises
+        # The resources are pinned before the driver gets their handles. If a resource has been
+        # destroyed since its check, the second check raises with the variable's name.
+        if not recording.pins.pin(bind.pinned):
+            return self.make(variables, given, key, recording)
         if layout.has_arrays:
             loan.item.write_all(variables, contents, capacity)
         else:

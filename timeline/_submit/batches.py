@@ -30,7 +30,7 @@ class _Form:
         work = *head, waits, links, count, commands
         batches = [(*work, signals, links + waits), (*head, 0, NULL, 0, NULL, 1, own)]
         infos = ffi.new("VkSubmitInfo2[]", batches if signals else [(*work, 1, own)])
-        self._arrays = commands, links, infos  # which own the memory
+        self._arrays = commands, links, infos  # the views below do not keep these arrays alive
         self.commands, self.links = list(commands), list(links)
         self.count, self.infos = len(infos), infos + 0
 

@@ -52,3 +52,8 @@ def rounded(history: History, reached: dict[Counter, int]) -> History:
 
 def last_uses(history: History) -> list[Moment]:
     return [(queue, used) for queue, (_, _, used, _, _) in history.items()]
+
+
+def latest(moments: list[Moment]) -> list[Moment]:
+    """The latest moment of each queue."""
+    return list(dict(sorted(moments, key=lambda moment: moment[1])).items())

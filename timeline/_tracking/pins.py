@@ -148,7 +148,7 @@ class Recordings:
                 yield from (pins for pins in self.ended.copy() if born < pins.named_until)
 
     def _open_users(self, resource: Pinnable) -> Iterator[Pins]:
-        """Those that could have named a destroyed raw resource. Under the resources' lock.
+        """Open command buffers that may name a destroyed resource. Under the resources' lock.
 
         The resource is looked at again when its holder ends. So that thousands of resources and
         command buffers stay cheap, they share one sorted list, and each holder is from the middle

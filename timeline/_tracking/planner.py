@@ -91,7 +91,7 @@ class Planner:
     def _plan_resource(
         self, plan: Plan, resource: Tracked, summary: Any, repeat: Repeat, reusable: bool
     ) -> None:
-        """It joins the `repeat` at the commit, if the same use would need the same again."""
+        """The resource joins the `repeat` at the commit, if its use would need the same again."""
         if resource.destroyed and reusable:
             resource.check()
         if resource.repeats:

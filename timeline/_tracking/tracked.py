@@ -11,7 +11,7 @@ from .._sync.counter import Counter, Moment
 from . import runs
 from .access import DECLARED, PROTECTED, Access
 from .barrier import ImageBarrier, Range
-from .history import NO_HISTORY, History, extended, last_uses, rounded
+from .history import NO_HISTORY, History, extended, last_uses, latest, rounded
 from .pins import Pinnable
 from .runs import Runs
 from .summary import Summaries, Summary, advance
@@ -177,4 +177,4 @@ class TrackedImage(Tracked):
     def known_uses(self) -> list[Moment]:
         self.leave_repeats()
         moments = [moment for _, (_, history) in self.state for moment in last_uses(history)]
-        return list(dict(sorted(moments, key=lambda moment: moment[1])).items())  # the latest
+        return latest(moments)
