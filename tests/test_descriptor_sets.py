@@ -218,17 +218,19 @@ def test_copies_are_bounded_by_the_work_in_flight(device, lookup, gate):
 def test_a_table_that_changes_often_in_a_frame_keeps_its_copies(device, lookup, changes):
     textures, outs = [texture(device, n) for n in range(64)], []
     table, expected = DescriptorSet(lookup, textures, None), list(range(64))
-    calls = count_calls(device)
+    calls, seen = count_calls(device), set()
     for frame in range(5):
         commands = device.compute.begin()
         for index in (each % 64 for each in range(frame, frame + changes)):
             table[0, index], expected[index] = textures[frame], frame
             table[1] = out = Buffer(device, 256)
             commands.dispatch(lookup, 64, table)
+            seen.update(bind._loan.item for bind in table._inner.binds.values())
             outs.append((out, expected.copy()))
         device.compute.submit(commands).wait()
     assert [read(out) for out, _ in outs] == [values for _, values in outs]
     assert calls["vkAllocateDescriptorSets"] == changes
+    assert len(seen) == changes  # a copy that is made anew reuses a descriptor set
 
 
 def test_a_set_gives_up_idle_copies_when_sets_are_short(device, lookup, monkeypatch):
