@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import cast
 
 from .._basics.errors import UsageError, UsageValueError
 from .._driver.binding import NULL
@@ -58,10 +57,10 @@ def bind(recording: Recording, pipeline: PipelineState, given: Given, push: obje
         binds = [_take_bind(recording, pipeline, *each) for each in _by_set(pipeline, given)]
         uses = JoinedUses(binds)
     bind_point = pipeline.bind_point
-    if bind_point == COMPUTE_POINT:
+    if not isinstance(pipeline, GraphicsState):
         recording.compute = pipeline, uses
     elif isinstance(recording, Draws):
-        recording.bind_graphics(cast(GraphicsState, pipeline), uses)
+        recording.bind_graphics(pipeline, uses)
     else:  # for a pass that the program begins itself
         recording.raw_tracker().bind_graphics(uses)
         recording.checks_draws = True
@@ -101,34 +100,30 @@ def _by_set(pipeline: PipelineState, given: Given) -> Iterator[tuple[Variables, 
 def _take_bind(
     recording: Recording, pipeline: PipelineState, variables: Variables, given: Given
 ) -> Bind:
-    """The bind for one set, which the command buffer then holds, with its resources pinned.
-
-    A kept bind may have a resource that has been destroyed since. Such a bind is forgotten, and
-    making it afresh raises with the variable's name.
-    """
+    """The bind for one set, which the command buffer then holds, with its resources pinned."""
     binds = pipeline.binds
-    of_set = given[0]._inner if given and isinstance(given[0], DescriptorSet) else None  # noqa: SLF001
-    if of_set is None:
+    if given and isinstance(given[0], DescriptorSet):
+        state = given[0]._inner  # noqa: SLF001
+        bind = state.binds.get(variables)
+        if bind is None or len(given) > 1:
+            _check_fits(state, pipeline, variables, given)
+            bind = state.make_bind(variables)
+        # Until the set's resources are pinned, another thread could replace and free them.
+        if not recording.pins.pin(bind.pinned) or state.binds.get(variables) is not bind:
+            state.check_alive(variables)
+            return _take_bind(recording, pipeline, variables, given)
+    else:
         try:
             key: object = variables, *map(_state_of, given)
             bind = binds.kept.get(key)
         except (AttributeError, TypeError):  # there is more than whole buffers and images
             bind = binds.kept.get(key := key_for(variables, given))
-        bind = bind or recording.new_binds.get(key) or binds.make(variables, given, key, recording)
-    elif len(given) > 1 or (bind := of_set.binds.get(variables)) is None:
-        _check_fits(of_set, pipeline, variables, given)
-        bind = of_set.make_bind(variables)
-
-    # Until the resources of a set were pinned, another thread could replace and free them.
-    if recording.pins.pin(bind.pinned) and (of_set is None or of_set.binds.get(variables) is bind):
-        recording.borrowed[binds.raw_sets][bind] = 1  # it counts as one descriptor set
-        return bind
-    if of_set is None:
-        binds.kept.pop(key, None)
-        recording.new_binds.pop(key, None)
-    else:
-        of_set.check_alive(variables)
-    return _take_bind(recording, pipeline, variables, given)
+        bind = bind or recording.new_binds.get(key)
+        # If a kept bind has a destroyed resource, making the bind afresh raises with its variable.
+        if bind is None or not recording.pins.pin(bind.pinned):
+            bind = binds.make(variables, given, key, recording)
+    recording.borrowed[binds.raw_sets][bind] = 1  # it counts as one descriptor set
+    return bind
 
 
 def _check_fits(
