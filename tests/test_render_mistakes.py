@@ -237,3 +237,13 @@ def test_no_barrier_goes_into_a_pass_that_the_bare_handle_began(s):
 def test_only_a_graphics_queue_renders(device, two_queues):
     with pytest.raises(UsageError, match=r"device\.graphics"):
         device.transfer.begin().render(attachment(device)).__enter__()
+
+
+def test_two_stages_must_agree_on_the_samples_of_an_image(device):
+    def vertex(kind):
+        return f"""layout(binding = 0) uniform {kind} height; layout(location = 0) out float value;
+        void main() {{ value = texelFetch(height, ivec2(0), 0).r; gl_Position = vec4(0); }}"""
+
+    pipeline(device, SAMPLE, vertex("sampler2D"))
+    with pytest.raises(UsageError, match=r"'height' and 'map'.*several samples"):
+        pipeline(device, SAMPLE, vertex("sampler2DMS"))

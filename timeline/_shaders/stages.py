@@ -1,4 +1,4 @@
-"""The shaders of one pipeline: their bindings taken together, and their modules."""
+"""The shaders of one pipeline: checking them, and making their modules."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 from .._basics.errors import SetupError, UsageValueError, wrong_type
 from .._driver.binding import NULL, ffi, vk
-from .._spirv.reflection import Shader
+from .._spirv.reflection import SAMPLER, Binding, Shader
 from .._submit.logical import LogicalDevice
 
 
@@ -30,6 +30,19 @@ def check_shaders(
     for what, alternatives in (need for each in shaders for need in each.needs):
         if (logical.features | logical.extensions).isdisjoint(alternatives):
             raise SetupError(f"the shader needs {what}, {_how_to_get(logical, alternatives)}")
+    _check_samples_agree(shaders)
+
+
+def _check_samples_agree(shaders: Sequence[Shader]) -> None:
+    """No image could serve two stages that disagree on whether it has several samples."""
+    first: dict[tuple[int, int], Binding] = {}
+    for new in (each for shader in shaders for each in shader.bindings if each.type != SAMPLER):
+        old = first.setdefault(new[:2], new)
+        if old.multisampled != new.multisampled:
+            raise UsageValueError(
+                f"{old.name!r} and {new.name!r} are both binding {new.binding} of set {new.set}, "
+                "but only one of them has several samples: give each its own binding"
+            )
 
 
 def _how_to_get(logical: LogicalDevice, alternatives: Sequence[str]) -> str:
