@@ -281,3 +281,13 @@ def test_the_python_calls_of_a_repeated_dispatch_and_its_submit(new_device):
         queue.last_point.wait()
     assert len(dispatch) <= 8, dispatch
     assert len(submit) <= 35, submit
+
+
+def test_a_refused_dispatch_leaves_its_pipeline_out_of_a_recording(device, copy, result):
+    commands, unused = device.compute.record(), giving(device, "", "1")
+    with pytest.raises(ValueError, match="no resource is given"):
+        commands.dispatch(unused, 1)
+    commands.dispatch(copy, 1, floats(device, 5), result)
+    unused.destroy()
+    device.compute.submit(commands)
+    assert read(result) == [5]

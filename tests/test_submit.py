@@ -180,7 +180,7 @@ def test_structs_survive_garbage_collection(new_device):
 
 def test_a_submit_from_inside_a_submit_is_refused(device, queue):
     def as_a_signal_handler_would(real, *arguments):
-        with pytest.raises(UsageError, match="inside its submit"):
+        with pytest.raises(UsageError, match="inside a submit"):
             queue.submit()
         return real(*arguments)
 

@@ -396,7 +396,7 @@ class Object(Generic[_Inner]):
 
 
 def inner_of(given: object, kind: type[_Inner], what: str, expected: str) -> _Inner:
-    """The library's half of an argument. This is the one way from a public object to its state."""
+    """The library's half of an argument. Only hot paths read `_inner` without this check."""
     inner = getattr(given, "_inner", None)
     if isinstance(inner, kind):
         return inner

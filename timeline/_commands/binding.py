@@ -47,7 +47,7 @@ def bind(recording: Recording, pipeline: PipelineState, given: Given, push: obje
     """Check the arguments, and record the pipeline, its descriptor sets and its push constants."""
     is_other = recording.pipeline is not pipeline
     if is_other or pipeline.destroyed:
-        _take_pipeline(recording, pipeline)
+        _check_pipeline(recording, pipeline)
     if type(push) is not bytes or len(push) != pipeline.push_size:
         push = pipeline.checked_push(push)
     if len(pipeline.sets) == 1:
@@ -66,6 +66,7 @@ def bind(recording: Recording, pipeline: PipelineState, given: Given, push: obje
         recording.checks_draws = True
     driver, commands, layout = recording.table, recording.handle, pipeline.layout
     if is_other:
+        recording.tracker.hold(pipeline)
         driver.vkCmdBindPipeline(commands, bind_point, pipeline.handle)
         recording.pipeline = None if recording.escaped else pipeline
     for each in binds:
@@ -77,14 +78,14 @@ def bind(recording: Recording, pipeline: PipelineState, given: Given, push: obje
     return uses
 
 
-def _take_pipeline(recording: Recording, pipeline: PipelineState) -> None:
-    """Raise unless the command buffer can take the pipeline, which then outlives the submit."""
+def _check_pipeline(recording: Recording, pipeline: PipelineState) -> None:
+    """Pin the pipeline, and raise unless the command buffer can take it. The use that the pipeline
+    `serves` only tests whether the queue can run the pipeline."""
     recording.check_use(pipeline, pipeline.serves)
     if isinstance(recording, Draws) and isinstance(pipeline, GraphicsState):
         recording.check_formats(pipeline)
     elif recording.in_pass and pipeline.bind_point == COMPUTE_POINT:
         recording.check_outside_pass("a compute pipeline")
-    recording.tracker.hold(pipeline)
 
 
 def _by_set(pipeline: PipelineState, given: Given) -> Iterator[tuple[Variables, Given]]:
@@ -101,7 +102,7 @@ def _take_bind(
     recording: Recording, pipeline: PipelineState, variables: Variables, given: Given
 ) -> Bind:
     """The bind for one set, which the command buffer then holds, with its resources pinned."""
-    binds = pipeline.binds
+    cache = pipeline.binds
     if given and isinstance(given[0], DescriptorSet):
         state = given[0]._inner  # noqa: SLF001
         bind = state.binds.get(variables)
@@ -115,14 +116,15 @@ def _take_bind(
     else:
         try:
             key: object = variables, *map(_state_of, given)
-            bind = binds.kept.get(key)
+            bind = cache.kept.get(key)
         except (AttributeError, TypeError):  # there is more than whole buffers and images
-            bind = binds.kept.get(key := key_for(variables, given))
+            bind = cache.kept.get(key := key_for(variables, given))
         bind = bind or recording.new_binds.get(key)
         # If a kept bind has a destroyed resource, making the bind afresh raises with its variable.
         if bind is None or not recording.pins.pin(bind.pinned):
-            bind = binds.make(variables, given, key, recording)
-    recording.borrowed[binds.raw_sets][bind] = 1  # it counts as one descriptor set
+            bind = cache.make(variables, given, key, recording)
+    # Until the submit has finished, this keeps the bind's one descriptor set from being lent again.
+    recording.borrowed[cache.raw_sets][bind] = 1
     return bind
 
 

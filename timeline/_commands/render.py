@@ -126,7 +126,7 @@ class Draws(Recording):
         if self.state is not RECORDING:
             raise DestroyedObjectError("the draws of a pass take no command after its block")
 
-    def check_submit(self, *_: object) -> NoReturn:
+    def prepare_submit(self, *_: object) -> NoReturn:
         raise UsageError("the draws of a pass cannot be submitted: submit its command buffer")
 
     def outermost(self) -> Recording:

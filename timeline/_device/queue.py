@@ -67,12 +67,13 @@ class Queue(Object[Submitter]):
         fence: Fence | None = None,
         label: str | None = None,
     ) -> TimelinePoint:
-        """Submit our command buffers, raw ones that are ended, or none. Never waits for them.
+        """Submit our command buffers, raw ones that are ended, or none. They run later.
 
         `wait` and `signal` take one or several points and binary semaphores. `fence` is signalled
         at the end. `label` names the submit in a trace.
 
-        If it raises a `UsageError` or an `OutOfMemoryError`, nothing was submitted or used up.
+        If it raises a `UsageError` or an `OutOfMemoryError`, nothing was submitted. The command
+        buffers can be submitted again, unless the driver has failed to end them.
         """
         queue = self._inner
         linked = wait is not NOT_GIVEN or signal is not _NOTHING or fence is not None

@@ -31,7 +31,7 @@ from .samplers import Sampler
 from .variables import Contents, Variables
 
 MOST_KEPT = 4096  # binds; each 16 descriptors of an array count as one more
-_is_new = attrgetter("is_new")
+_never_submitted = attrgetter("never_submitted")
 
 
 class Bind(ShaderUses):
@@ -97,7 +97,7 @@ class Binds(AddOn):
             loan.item.write_all(variables, contents, capacity)
         else:
             loan.item.write_joined(data)
-        if key is not None and any(map(_is_new, bind.pinned)):
+        if key is not None and any(map(_never_submitted, bind.pinned)):
             recording.new_binds[key] = bind
         elif key is not None:
             if self._size >= MOST_KEPT:  # all go, and those in use come back at one miss each

@@ -1,4 +1,4 @@
-"""The program's own command buffers, as a submit takes them."""
+"""Bare `VkCommandBuffer`s in a submit: the program's own, and the library's kept barriers."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class RawCommands:
         self._handle = handle
         self.ends_for_host = ends_for_host
 
-    def check_submit(self, timeline: QueueTimeline, family: QueueFamily) -> bool:
+    def prepare_submit(self, timeline: QueueTimeline, family: QueueFamily) -> bool:
         return False
 
     def add_to_plan(self, plan: Plan, planner: Planner) -> None:

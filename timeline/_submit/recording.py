@@ -38,7 +38,7 @@ class State(enum.Enum):
     """RECORDING, then ENDED, then SUBMITTED. The first two can also go to DISCARDED.
 
     It is PAUSED inside the block of a `render`. It stays ENDED if its submit fails, and for good
-    if it is reusable.
+    if it is reusable. It is DISCARDED if the driver fails to end it.
     """
 
     RECORDING = enum.auto()
@@ -84,8 +84,8 @@ class Recording(Child):
     def __init__(
         self, pool: CommandPool, family: QueueFamily, recordings: Recordings, public: object
     ) -> None:
-        """It is discarded when `public` is dropped. None stands for the library's own, which is
-        made and submitted under the queue's lock."""
+        """It is discarded when `public` is dropped. None stands for a recording of the library's,
+        which may be made under a lock, and so never waits for a free command buffer."""
         loan = pool.lend(None, public is not None)
         if loan.item.unended:
             loan = pool.replace(loan)
@@ -101,11 +101,11 @@ class Recording(Child):
         self.pins = pins = Pins(logical.dropped)
         self.borrowed: Borrowed = defaultdict(dict)
         self.borrowed[pool][loan] = 1
-        self.new_binds: dict[object, Any] = {}  # see `binds.py`
+        self.new_binds: dict[object, Any] = {}  # binds that the device's cache does not take yet
         self.state = RECORDING
         self.value = 0  # of its last submit
         self.transfers: Transfers | None = None
-        self.ends_for_host = True  # unless it has been ended with no barrier to the host
+        self.ends_for_host = True  # whether it has the barrier to the host, or `end` can add that
         self.escaped = False  # whether the program has the bare handle, for raw calls at any time
         self.in_pass = False  # whether a pass is known to be open
         self.pipeline: object = None  # the library's last bound pipeline, if nothing came since
@@ -274,8 +274,8 @@ class Recording(Child):
 
     # Submitting. The queue calls these in this order, under its lock.
 
-    def check_submit(self, timeline: QueueTimeline, family: QueueFamily) -> bool:
-        """Raise unless it can go to that queue. Says whether it needs a plan."""
+    def prepare_submit(self, timeline: QueueTimeline, family: QueueFamily) -> bool:
+        """Raise unless it can go to that queue, and add its last uses. Says if it needs a plan."""
         if self.state is not RECORDING:
             self.check_not_over()
         if timeline is not self.timeline:
@@ -291,6 +291,8 @@ class Recording(Child):
                 f"{self} is inside a render pass: end the pass before the submit "
                 "(VUID-vkEndCommandBuffer-commandBuffer-00060)"
             )
+        if self.tracker.may_lack_barrier:
+            raise UsageError(f"Ctrl-C may have kept a barrier out of {self}: record it again")
         if self.undispatched:
             self.use_undispatched()
         return bool(self.tracker.summaries or self.givers)

@@ -1,14 +1,15 @@
 """The library's half of a queue: its lock, and the steps of a submit.
 
 Vulkan asks for a barrier to the host before the host reads or writes memory that the GPU has
-written. Every submit ends with that barrier, which costs the GPU little beside the signal that
-follows. So downloads, mappings, direct uploads and zeros need only wait for a point.
+written. Every submit of work ends with that barrier, which costs the GPU little beside the signal
+that follows. So downloads, mappings, direct uploads and zeros need only wait for a point.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from threading import get_ident
 from typing import TypeVar, cast
 
 from .._basics.errors import UsageError
@@ -63,7 +64,7 @@ class Submitter(Child):
         self._health = logical.health
         self._table = logical.table
         self._schedule = logical.schedule
-        self._lock = logical.new_lock()  # reentrant, so that re-entry can raise and not hang
+        self._lock = logical.new_lock()
         self._batches = Batches(handle, self.timeline.handle)
         self._room = self.backlog.limits.interval  # until the backlog is looked at again
 
@@ -82,11 +83,17 @@ class Submitter(Child):
         self, batch: Sequence[Commands], links: Links | None = None, label: str | None = None
     ) -> int:
         """Returns its value."""
+        thread, submitting = get_ident(), self.logical.submitting
+        if thread in submitting:  # the outer submit may have chosen its value, or made its plan
+            raise UsageError(f"cannot submit to {self} from inside a submit (in a signal handler?)")
         while True:
             try:
+                submitting.add(thread)
                 return self._submit(batch, links, label)
             except NotYet as obstacle:
                 prepare = obstacle.prepare
+            finally:
+                submitting.discard(thread)
             prepare()
 
     @uninterrupted
@@ -104,15 +111,15 @@ class Submitter(Child):
     def _submit(self, batch: Sequence[Commands], links: Links | None, label: str | None) -> int:
         timeline = self.timeline
         value = timeline.last + 1
-        if timeline.claimed == value or not self._health.alive:
-            self._refuse_if_dead_or_nested()
+        if not self._health.alive:
+            self._health.check()
         if links is not None and links.binary_waits and links.blocked_by_gate():
             raise NotYet(links.wait_for_gates)
         if len(batch) > 1:
             _refuse_repeats(batch)
         needs_plan = self._planner.raw.in_use and self._planner.raw.needs_plan(timeline)
         for commands in batch:
-            needs_plan = commands.check_submit(timeline, self.family) or needs_plan
+            needs_plan = commands.prepare_submit(timeline, self.family) or needs_plan
         if not needs_plan:
             return self._send(value, batch, links, label, False)
         return self._planner.holding_lock(self._send, value, batch, links, label, True)
@@ -142,7 +149,7 @@ class Submitter(Child):
                 if plan.zeros and plan.waits_given and self.logical.order.gated(self.timeline):
                     self._keep_zeros_from_gate(plan)
                 if plan.prerequisite:  # only now, when nothing is left that could refuse the submit
-                    # Undone here, where a Ctrl-C that lands in the undoing is still caught below.
+                    # The submit is undone inside the `try`, in case Ctrl-C lands in the undoing.
                     self._recover(False, value, batch, links, plan)
                     raise NotYet(plan.prerequisite)
                 batch = self._prologues.around(batch, plan)
@@ -151,13 +158,14 @@ class Submitter(Child):
                     self.logical.uncollected.add(plan.destinations, (plan.moment, *signals))
             if observer is not None:
                 batch = observer.submitting((self.timeline, value), batch, label)
-            # An empty submit needs the barrier only for raw submits that may have come before.
-            needs_own = not batch[-1].ends_for_host if batch else self._planner.raw.has_raw_queue
-            if needs_own:
+            # An empty submit needs the barrier to the host only for raw submits before it.
+            has_raw_queue = self._planner.raw.has_raw_queue
+            lacks_barrier = not batch[-1].ends_for_host if batch else has_raw_queue
+            if lacks_barrier:
                 batch = [*batch, self._prologues.barrier(ANY, HOST)]
             queue, count, infos, fence = self._batches.fill(value, batch, links)
             submit = self._table.vkQueueSubmit2
-            in_driver = True  # Python looks for Ctrl-C when a call returns, so the call is made
+            in_driver = True  # Ctrl-C cannot land between this line and the driver's call
             if result := submit(queue, count, infos, fence):
                 in_driver = False
                 raise self._table.error(result, "vkQueueSubmit2")
@@ -202,7 +210,7 @@ class Submitter(Child):
         links: Links | None,
         plan: Plan | None,
     ) -> None:
-        """A submit has raised. Undo it, unless the driver may have taken it."""
+        """Undo a submit that has not gone through, or commit it if the driver may have taken it."""
         if in_driver:
             unsure = self.timeline.last < value
             self._commit(value, batch, plan)
@@ -224,13 +232,6 @@ class Submitter(Child):
         self.timeline.commit(value)
         if result := self._table.vkQueueSubmit2(*self._batches.fill(value, (), None)):
             self._health.lose("two submits in a row failed", result, "vkQueueSubmit2")
-
-    def _refuse_if_dead_or_nested(self) -> None:
-        self._health.check()
-        if self.timeline.claimed != self.timeline.last:
-            raise UsageError(
-                f"cannot submit to {self} from inside its submit (in a signal handler?)"
-            )
 
     @locked
     def without_other_submits(

@@ -1,7 +1,7 @@
 """What the objects of one device share.
 
 Locks are always taken in this order, and none is held over a user's callback. Only a swapchain's
-lock is ever held over a wait, while the swapchain is destroyed.
+lock is ever held over a wait for a point, while the swapchain is destroyed.
 
 1. the lock of one object: a swapchain, CUDA's bridge, a `Download`, an exclusive resource
 2. a queue's lock, over a submit or a present
@@ -85,6 +85,7 @@ class LogicalDeviceBase(Parent):
         self.frees = Deferred(self.lock, self.health)
         self.callbacks = Callbacks(self.lock, self.health, self.uncollected.fill_dropped)
         self.queue_counters: list[Counter] = []
+        self.submitting: set[int] = set()  # the threads that are inside a submit, to any queue
         self.observer: Observer | None = None
         self.identity = b""  # the UUIDs of device and driver, if timelines can be shared
         if "VK_KHR_external_semaphore_fd" in self.extensions:

@@ -17,5 +17,5 @@ the submit and the plan is committed. So a submit that is refused has changed no
 
 Most resources of a frame are used as they were in the frame before. `repeats.py` says how those are
 kept out of the plan. Raw calls are not seen at all. The rules for them are in `raw_tracker.py` and
-`raw_work.py`, and a program that has no raw calls never reaches those rules.
+`raw_work.py`, and only raw calls, declarations and device addresses lead to those rules.
 """

@@ -107,7 +107,9 @@ class Planner:
             joins = not summary.origin & PROTECTED
         if resource.holder is not None:
             joins &= resource.holder.admit(plan, resource, summary)
-        if joins and not (resource.destroyed or (resource.is_new and repeat.fixed is None)):
+        # A resource joins its queue's repeat at its second submit, since many have no second.
+        too_early = resource.never_submitted and repeat.fixed is None
+        if joins and not (resource.destroyed or too_early):
             plan.joining[resource] = repeat, summary
         else:
             plan.joining.pop(resource, None)
@@ -116,7 +118,7 @@ class Planner:
         """The driver has the submit. Twice is harmless, as Ctrl-C may cut the first call short."""
         queue, value = plan.moment
         for resource, state in plan.states.items():
-            resource.state, resource.is_new = state, False
+            resource.state, resource.never_submitted = state, False
         for repeat, skipped in plan.repeated.items():
             repeat.submitted(value, skipped)
         for resource, (repeat, summary) in plan.joining.items():
@@ -132,7 +134,8 @@ class Planner:
 
 
 def _leave_repeats(plan: Plan, resource: Tracked, summary: Summaries, repeat: Repeat) -> None:
-    """Only reads through other repeats outlast another read."""
+    """The resource stays only if this use and all its repeats just read it, and this use belongs
+    to a further repeat. Leaving changes the history, so a plan that has the resource goes stale."""
     repeats = resource.repeats
     if repeat in repeats or any(repeats.values()) or resource.is_changed_by(summary):
         if resource in plan.states:

@@ -33,6 +33,7 @@ class RawTracker(Tracker):
         """It takes over from `plain`."""
         super().__init__(plain.barrier)
         self.summaries, self.tables = plain.summaries, plain.tables
+        self.may_lack_barrier = plain.may_lack_barrier
         self.escaped = False  # whether the program has the bare handle, for raw calls at any time
         self.graphics: ShaderUses | None = None  # what `commands.bind` has given the next draws
         self._may_be_in_pass = False

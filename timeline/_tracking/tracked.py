@@ -56,7 +56,7 @@ class Tracked(Pinnable, Child):
         self.destroyed = self.raw = self.awaits_unpinning = False
         self.number = 0
         self.state: Any = NO_HISTORY
-        self.is_new = True  # until its first submit. Many resources have no second.
+        self.never_submitted = True
         self.repeats: dict[Membership, bool] = {}  # and whether each writes the resource
         self.holder: Holder | None = None
         self.declared = False  # whether the program has promised to declare all raw uses

@@ -24,6 +24,7 @@ class Tracker:
     """The summary of each resource. One thread at a time may use it."""
 
     has_raw_calls = False  # whether any command so far may have used a resource unseen
+    may_lack_barrier = False  # whether Ctrl-C may have kept a barrier from being recorded
 
     def __init__(self, barrier: RecordBarrier) -> None:
         self.summaries: dict[Tracked, Any] = {}  # of `Summaries`
@@ -34,25 +35,33 @@ class Tracker:
 
     def perform(self, uses: Iterable[ResourceUse], tables: Iterable[Table] = ()) -> None:
         """Record the barrier that a command needs. No two uses may be of the same memory."""
-        if tables or self.tables:
-            uses = self._with_tables(uses, tables)
         summaries = self.summaries
         source = target = 0
         transitions: list[ImageBarrier] = []
-        for resource, access, part in uses:
-            old = summaries.get(resource)
-            # Of an image: `old` is None at its first use, and has no layout if its parts differ.
-            if access.layout and (part or (old and getattr(old, "layout", 0) != access.layout)):
-                summaries[resource], earlier, moves = resource.step(old, access, part)
-                transitions += moves
-            else:  # a buffer, or all of an image in the layout that it has
-                summaries[resource], earlier = access.after.get(old) or advance(old, access)
-            if earlier:
-                source |= earlier
-                target |= access.use
-        self._upload_ends = None
-        if source or transitions:
-            self.barrier(source, target, transitions)
+        try:
+            if tables or self.tables:
+                uses = self._with_tables(uses, tables)
+            for resource, access, part in uses:
+                old = summaries.get(resource)
+                # An image's `old` is None at its first use, and has no layout if its parts differ.
+                if access.layout and (part or (old and getattr(old, "layout", 0) != access.layout)):
+                    summaries[resource], must_follow, moves = resource.step(old, access, part)
+                    transitions += moves
+                else:  # a buffer, or all of an image in the layout that it has
+                    summaries[resource], must_follow = access.after.get(old) or advance(old, access)
+                if must_follow:
+                    source |= must_follow
+                    target |= access.use
+            self._upload_ends = None
+            if source or transitions:
+                self.barrier(source, target, transitions)
+        except BaseException:
+            # Ctrl-C may have kept back a barrier that the summaries count on. A memory barrier can
+            # be recorded twice, but a transition cannot, and a table forgets which members changed.
+            self.may_lack_barrier |= bool(transitions or self.tables)
+            if source:
+                self.barrier(source, target, ())
+            raise
 
     def hold(self, pipeline: Tracked) -> None:
         """The pipeline has no use that needs a barrier, but has to outlive the submit."""
