@@ -11,8 +11,9 @@ TEST_TOOLS := vulkan-validationlayers glslang-tools xvfb xdotool weston git \
 	gcc libc6-dev libvulkan-dev
 QT_LIBRARIES := libdbus-1-3 libegl1 libfontconfig1 libgl1 libglib2.0-0 libxcb-cursor0 \
 	libxcb-icccm4 libxcb-keysyms1 libxcb-shape0 libxkbcommon-x11-0
-# A worker for each core, up to a limit, since some tests take a GiB. ARGS=-n0 runs in one process.
-PYTEST := -m pytest -n auto --maxprocesses=4 --dist=worksteal
+# Many tests sleep, so even two cores serve three workers. Some tests take a GiB, so there are no
+# more workers. ARGS=-n0 runs in one process.
+PYTEST := -m pytest -n3 --dist=worksteal
 FULL_SCALE := tests/test_interrupts.py tests/test_closing.py tests/test_growth.py
 CONDA_CREATE = @command -v micromamba >/dev/null || \
 	{ echo "This needs micromamba on the PATH"; exit 1; }; \

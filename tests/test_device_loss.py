@@ -6,7 +6,7 @@ from helpers import LOST, UNKNOWN, failing, intercepted
 import timeline
 from timeline import DeviceLostError
 
-pytestmark = pytest.mark.isolated
+pytestmark = [pytest.mark.isolated, pytest.mark.once]
 
 
 def all_ones(real, device, semaphore, out):

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.once
 
 @pytest.mark.window
 @pytest.mark.skipif(sys.platform == "win32", reason="commands are not scripts there")
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_the_installed_commands_run(display, tmp_path, source):
     def pip(*arguments):
         done = python("-m", "pip", *arguments, "--no-deps", "--no-build-isolation", "--no-index")

@@ -67,6 +67,7 @@ def press_escape(process, window):
     return process.communicate(timeout=60)[0]
 
 
+@pytest.mark.once
 @pytest.mark.window
 @pytest.mark.parametrize("frames_in_flight", [1, 2, 3, 6])
 def test_resizing_the_triangle_and_pressing_escape(display, tmp_path, frames_in_flight):
@@ -90,6 +91,7 @@ def test_the_triangles_flags(display, tmp_path):
     assert json.loads((tmp_path / "a.json").read_text())["traceEvents"]
 
 
+@pytest.mark.once
 @pytest.mark.window
 @pytest.mark.parametrize(
     ("flags", "environment", "words"),
@@ -253,6 +255,7 @@ def test_the_particles_are_silent_through_a_storm_of_resizes(display, tmp_path, 
     assert frames_of(tmp_path / "a.gif")[-1].shape == (120, 160, 3)
 
 
+@pytest.mark.once
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -23,7 +23,7 @@ from helpers import (
 import timeline
 from timeline import DeadlockError, Swapchain, UsageError
 
-pytestmark = pytest.mark.window
+pytestmark = [pytest.mark.once, pytest.mark.window]
 ACQUIRE, PRESENT = "vkAcquireNextImageKHR", "vkQueuePresentKHR"
 in_flight = pytest.mark.parametrize("frames_in_flight", [1, 2, 3])
 

@@ -209,6 +209,7 @@ def test_a_wait_that_the_library_added_names_its_resource(two_queues, device, pa
     assert ("write", "overwrite") in file.named_arrows
 
 
+@pytest.mark.long
 def test_memory_is_bounded(new_device, path, monkeypatch):
     monkeypatch.setattr(timeline._trace.signals, "REMEMBERED", 50)
     device = new_device(validated=False)
