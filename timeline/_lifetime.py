@@ -231,9 +231,6 @@ class Child:
         dropper = self._dropper
         return not self.raw and (dropper is None or dropper() is None)
 
-    def must_be_destroyed(self) -> bool:
-        return not self.goes_with_parent and self.reachable()
-
     def drop(self) -> None:
         if self.freed_when_dropped and self.can_be_dropped():
             self.destroy()

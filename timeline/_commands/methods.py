@@ -111,7 +111,7 @@ def _compile(name: str) -> Callable[..., None]:
     wrapper = getattr(vk, name, None) or _extensions()[name](None)
     types = ffi.typeof(f"PFN_{name}").args[1:]
     kinds = dict(zip(list(inspect.signature(wrapper).parameters)[1:], types, strict=True))
-    short = seen.short_name(name)
+    short = re.sub(r"^vkCmd|(KHR|EXT|AMD|NV)$", "", name)
     command = seen.COMMANDS.get(short)
     resources = {each.parameter for each in command.resources} if command else set()
     binds = short.startswith(("Bind", "Draw"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -92,10 +91,6 @@ COMMANDS = {
     "DrawIndexedIndirectCount": _COUNTED,
     "DrawMeshTasksIndirectCount": _COUNTED,
 }
-
-
-def short_name(name: str) -> str:
-    return re.sub(r"^vkCmd|(KHR|EXT|AMD|NV)$", "", name)
 
 
 def uses_of(

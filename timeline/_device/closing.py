@@ -141,7 +141,8 @@ class Closer(Child):
         """Those that the program should have destroyed. A worker that is still running cannot have
         known that it was time."""
         workers = top_frames().keys() - {threading.get_ident(), self.thread}
-        return [c for c in self._children() if c.must_be_destroyed() and c.thread not in workers]
+        held = [child for child in self._children() if child.reachable()]
+        return [child for child in held if not (child.goes_with_parent or child.thread in workers)]
 
     def _require_no_children(self) -> None:
         """Callbacks often destroy the last ones, so they get their chance first."""

@@ -7,7 +7,7 @@ from .._basics.errors import UsageError
 from .._driver.binding import CData, checked_handle
 from .._lifetime import Object, new_token
 from .._memory.handles import Handles
-from .._memory.memory import ON_THE_GPU_IN_REACH, ON_THE_HOST
+from .._memory.memory import ON_THE_GPU_IN_REACH
 from .._memory.spares import LARGEST_SPARE, Spares
 from .._submit.logical import LogicalDevice, logical_device_of
 from .._submit.submitter import Submitter
@@ -46,7 +46,8 @@ class Buffer(ResourceObject[BufferState]):
         self.size = size = integer("size", size, 1)
         usage = usage_bits.for_buffer(logical, usage)
         if mapped or size > LARGEST_SPARE or name is not None:
-            self._create(logical, name, _new_buffer, logical, size, usage, zeroed, mapped)
+            make = MappedState if mapped else _new_buffer
+            self._create(logical, name, make, logical, size, usage, zeroed)
         else:  # Ctrl-C need not be held back, since a loan that gets lost ends by itself
             logical.health.keep_open(self._borrow, logical, usage, zeroed)
 
@@ -110,9 +111,6 @@ class Buffer(ResourceObject[BufferState]):
         return Mapping(self, self._inner, time_limit(timeout))
 
 
-def _new_buffer(
-    logical: LogicalDevice, size: int, usage: int, zeroed: bool, mapped: bool
-) -> BufferState:
-    choices = ON_THE_HOST if mapped else ON_THE_GPU_IN_REACH
-    made = logical.add_on(Handles).make_buffer(size, usage, choices)
-    return (MappedState if mapped else BufferState)(logical, size, usage, *made, zeroed)
+def _new_buffer(logical: LogicalDevice, size: int, usage: int, zeroed: bool) -> BufferState:
+    made = logical.add_on(Handles).make_buffer(size, usage, ON_THE_GPU_IN_REACH)
+    return BufferState(logical, size, usage, *made, zeroed)

@@ -11,9 +11,8 @@ from typing import Any
 
 from .._basics.errors import UsageError
 from .._basics.health import kept_open
-from .._driver.binding import CData
 from .._memory.handles import Handles
-from .._memory.memory import Allocation
+from .._memory.memory import ON_THE_HOST, Allocation
 from .._submit.logical import LogicalDevice
 from .._sync.awaiting import Steps, wait_here, wait_on_workers
 from .._sync.blocking import time_left
@@ -29,19 +28,13 @@ class MappedState(BufferState):
 
     allocation: Allocation
 
-    def __init__(
-        self,
-        logical: LogicalDevice,
-        size: int,
-        usage: int,
-        handle: CData,
-        allocation: Allocation,
-        zeroed: bool,
-    ) -> None:
-        super().__init__(logical, size, usage, handle, allocation, zeroed)
+    def __init__(self, logical: LogicalDevice, size: int, usage: int, zeroed: bool) -> None:
+        handles = logical.add_on(Handles)
+        made = handles.make_buffer(size, usage, ON_THE_HOST)
+        super().__init__(logical, size, usage, *made, zeroed)
         self.serves |= HOST
         self.holder, self.takes_direct_uploads = self, False
-        self._allocator = logical.add_on(Handles).allocator
+        self._allocator = handles.allocator
         # Weak, so that a `with` which Ctrl-C has kept from its exit does not hold it for good.
         self._mappings: list[weakref.ref[Mapping]] = []
 

@@ -88,14 +88,6 @@ def resource_of(given: object, what: str) -> BufferState | ImageState:
     return resource
 
 
-def buffer_part(given: object) -> tuple[BufferState, int, int]:
-    """The library's half of a buffer or of its part, with the offset and the size."""
-    if isinstance(given, BufferPart):
-        return inner_of(given.buffer, BufferState, "", ""), given.offset, given.size
-    buffer = inner_of(given, BufferState, "", "")
-    return buffer, 0, buffer.size
-
-
 def image_part(given: object, what: str) -> tuple[ImageState, Range, Format]:
     """The library's half of an image or of its part, with the range and the `Format`."""
     if isinstance(given, ImagePart):

@@ -14,7 +14,7 @@ from .._resources.buffer_state import BufferState
 from .._resources.formats import COLOR, DEPTH, Format, format_of
 from .._resources.image import Image
 from .._resources.image_state import ImageState
-from .._resources.parts import BufferPart, ImagePart, buffer_part, image_part
+from .._resources.parts import BufferPart, ImagePart, image_part
 from .._spirv import reflection
 from .._spirv.reflection import Binding
 from .._submit.logical import LogicalDevice
@@ -137,7 +137,7 @@ class _BufferVariable(Variable):
         if isinstance(given, Buffer):
             buffer, offset, size = given._inner, 0, given.size  # noqa: SLF001  # a hot path
         elif isinstance(given, BufferPart):
-            buffer, offset, size = buffer_part(given)
+            buffer, offset, size = given.buffer._inner, given.offset, given.size  # noqa: SLF001
         else:
             raise self._wrong_kind(given)
         if buffer.parent is not self._logical or buffer.destroyed or not buffer.usage & self._bit:
@@ -164,7 +164,8 @@ class _TexelVariable(Variable):
         given, value = given if type(given) is tuple and len(given) == 2 else (given, declared)
         if not isinstance(given, (Buffer, BufferPart)):
             raise self._wrong_kind(given)
-        buffer, offset, size = buffer_part(given)
+        part = given[:]
+        buffer, offset, size = part.buffer._inner, part.offset, part.size  # noqa: SLF001
         self._check(buffer)
         if not value:
             raise self._refusal("the shader names no format, so give (buffer, format)")
