@@ -200,6 +200,7 @@ def test_a_destroyed_member_of_a_table_lasts_for_the_submit(device, result, monk
     assert read(result) == [3]
 
 
+@pytest.mark.long
 @pytest.mark.isolated
 @pytest.mark.parametrize("form", ["hit", "miss", "hit of a set", "miss of a set"])
 def test_a_destroy_at_every_call_of_a_dispatch(device, result, messages, form):

@@ -94,6 +94,7 @@ def interrupt_and_keep(at, operation, resizable):
         assert at.place is None, f"Ctrl-C was lost at {at.place}"
 
 
+@pytest.mark.long
 @pytest.mark.isolated
 @pytest.mark.parametrize("kind", ["_up", "_down", "map"])
 def test_ctrl_c_at_every_call_of_a_large_transfer(device, ctrl_c, monkeypatch, scale, kind):

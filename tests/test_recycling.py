@@ -142,6 +142,7 @@ def test_threads_never_get_the_same_spare(device, queue):
         list(threads.map(work, (1, 2, 3)))
 
 
+@pytest.mark.long
 @pytest.mark.isolated
 @pytest.mark.parametrize("event", ["Ctrl-C", "a finaliser makes a buffer", "a finaliser trims"])
 def test_no_handle_is_lost_or_shared_whatever_cuts_in(device, event):

@@ -208,6 +208,7 @@ def test_the_particles_in_odd_sizes(render, size):
     assert picture.any()
 
 
+@pytest.mark.long
 @pytest.mark.window
 def test_a_trace_of_the_particles(display, tmp_path):
     flags = "--frames 12 --size 64x48 --validate --trace a.json"
