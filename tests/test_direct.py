@@ -2,12 +2,13 @@
 
 import asyncio
 import random
+import threading
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import vulkan as vk
-from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread
+from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, intercepted
 from recorded import submit
 
 import timeline
@@ -134,6 +135,29 @@ def test_memory_that_fails_to_map_is_staged(device, staging):
     with failing(device, "vkMapMemory", NO_HOST_MEMORY):
         staging.upload(buffer, b"abcd")
     assert on_the_gpu(buffer)[:5] == b"abcd\0"
+
+
+def test_a_block_is_not_mapped_while_another_thread_binds_it(device, staging):
+    first, mapped, uploads, overlaps = Buffer(device, 5000), threading.Event(), [], []
+    block, _ = first._inner.allocation
+    assert not block.address
+
+    def map_memory(real, *arguments):
+        mapped.set()
+        return real(*arguments)
+
+    def bind(real, *arguments):
+        uploads.append(in_thread(staging.upload, first, b"abcd"))
+        overlaps.append(mapped.wait(0.2))
+        return real(*arguments)
+
+    with intercepted(device, "vkMapMemory", map_memory):
+        with intercepted(device, "vkBindBufferMemory", bind):
+            second = Buffer(device, 5000)
+        uploads[0].result(30)
+    assert second._inner.allocation[0] is block
+    assert overlaps == [False] and mapped.is_set()
+    assert on_the_gpu(first)[:4] == b"abcd"
 
 
 @pytest.mark.parametrize("visible, chosen", [(256 << 20, 0), (8 << 30, 2)])

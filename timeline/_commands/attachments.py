@@ -103,7 +103,8 @@ class Attachments:
             if any(key not in given for key in clear):
                 raise UsageValueError("each key of clear must be one of the pass's images")
             return [clear.get(each) for each in given]
-        if isinstance(clear, (list, tuple)) and not all(map(_is_number, clear)):
+        values = clear if isinstance(clear, (list, tuple)) else ()
+        if any(isinstance(each, bool) or not isinstance(each, Real) for each in values):
             if len(clear) not in (len(self.colors), len(self.all)):
                 raise UsageValueError(
                     f"clear has {len(clear)} values, but the pass has {len(self.all)} images"
@@ -175,10 +176,6 @@ def _described(target: Target) -> str:
         f"{target.image} has {width}x{height} texels of {target.format.name}, "
         f"layers={layers} and samples={samples}"
     )
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def _clear_fields(target: Target, value: Any) -> Any:

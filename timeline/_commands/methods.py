@@ -137,7 +137,8 @@ def _compile(name: str) -> Callable[..., None]:
     if not command and _BINDS_RAW.match(short):
         conversions.append("recording.raw_rules().note_raw_binding()")
     if short.startswith("Draw") and "Indexed" in short:
-        conversions.insert(0, f"if recording.missing_buffers & {INDICES}: refuse_indexed_draw()")
+        lack = "this pass has no index buffer: call vkCmdBindIndexBuffer inside the block"
+        conversions.insert(0, f"if recording.missing_buffers & {INDICES}: raise Error({lack!r})")
     before, after = _steps(name, short, command is not None)
     source = _SOURCE.format(
         name=name,
@@ -242,10 +243,6 @@ def _lack(name: str) -> None:
     raise SetupError(f"the device lacks {name}: enable its extension in Device()")
 
 
-def _refuse_indexed_draw() -> None:
-    raise UsageError("this pass has no index buffer: call vkCmdBindIndexBuffer inside the block")
-
-
 def _bind_raw(recording: Recording, given: CData, pointer: CData) -> CData:
     """An array of handles, or a pointer to some."""
     if isinstance(given, Object):
@@ -270,6 +267,6 @@ _NAMES: dict[str, Any] = {
     "__name__": "timeline", "CData": vk and ffi.CData, "NULL": NULL, "Object": Object,
     "begin_pass": _begin_pass, "bind": seen.bind, "convert": _convert,
     "dispatch": _dispatch, "get_ident": get_ident, "handle_of": _handle_of, "perform": _perform,
-    "bind_raw": _bind_raw, "refuse_indexed_draw": _refuse_indexed_draw,
+    "bind_raw": _bind_raw, "Error": UsageError,
     "lack": _lack, "vertex_buffers": vertex_buffers, "RECORDING": RECORDING, "tick": tick,
 }  # fmt: skip

@@ -68,8 +68,7 @@ class Handles(AddOn):
                 chain = vk.VkExportMemoryAllocateInfo(pNext=dedicated, handleTypes=export_as)
             kind = Kind(types, choices is ON_THE_HOST, what == "Image", bool(addressable))
             allocation = self.allocator.allocate(kind, needs.size, needs.alignment, chain)
-            block, offset = allocation
-            table.call(f"vkBind{what}Memory", table.handle, handle, block.handle, offset)
+            self.allocator.bind(what, handle, *allocation)
         except BaseException:
             self.give_back(what, handle, allocation)
             raise

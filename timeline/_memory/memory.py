@@ -244,6 +244,11 @@ class Allocator(AddOn):
             block.address = address(table.get("vkMapMemory", "void*", table.handle, *whole))
 
     @locked
+    def bind(self, what: str, handle: CData, block: Block, offset: int) -> None:
+        """The lock keeps `map` out: no other call may have the memory during `vkMapMemory`."""
+        self._table.call(f"vkBind{what}Memory", self._table.handle, handle, block.handle, offset)
+
+    @locked
     def _add(self, block: Block) -> Allocation:
         self._blocks.add(block)
         offset = block.free.pop()
