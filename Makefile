@@ -39,18 +39,18 @@ else
 	$(BIN)/python samples/triangle.py $(ARGS)
 endif
 
-# On the system's driver, and then on lavapipe with three queues, whose driver pytest builds.
+# On the system's driver. Then the tests of several queues, on a lavapipe to which pytest adds two.
 test: .venv/with-test .venv/with-toolkits
 	@$(NEEDS) $(DRIVER) $(TEST_TOOLS) $(QT_LIBRARIES)
 	$(BIN)/python $(PYTEST) --without=long $(ARGS)
-	$(BIN)/python $(PYTEST) --without=long --without=once --queues=3 $(ARGS)
+	$(BIN)/python $(PYTEST) --without=long --only=queues --queues=3 $(ARGS)
 
-# What `test` leaves out, and then the sweeps and the bounds at their full size. Those sweeps
-# sleep for much of their time, hence the four workers.
+# What `test` leaves out, the whole suite on three queues, and then the sweeps and the bounds at
+# their full size. Those sweeps sleep for much of their time, hence the four workers.
 test-long: .venv/with-test
 	@$(NEEDS) $(DRIVER) $(TEST_TOOLS)
 	$(BIN)/python $(PYTEST) -m long $(ARGS)
-	$(BIN)/python $(PYTEST) -m long --queues=3 $(ARGS)
+	$(BIN)/python $(PYTEST) --without=once --queues=3 $(ARGS)
 	$(BIN)/python $(PYTEST) -n4 --full-scale --queues=3 $(FULL_SCALE) $(ARGS)
 
 # On a recent Mesa and validation layer, which checks more. The long tests run on three queues.

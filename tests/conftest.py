@@ -26,6 +26,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--without", action="append", default=[], metavar="MARKER", help="as -m, and on top of it"
     )
+    parser.addoption("--only", metavar="MARKER", help="as -m, and on top of it")
 
 
 def pytest_configure(config):
@@ -44,8 +45,12 @@ def scale(request):
 
 
 def pytest_collection_modifyitems(config, items):
-    without = config.getoption("--without")
+    for item in items:
+        if "two_queues" in item.fixturenames:
+            item.add_marker("queues")
+    without, only = config.getoption("--without"), config.getoption("--only")
     left_out = {item for item in items if any(map(item.get_closest_marker, without))}
+    left_out |= {item for item in items if only and not item.get_closest_marker(only)}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
     for item in items:

@@ -29,7 +29,7 @@ from timeline import DeadlockError, SetupError, Swapchain, UsageError, Use
 from timeline._present import pacing, presenter
 from timeline._sync import gates
 
-pytestmark = pytest.mark.window
+pytestmark = [pytest.mark.queues, pytest.mark.window]
 CREATE = "vkCreateSwapchainKHR"
 TRANSFERS = vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT
 GREEN, MAGENTA = (0, 255, 0, 255), (255, 0, 255, 255)  # the same in RGBA and in BGRA

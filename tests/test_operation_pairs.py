@@ -15,6 +15,7 @@ from raw_vulkan import let_run
 
 import timeline
 
+pytestmark = pytest.mark.queues
 each_writer = pytest.mark.parametrize(
     ("kind", "writer"),
     [pytest.param(k, w, id=f"{k.name}-{w.name}") for w in WRITERS for k in w.kinds],

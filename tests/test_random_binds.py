@@ -24,6 +24,7 @@ from timeline import Buffer, DescriptorSet, DestroyedObjectError, Image
 from timeline._shaders import binds, copies, raw_sets
 from timeline._tracking.tracker import MOST_TABLES
 
+pytestmark = pytest.mark.queues
 STEP = 256  # the largest alignment that a GPU may ask of a part
 PLACES = 2  # the steps of a buffer, and the levels of an image
 PARTS = [range(1), range(1, 2), range(2)]

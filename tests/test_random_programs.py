@@ -42,6 +42,7 @@ from raw_vulkan import TRANSFERS, Raw, let_run
 import timeline
 from timeline import Buffer, Image, Use
 
+pytestmark = pytest.mark.queues
 FORMAT = vk.VK_FORMAT_R32_UINT
 SEEN = [kind for kind in KINDS if kind.startswith("seen")]
 SEEDS = 3 * len(KINDS)

@@ -12,6 +12,7 @@ from helpers import NO_HOST_MEMORY, count_calls, failing, in_thread, intercepted
 import timeline
 from timeline import Buffer, Staging
 
+pytestmark = pytest.mark.queues
 GRID = np.arange(120, dtype=np.float32).reshape(4, 5, 6)
 DATA = {
     "bytes": b"abc",
