@@ -59,7 +59,7 @@ def test_busy_workers_are_refused(new_device, messages, scale, error):
     for _ in range(scale(1, 30)):
         for group in range(4):
             device, started, closed = new_device(), [], threading.Event()
-            names = Operations.NAMES[group::4]
+            names = REFUSABLE[group::4]
             workers = [in_thread(work, device, name) for name in names]
             eventually(lambda: len(started) == len(names))  # noqa: B023
             leave(device, error)
