@@ -68,7 +68,7 @@ def test_busy_workers_are_refused(new_device, messages, scale, error):
             assert "destroyed" in repr(device) and not messages
 
 
-def test_no_collection_starts_while_closing_reads_the_stacks(new_device, monkeypatch):
+def test_no_collection_starts_while_closing_lists_the_threads(new_device, monkeypatch):
     """Python 3.11 can deadlock if it collects inside `sys._current_frames`."""
     real, enabled = sys._current_frames, []
     monkeypatch.setattr(sys, "_current_frames", lambda: enabled.append(gc.isenabled()) or real())

@@ -14,7 +14,6 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from types import FrameType
 
 from .interrupts import uninterrupted
 
@@ -33,17 +32,17 @@ def disregard_this_thread() -> None:
     _disregarded.add(threading.current_thread())
 
 
-def top_frames() -> dict[int, FrameType]:
-    """By id, each thread that is inside Python code, whether or not `threading` lists the thread.
+def thread_ids() -> set[int]:
+    """The ids of the threads that are inside Python code, whether or not `threading` lists them.
 
     Before 3.12, Python may start a collection while it holds the lock of its list of threads, and
     that collection can deadlock on the lock. So the collector is off meanwhile.
     """
     if not gc.isenabled():
-        return sys._current_frames()  # noqa: SLF001
+        return set(sys._current_frames())  # noqa: SLF001
     try:
         gc.disable()
-        return sys._current_frames()  # noqa: SLF001
+        return set(sys._current_frames())  # noqa: SLF001
     finally:
         gc.enable()
 
@@ -59,7 +58,7 @@ def alone() -> bool:
             continue
         if not isinstance(thread, LibraryThread) or thread.could_signal():
             return False
-    return not (top_frames().keys() - {thread.ident for thread in listed} or _qthread_runs())
+    return not (thread_ids() - {thread.ident for thread in listed} or _qthread_runs())
 
 
 def _qthread_runs() -> bool:

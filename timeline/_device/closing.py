@@ -24,7 +24,7 @@ from traceback import walk_stack
 from .._basics.errors import DeviceLostError, UsageError
 from .._basics.health import State
 from .._basics.interrupts import postpone, uninterrupted
-from .._basics.workers import top_frames
+from .._basics.workers import thread_ids
 from .._driver.binding import NULL
 from .._lifetime import Child, live_parents, refuse_live_children
 from .._submit.logical import LogicalDevice
@@ -140,7 +140,7 @@ class Closer(Child):
     def _held_children(self) -> list[Child]:
         """Those that the program should have destroyed. A worker that is still running cannot have
         known that it was time."""
-        workers = top_frames().keys() - {threading.get_ident(), self.thread}
+        workers = thread_ids() - {threading.get_ident(), self.thread}
         held = [child for child in self._children() if child.reachable()]
         return [child for child in held if not (child.goes_with_parent or child.thread in workers)]
 
