@@ -25,7 +25,7 @@ export XDG_RUNTIME_DIR ?= /tmp
 test test-long test-new test-pythons: export GLIBC_TUNABLES := \
 	glibc.malloc.tcache_count=0:glibc.malloc.perturb=165
 
-.PHONY: run test test-long test-new test-pythons lint bench bench-new shaders
+.PHONY: run test test-long test-new test-pythons lint bench bench-new shaders registry
 .PRECIOUS: .venv/with-%
 
 run: .venv/installed
@@ -86,6 +86,11 @@ shaders:
 		tests/benchmarks/shaders/*.$(stage)) tests/shaders/*.comp; do \
 		glslangValidator -V $$source -o $$source.spv || exit; done
 
+# Takes Khronos's facts anew. The numbers of SPIR-V's capabilities are only in its own headers.
+registry: .venv/with-registry build/spirv-headers/installed
+	$(BIN)/python tests/make_registry.py \
+		build/spirv-headers/include/spirv/unified1/spirv.core.grammar.json
+
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(NEEDS) python3 python3-venv
 	@echo "Making the virtual environment in .venv"
@@ -99,6 +104,10 @@ shaders:
 
 $(NEW)/installed:
 	$(CONDA_CREATE) 'mesa-lavapipe>=26' 'vulkan-validation-layers>=1.4.341'
+	@touch $@
+
+build/spirv-headers/installed:
+	$(CONDA_CREATE) spirv-headers
 	@touch $@
 
 build/py310/installed:

@@ -16,13 +16,14 @@ from vulkan import _vulkan as binding
 from vulkan import ffi
 
 import timeline
+from timeline._driver.registry import POINTERS
 
 EXTENSIONS = binding._instance_ext_funcs | binding._device_ext_funcs
 CHAINED = ffi.typeof("VkMemoryBarrier*")  # what each pNext points to
 DATA_SIZE = 8  # behind any other `void*`
 POISONED = str(0xA5A5A5A5)
 # The ways to write a pointer, and the number of items behind it.
-LENGTHS = {"struct": 1, "list": 2, "array": 3, "none": 1}
+LENGTHS = {"struct": 1, "list": 2, "array": 4, "none": 1}
 
 
 def is_handle(kind):
@@ -44,9 +45,9 @@ class Writer:
         self.form, self.length = form, LENGTHS[form]
         self.numbers = itertools.cycle(range(1, 128))
 
-    def argument(self, name, kind):
+    def argument(self, name, kind, is_optional):
         to_numbers = kind.kind == "pointer" and kind.item.kind == "primitive"
-        if self.form == "none" and (to_numbers or is_handle(kind)):
+        if self.form == "none" and (is_handle(kind) or (to_numbers and is_optional)):
             return "None"
         if self.form == "list" and kind.cname == "void *":
             return f"as_data({self.data()})"
@@ -65,9 +66,13 @@ class Writer:
         if is_struct(kind):
             # The binding copies a struct into another, and loses what the original pointed to.
             return f"keep({self.struct(kind)})" if nested else self.struct(kind)
-        if kind.kind == "enum":
+        if kind.kind == "enum" and name != "samples":
             return str(sorted(kind.elements)[number % len(kind.elements)])
-        if name.endswith("Count"):
+        if name == "firstBinding":
+            return "1"
+        if name == "stride":  # that of `vkCmdDrawMulti*` leads through its list
+            return "4"
+        if name.endswith("Count") or name == "samples":
             return str(self.length)
         if name in ("size", "dataSize"):
             return str(DATA_SIZE)
@@ -134,11 +139,17 @@ def compare(device, name, kind, form):
     received, kept, writer = [], [], Writer(form)
     function = getattr(vk, name, None) or EXTENSIONS[name](driver)
     parameters = zip(inspect.signature(function).parameters, kind.args, strict=True)
-    arguments = ", ".join(writer.argument(*pair) for pair in list(parameters)[1:])
+    pointers = POINTERS.get(name, {})
+    if any(writer.length < int(length) for length, _ in pointers.values() if length.isdigit()):
+        return
+    arguments = ", ".join(
+        writer.argument(*pair, pointers.get(str(index), ("", True))[1])
+        for index, pair in enumerate(list(parameters)[1:])
+    )
     with device.graphics.begin() as commands:
+        handle = commands.handle  # so that anything may be bound
         with patch.object(table_of(device), name, driver):
             call(f"commands.{name}({arguments})", commands=commands, as_data=bytearray)
-        handle = commands.handle
     with patch.object(binding, "lib", SimpleNamespace(**{name: driver})):
         call(f"f(handle, {arguments})", f=function, handle=handle, as_data=ffi.from_buffer)
     ours, theirs = received

@@ -125,7 +125,7 @@ def test_a_uniform_buffer_and_push_constants(device):
     layout(push_constant) uniform P { float p; layout(offset = 8) int q; };"""
     product = giving(device, blocks, "u * p * q")
     assert value_of(product, floats(device, 2), push=struct.pack("f4xi", 3, 5)) == 30
-    assert value_of(product, floats(device, 1), push=np.int32([0x40000000, 0, 4])) == 8
+    assert value_of(product, floats(device, 1), push=np.array([(2, 0, 4)], "f4,f4,u4")) == 8
 
 
 def test_texel_buffers(device):

@@ -52,10 +52,11 @@ def test_each_kind(device, staging, arguments, shape, view_type):
     assert kind == getattr(vk, f"VK_IMAGE_VIEW_TYPE_{view_type}")
 
 
-def test_several_cubes_need_their_feature(new_device):
+def test_several_cubes_need_their_feature(device):
+    assert Image(device, (2, 2), RGBA, layers=12, cube=True).view
+    device._logical.features -= {"imageCubeArray"}
     with pytest.raises(UsageValueError, match="imageCubeArray"):
-        Image(new_device(), (2, 2), RGBA, layers=12, cube=True)
-    assert Image(new_device(features=["imageCubeArray"]), (2, 2), RGBA, layers=12, cube=True).view
+        Image(device, (2, 2), RGBA, layers=12, cube=True)
 
 
 def test_parts_of_layers_and_of_a_volume(device, staging):

@@ -1,5 +1,6 @@
 """No barrier is ever recorded inside a render pass. What would need one raises."""
 
+import drawing
 import numpy as np
 import pytest
 import vulkan as vk
@@ -152,8 +153,10 @@ DRAWS = {
 
 @pytest.mark.parametrize("name", DRAWS)
 def test_a_write_after_the_pass_follows_the_reads_of_its_draws(new_device, name):
-    device = new_device(validated=False)  # there is no pipeline, so this is never submitted
+    device = new_device(validated=False)  # the pipeline does not fit, so this is never submitted
     first, second, commands = Buffer(device, 32), Buffer(device, 32), device.graphics.begin()
+    commands.bind(drawing.pipeline(device), push=bytes(4))
+    commands.vkCmdBindIndexBuffer(Buffer(device, 4), 0, 0)
     commands.vkCmdBeginRendering(empty_pass())
     with barriers(device) as seen:
         getattr(commands, name)(*DRAWS[name](first, second))

@@ -245,5 +245,5 @@ def test_two_stages_must_agree_on_the_samples_of_an_image(device):
         void main() {{ value = texelFetch(height, ivec2(0), 0).r; gl_Position = vec4(0); }}"""
 
     pipeline(device, SAMPLE, vertex("sampler2D"))
-    with pytest.raises(UsageError, match=r"'height' and 'map'.*several samples"):
+    with pytest.raises(UsageError, match=r"'height' of the vertex.* and 'map'.*samples"):
         pipeline(device, SAMPLE, vertex("sampler2DMS"))

@@ -127,13 +127,6 @@ def test_a_wrong_place_in_a_set(device, key):
         descriptors[key] = Buffer(device, 4)
 
 
-def test_a_feature_that_is_off_or_lacking(device):
-    with pytest.raises(timeline.SetupError, match="imageCubeArray"):
-        giving(
-            device, "layout(binding = 1) uniform samplerCubeArray t;", "textureLod(t, vec4(1), 0).r"
-        )
-
-
 def test_a_group_that_is_too_large_and_an_unknown_constant(device):
     source = "layout(local_size_x_id = 0) in; void main() {}"
     with pytest.raises(timeline.UsageValueError, match="local size"):

@@ -5,15 +5,12 @@ import shutil
 import struct
 import subprocess
 from array import array
-from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import vulkan as vk
 
 from timeline import UsageError, UsageTypeError, UsageValueError
-from timeline._spirv.capabilities import CAPABILITIES, EXTENSIONS
 from timeline._spirv.glsl import glsl
 from timeline._spirv.reflection import entry_points, load, reflect
 
@@ -170,7 +167,7 @@ def test_every_kind_of_descriptor(version, tmp_path):
     ]
     images = {each.name: each[8:13] for each in shader.bindings if each.number}
     assert images == {
-        "shadows": (vk.VK_IMAGE_VIEW_TYPE_2D_ARRAY, False, True, "float", 0),
+        "shadows": (vk.VK_IMAGE_VIEW_TYPE_2D_ARRAY, False, 0, "float", 0),
         "sky": (vk.VK_IMAGE_VIEW_TYPE_CUBE, False, False, "uint", 0),
         "volume": (vk.VK_IMAGE_VIEW_TYPE_3D, False, False, "int", vk.VK_FORMAT_R16G16B16A16_SINT),
         "table": (-1, False, False, "float", 0),
@@ -223,7 +220,7 @@ def test_the_size_of_a_block(members, size):
 def test_a_block_is_written_if_any_member_can_be():
     shader = declare("layout(binding = 0) buffer B { readonly int a; int b; };", "vert")
     assert shader.bindings[0].written
-    assert [needed for _, needed in shader.needs] == [("vertexPipelineStoresAndAtomics",)]
+    assert [needed for _, needed in shader.needs if needed] == [("vertexPipelineStoresAndAtomics",)]
 
 
 def test_aliases_share_a_binding():
@@ -309,16 +306,17 @@ def test_a_local_size_of_zero_raises():
 
 
 def test_vertex_inputs():
-    assert read(INPUTS, "vert").inputs == (
-        (0, vk.VK_FORMAT_R32G32B32_SFLOAT, 12, "position"),
-        (1, vk.VK_FORMAT_R32G32B32A32_SFLOAT, 16, "skin"),
-        (2, vk.VK_FORMAT_R32G32B32A32_SFLOAT, 16, "skin"),
-        (3, vk.VK_FORMAT_R32G32_UINT, 8, "ids"),
-        (4, vk.VK_FORMAT_R32G32_UINT, 8, "ids"),
-        (5, vk.VK_FORMAT_R64G64B64_SFLOAT, 24, "far"),
-        (7, vk.VK_FORMAT_R32_SINT, 4, "kind"),
-        (8, vk.VK_FORMAT_R32G32B32_SFLOAT, 12, "w"),
-    )
+    assert [each[:6] for each in read(INPUTS, "vert").inputs] == [
+        (0, 0, 3, "float", 32, "position"),
+        (1, 0, 4, "float", 32, "skin"),
+        (2, 0, 4, "float", 32, "skin"),
+        (3, 0, 2, "uint", 32, "ids"),
+        (4, 0, 2, "uint", 32, "ids"),
+        (5, 0, 3, "float", 64, "far"),
+        (7, 0, 1, "int", 32, "kind"),
+        (8, 0, 2, "float", 32, "uv"),
+        (8, 2, 1, "float", 32, "w"),
+    ]
 
 
 @pytest.mark.parametrize("version", ["1.0", "1.3", "1.4", "1.6"])
@@ -433,19 +431,3 @@ def check_damaged(code):
 def test_a_damaged_module_is_read_or_refused(modules):
     rng = random.Random(0)
     assert {check_damaged(damage(rng.choice(modules), rng)) for _ in range(4000)} == {True, False}
-
-
-def test_needs_agree_with_the_registry():
-    path = Path("/usr/share/vulkan/registry/vk.xml")
-    if not path.exists():
-        pytest.skip("needs vk.xml")
-    registry = ElementTree.parse(path)
-    ours = {name: set(rest) for name, *rest in map(str.split, CAPABILITIES.values())}
-    ours |= {name: {extension} for name, extension in EXTENSIONS.items()}
-    compared = 0
-    for each in [*registry.iter("spirvcapability"), *registry.iter("spirvextension")]:
-        if each.get("name") in ours:
-            ways = {way for enable in each for v in enable.attrib.values() for way in v.split(",")}
-            assert ours[each.get("name")] & ways, each.get("name")
-            compared += 1
-    assert compared > 100

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from .._basics.errors import UsageValueError, wrong_type
+from .._basics.errors import UsageTypeError, UsageValueError
 from .._driver.binding import NULL, ffi, vk
 from .._resources.formats import COLOR, DEPTH, STENCIL, Formats
 from .._resources.parts import image_part
@@ -180,7 +180,7 @@ def _described(target: Target) -> str:
 
 def _clear_fields(target: Target, value: Any) -> Any:
     """Those of a `VkClearValue`."""
-    aspects, number = target.format.aspects, target.format.number
+    aspects, number, given = target.format.aspects, target.format.number, value
     is_color = aspects == COLOR
     kind = ffi.typeof(value).cname.split()[-1] if isinstance(value, ffi.CData) else ""
     if kind in ("VkClearValue", "VkClearColorValue" if is_color else "VkClearDepthStencilValue"):
@@ -202,7 +202,9 @@ def _clear_fields(target: Target, value: Any) -> Any:
         ffi.new("VkClearValue*", fields)
     except (TypeError, ValueError, IndexError, OverflowError):
         expected = f"up to four {number}s" if is_color else "a depth, or a depth and a stencil"
-        raise wrong_type(f"the clear value of {target.image}", expected, value) from None
+        raise UsageTypeError(
+            f"the clear value of {target.image} must be {expected}, not {given!r}"
+        ) from None
     if not is_color and not (values and 0 <= values[0] <= 1):
         raise UsageValueError(f"{target.image} must be cleared to a depth from 0 to 1, not {value}")
     return fields

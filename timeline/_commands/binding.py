@@ -9,7 +9,7 @@ from .._basics.errors import UsageError, UsageValueError
 from .._driver.binding import NULL
 from .._shaders.binds import Bind, key_for
 from .._shaders.compute import ComputeState
-from .._shaders.descriptor_set import DescriptorSet, SetState
+from .._shaders.descriptor_set import DescriptorSet
 from .._shaders.graphics import GraphicsState
 from .._shaders.pipeline import PipelineState
 from .._shaders.variables import Variables
@@ -48,14 +48,16 @@ def bind(recording: Recording, pipeline: PipelineState, given: Given, push: obje
     is_other = recording.pipeline is not pipeline
     if is_other or pipeline.destroyed:
         _check_pipeline(recording, pipeline)
-    if type(push) is not bytes or len(push) != pipeline.push_size:
-        push = pipeline.checked_push(push)
+    if type(push) is not bytes or len(push) != pipeline.push.size:
+        push = pipeline.push.checked(push, pipeline)
     if len(pipeline.sets) == 1:
         uses: ShaderUses
         binds = [uses := _take_bind(recording, pipeline, pipeline.sets[0], given)]
     else:
         binds = [_take_bind(recording, pipeline, *each) for each in _by_set(pipeline, given)]
         uses = JoinedUses(binds)
+    if pipeline.pairs:
+        pipeline.pairs.check(binds)
     bind_point = pipeline.bind_point
     if not isinstance(pipeline, GraphicsState):
         recording.compute = pipeline, uses
@@ -68,13 +70,15 @@ def bind(recording: Recording, pipeline: PipelineState, given: Given, push: obje
     if is_other:
         recording.tracker.hold(pipeline)
         driver.vkCmdBindPipeline(commands, bind_point, pipeline.handle)
+        if isinstance(pipeline, GraphicsState):
+            recording.bound.set_pipeline(pipeline, pipeline.vertex_bindings)
         recording.pipeline = None if recording.escaped else pipeline
     for each in binds:
         driver.vkCmdBindDescriptorSets(
             commands, bind_point, layout, each.number, 1, each.handles, 0, NULL
         )
     if push:
-        driver.vkCmdPushConstants(commands, layout, pipeline.push_stages, 0, len(push), push)
+        driver.vkCmdPushConstants(commands, layout, pipeline.push.stages, 0, len(push), push)
     return uses
 
 
@@ -107,7 +111,9 @@ def _take_bind(
         state = given[0]._inner  # noqa: SLF001
         bind = state.binds.get(variables)
         if bind is None or len(given) > 1:
-            _check_fits(state, pipeline, variables, given)
+            if len(given) > 1:
+                raise UsageValueError(f"{state} has all that {pipeline} still takes: give no more")
+            state.check_for(pipeline.logical)
             bind = state.make_bind(variables)
         # Until the set's resources are pinned, another thread could replace and free them.
         if not recording.pins.pin(bind.pinned) or state.binds.get(variables) is not bind:
@@ -128,19 +134,6 @@ def _take_bind(
     return bind
 
 
-def _check_fits(
-    state: SetState, pipeline: PipelineState, variables: Variables, given: Given
-) -> None:
-    if len(given) > 1:
-        raise UsageValueError(f"{state} has all that {pipeline} still takes: give no more")
-    state.check_for(pipeline.logical)
-    if state.variables.layout.key != variables.layout.key:
-        raise UsageValueError(
-            f"{state} does not fit set {variables.number} of {pipeline}. It was made for "
-            f"{state.variables}, and their kinds or numbers are not those of {variables}"
-        )
-
-
 def bind_for_methods(
     recording: Recording, pipeline: PipelineState, given: Given, push: object
 ) -> None:
@@ -156,6 +149,8 @@ def before_dispatch(
     """For a `vkCmdDispatch*`. `arguments` are the uses of an indirect dispatch itself."""
     recording.check_outside_pass("a dispatch")
     pipeline, uses = recording.compute or (None, NO_USES)
+    if not (pipeline or recording.bound.may_compute):
+        raise UsageError(f"{recording} has no pipeline to dispatch: call bind() first")
     if uses is ENDED_BY_PASS:
         raise UsageError("a pass has ended the binding of this dispatch: call bind() again")
     recording.undispatched -= {uses}

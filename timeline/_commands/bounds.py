@@ -74,10 +74,7 @@ def ours(given: object, kind: type[_State]) -> _State | None:
 def _items(
     arguments: Arguments, count: str = "regionCount", array: str = "pRegions"
 ) -> list[CData]:
-    try:
-        return [arguments[array][index] for index in range(arguments[count])]
-    except (IndexError, RuntimeError):  # the latter for NULL
-        raise UsageValueError(f"{array} has fewer items than {count} says") from None
+    return [arguments[array][index] for index in range(arguments[count])]
 
 
 # Buffers
@@ -88,6 +85,8 @@ def written(size: str, arguments: Arguments) -> list[Span]:
 
 
 def groups(arguments: Arguments) -> list[Span]:
+    if arguments["offset"] % 4:
+        raise UsageValueError(f"offset must be a multiple of 4, not {arguments['offset']}")
     return [Span(arguments["offset"], 12, "offset")]
 
 

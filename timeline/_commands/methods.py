@@ -17,19 +17,17 @@ from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
-from .._basics.errors import SetupError, UsageError, wrong_type
+from .._basics.errors import SetupError, UsageError
+from .._driver import registry
 from .._driver.binding import NULL, CData, ffi, vk
-from .._lifetime import Object
-from .._resources.resource import ResourceState
 from .._shaders.compute import ComputeState
-from .._shaders.graphics import INDICES, vertex_buffers
 from .._submit.barriers import WHOLE_SIZE
 from .._submit.recording import RECORDING, Recording
 from .._tracking.access import access_of
 from .._tracking.pins import tick
 from .._tracking.raw_tracker import SUSPENDING
 from .._tracking.tracked import ResourceUse
-from . import seen
+from . import draw_ranges, parameters, seen
 from .binding import before_dispatch
 from .bounds import Arguments
 
@@ -47,6 +45,10 @@ def {name}(self, {parameters}):
         if result := (recording.table.{name} or lack("{name}"))(recording.handle, {arguments}):
             raise recording.table.error(result, "{name}")
         {after}
+    except (TypeError, ValueError, IndexError, KeyError, OverflowError) as error:
+        if isinstance(error, UsageError):
+            raise
+        raise refusal("{name}", kinds, [{parameters}], error) from None
     finally:
         pins.busy = 0
 """
@@ -61,6 +63,8 @@ _BOUND_LIST = (
     "_{0} = bind(recording, {0}, access, convert) if isinstance({0}, (list, tuple)) "
     "else bind_raw(recording, {0}, types[{1}])"
 )
+# {1} is how many items the driver reads, and {2} has the other arguments of `check_length`.
+_LENGTH = "if type(_{0}) not in SIZED or len(_{0}) < ({1}): check_length({0}, _{0}, {1}, *{2})"
 _SIZE = f"if size == -1: size = {WHOLE_SIZE}"  # the binding's VK_WHOLE_SIZE, which cffi refuses
 
 # These set state or write queries. They touch no resource, and so they need no step.
@@ -73,6 +77,8 @@ OUTSIDE_PASS = re.compile(
     "(vkCmd)?(Copy|Blit|Resolve|Fill|Update|Clear(Color|DepthStencil)Image|Dispatch|Build|TraceRays"
     "|ResetQueryPool|BeginRender)"
 )
+SCOPE = re.compile("vkCmd(Begin|End)(Query|Conditional)")
+SCOPES = {"Query": "a query", "Conditional": "conditional rendering"}
 _BINDS_RAW = re.compile("Bind|PushDescriptor|DrawIndirectByteCount")
 
 
@@ -83,14 +89,9 @@ def add_methods(cls: type) -> None:
                 setattr(cls, name, _Uncompiled(name))
 
 
-def binding_module() -> Any:
-    """The binding's own module. Its package leaves the extensions' wrappers out."""
-    return inspect.getmodule(vk.vkCmdDraw)
-
-
 def _extensions() -> dict[str, Any]:
     """What makes the wrapper of each extension's command, promoted ones under their old names."""
-    module = binding_module()
+    module = parameters.binding_module()
     return {**module._instance_ext_funcs, **module._device_ext_funcs}  # noqa: SLF001
 
 
@@ -120,10 +121,14 @@ def _compile(name: str) -> Callable[..., None]:
         for index, (parameter, kind) in enumerate(kinds.items())
         if kind.kind == "pointer"
     ]
+    for index, (length, is_optional) in registry.POINTERS.get(name, {}).items():
+        parameter, kind = list(kinds.items())[int(index)]
+        details = f"{parameter} of {name}", is_optional, kind.item.kind == "void"
+        conversions.append(_LENGTH.format(parameter, length.format(*kinds), details))
     if "size" in kinds and kinds["size"].cname == "uint64_t":
         conversions.append(_SIZE)
     arguments = {p: f"_{p}" if kind.kind == "pointer" else p for p, kind in kinds.items()}
-    names = dict(_NAMES, types=types)
+    names: dict[str, Any] = dict(_NAMES, types=types, kinds=kinds)
     if command and binds:
         names["access"] = access_of(command.resources[0].use)
     elif command:
@@ -136,9 +141,6 @@ def _compile(name: str) -> Callable[..., None]:
         conversions.append(f"recording.check_outside_pass({name!r})")
     if not command and _BINDS_RAW.match(short):
         conversions.append("recording.raw_rules().note_raw_binding()")
-    if short.startswith("Draw") and "Indexed" in short:
-        lack = "this pass has no index buffer: call vkCmdBindIndexBuffer inside the block"
-        conversions.insert(0, f"if recording.missing_buffers & {INDICES}: raise Error({lack!r})")
     before, after = _steps(name, short, command is not None)
     source = _SOURCE.format(
         name=name,
@@ -166,15 +168,18 @@ def _conversion(pointer: CData, is_seen: bool, binds: bool) -> str:
 def _steps(name: str, short: str, is_seen: bool) -> tuple[str, str]:
     """The lines of tracking before and after the driver's call."""
     if short.startswith("Draw"):  # the beginning and the end of its pass count as raw calls
-        return "if recording.checks_draws: recording.before_draw()", ""
+        other = f"recording.table.{name} and ranges.check_other_draw(recording, {name!r}, locals())"
+        check, _ = draw_ranges.STEPS.get(short, (other, ""))
+        return f"{check}\n        if recording.checks_draws: recording.before_draw()", ""
+    if short in draw_ranges.STEPS:
+        return draw_ranges.STEPS[short]
     if short == "BindPipeline":
         return "", "recording.note_raw_pipeline(pipelineBindPoint)"
     if short == "BindShaders":
-        return "", "recording.note_raw_pipeline(0)"
-    if short.startswith("BindVertexBuffers"):
-        return "", "recording.missing_buffers &= ~vertex_buffers(firstBinding, bindingCount)"
-    if short.startswith("BindIndexBuffer"):
-        return "", f"recording.missing_buffers &= {~INDICES}"
+        return "", "recording.note_raw_shaders()"
+    if scope := SCOPE.match(name):
+        before = "" if _STATE.match(short) else "recording.raw_rules().before_raw_call()"
+        return before, f"recording.bound.{scope[1].lower()}({SCOPES[scope[2]]!r})"
     if _STATE.match(short):
         return "", ""
     if short.startswith("Dispatch"):
@@ -231,42 +236,15 @@ def _begin_pass(recording: Recording, info: CData) -> None:
     recording.raw_tracker().before_pass(flags)
 
 
-def _handle_of(given: CData, pointer: CData) -> CData:
-    """The handle of a resource that is seen. The program does not get it, so it is not raw."""
-    if isinstance(given, Object) and isinstance(resource := given._inner, ResourceState):  # noqa: SLF001
-        resource.check()
-        return resource.handle
-    return _convert(given, pointer)
-
-
 def _lack(name: str) -> None:
     raise SetupError(f"the device lacks {name}: enable its extension in Device()")
 
 
-def _bind_raw(recording: Recording, given: CData, pointer: CData) -> CData:
-    """An array of handles, or a pointer to some."""
-    if isinstance(given, Object):
-        raise wrong_type("pBuffers", "a list of buffers", given)
-    recording.raw_rules().note_raw_binding()
-    return _convert(given, pointer)
-
-
-def _convert(given: CData, pointer: CData) -> CData:
-    if isinstance(given, ffi.CData):
-        return ffi.addressof(given) if ffi.typeof(given).kind in ("struct", "union") else given
-    if isinstance(given, Object):
-        return given.handle
-    if pointer.item.kind == "void" and given is not None and not isinstance(given, int):
-        # Also a NumPy scalar, which the binding takes for an address. A copy exports nothing.
-        return memoryview(given).tobytes()
-    return _auto_handle(given, pointer)
-
-
-_auto_handle = vk and binding_module()._auto_handle  # noqa: SLF001
 _NAMES: dict[str, Any] = {
-    "__name__": "timeline", "CData": vk and ffi.CData, "NULL": NULL, "Object": Object,
-    "begin_pass": _begin_pass, "bind": seen.bind, "convert": _convert,
-    "dispatch": _dispatch, "get_ident": get_ident, "handle_of": _handle_of, "perform": _perform,
-    "bind_raw": _bind_raw, "Error": UsageError,
-    "lack": _lack, "vertex_buffers": vertex_buffers, "RECORDING": RECORDING, "tick": tick,
+    "__name__": "timeline", "CData": vk and ffi.CData, "NULL": NULL, "RECORDING": RECORDING,
+    "begin_pass": _begin_pass, "bind": seen.bind, "bind_raw": parameters.bind_raw,
+    "check_length": parameters.check_length, "convert": parameters.convert, "dispatch": _dispatch,
+    "get_ident": get_ident, "handle_of": parameters.handle_of, "lack": _lack, "perform": _perform,
+    "ranges": draw_ranges, "refusal": parameters.refusal, "tick": tick, "UsageError": UsageError,
+    "SIZED": (list, bytes),
 }  # fmt: skip

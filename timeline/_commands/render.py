@@ -14,7 +14,8 @@ from typing import NoReturn, TypeVar
 from .._basics.errors import DestroyedObjectError, SetupError, UsageError, UsageValueError
 from .._driver.binding import NULL, ffi, vk
 from .._setup.gpu import GRAPHICS
-from .._shaders.graphics import GraphicsState, vertex_buffers
+from .._shaders.graphics import GraphicsState
+from .._submit.bound import Bound
 from .._submit.recording import DISCARDED, GRAPHICS_POINT, PAUSED, RECORDING, Recording
 from .._tracking.draw_tracker import DrawTracker
 from .._tracking.shader_uses import ShaderUses
@@ -37,8 +38,7 @@ class Draws(Recording):
         self.tracker, self.pins, self.borrowed = primary.tracker, primary.pins, primary.borrowed
         self.new_binds = primary.new_binds
         self.state, self.value, self.pipeline = RECORDING, 0, None
-        self.in_pass = self.checks_draws = True
-        self.escaped, self.missing_buffers = False, -1
+        self.in_pass, self.checks_draws, self.escaped, self.bound = True, False, False, Bound()
         self.handle = primary.next_secondary()
         self._begin()
         width, height, _ = attachments.size
@@ -76,19 +76,6 @@ class Draws(Recording):
             rules.unseen |= pipeline.uses_addresses
             rules.depth_may_be_written |= pipeline.writes_depth is None
             self._graphics, self._pipelines[pipeline] = pipeline, None
-        self.checks_draws = pipeline.vertex_buffers & self.missing_buffers != 0
-
-    def before_draw(self) -> None:
-        """The pipeline or a vertex buffer was missing."""
-        if self._graphics is None:
-            raise UsageError("this pass has no pipeline to draw with: call bind() inside the block")
-        for name, binding in self._graphics.vertex_inputs.items():
-            if self.missing_buffers & vertex_buffers(binding, 1):
-                raise UsageError(
-                    f"{self._graphics} reads {name!r} from vertex buffer {binding}, and this pass "
-                    "has none there: call vkCmdBindVertexBuffers inside the block"
-                )
-        self.checks_draws = False
 
     def raw_rules(self) -> DrawTracker:
         return self._rules
@@ -96,7 +83,6 @@ class Draws(Recording):
     def lose_sight_of_pass(self) -> None:
         """Anything may be bound unseen. Only its block ends this pass."""
         self.note_raw_pipeline(GRAPHICS_POINT)
-        self.missing_buffers = 0
 
     def end_pass(self) -> NoReturn:
         raise UsageError("the end of the `with` block ends this pass, and no command does")
@@ -104,6 +90,8 @@ class Draws(Recording):
     def execute(self) -> None:
         """Record the pass in the primary command buffer, after one barrier for all of its uses."""
         primary, table = self._primary, self.table
+        if self.bound.begun:
+            raise UsageError(f"the pass still has {self.bound.begun[0]}: end it inside the block")
         table.call("vkEndCommandBuffer", self.handle)
         uses, tables, depth_use = self._rules.finish()
         if self._rules.unseen:
@@ -158,6 +146,11 @@ def render(
 
 def _begin(recording: Recording, arguments: Sequence[object]) -> Draws:
     recording.check_outside_pass("another pass")
+    if recording.bound.begun:
+        raise UsageError(
+            f"{recording} has {recording.bound.begun[0]} active, which would not reach the draws "
+            "of render(): begin and end it inside the block, on the draws"
+        )
     if not recording.family.flags & GRAPHICS:
         label = recording.timeline.label
         raise UsageValueError(f"the {label} queue cannot render: use device.graphics")

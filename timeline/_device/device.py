@@ -12,8 +12,8 @@ from .._basics.errors import SetupError, UsageError, wrong_type
 from .._basics.interrupts import checkpoint, uninterrupted
 from .._driver.binding import CData, checked_handle
 from .._lifetime import Child, Object, constructor, inner_of, refuse_if_forked
-from .._setup.features import split_features
-from .._setup.gpu import SWAPCHAIN, Enabled, Gpu, choose_gpu, create_device, with_defaults
+from .._setup.features import Enabled, Request, Selection
+from .._setup.gpu import SWAPCHAIN, Gpu, choose_gpu
 from .._setup.instance import Instance, borrowed, instance_of
 from .._shaders.samplers import Sampler, Samplers
 from .._submit.logical import LogicalDevice, logical_device_of
@@ -38,8 +38,9 @@ class Device(Object[Closer]):
     """A GPU with its queues: `graphics`, `compute` and `transfer`, which may be one. Thread-safe.
 
     Alone, `Device()` makes its own instance and takes the best GPU. With a `surface`, it takes one
-    that can present there. `gpu` is an index or part of a name. `features` are names of core
-    features, or feature structs. `validation` and `shader_printing` are as for `Instance`.
+    that can present there. `gpu` is an index or part of a name. `features` are names, such as
+    "rayQuery", or feature structs; each brings its extension, and what that depends on.
+    `validation` and `shader_printing` are as for `Instance`.
 
     The features of ordinary shaders are on where the GPU offers them. So is robust access, which
     keeps a shader inside its buffers; `robust=False` turns that off.
@@ -65,7 +66,7 @@ class Device(Object[Closer]):
     ) -> None:
         checked_name(name)
         wanted = strings("extensions", extensions)
-        names, structs = split_features(features)
+        request = Request(features)
         given = _given_instance(instance, surface, validation, shader_printing)
         target = None if surface is None else _surface_handle(surface)
         close_dropped()
@@ -73,15 +74,18 @@ class Device(Object[Closer]):
             self.instance = given or on_failure.enter_context(
                 Instance(validation=validation, shader_printing=shader_printing)
             )
-            table = instance_of(self.instance).table
-            chosen = choose_gpu(table, gpu, wanted + [SWAPCHAIN] * bool(target), names, target)
-            if "VK_KHR_surface" in self.instance.extensions or target:
-                wanted += chosen.extensions() & {SWAPCHAIN}
-            enabled = with_defaults(chosen, wanted, names, structs, bool(robust))
+            table, at_hand = instance_of(self.instance).table, self.instance.extensions
+            wanted += [SWAPCHAIN] * bool(target)
+            chosen = choose_gpu(
+                table, gpu, target, lambda g: Selection(g, at_hand).add_request(wanted, request)
+            )
+            selection = Selection(chosen, at_hand)
+            selection.add_request(wanted, request)
+            selection.add_defaults(request, bool(robust))
             families = chosen.choose_families(target)
             assert families is not None
-            handle = create_device(chosen, families, enabled, structs)
-            self._start(chosen, handle, enabled, name, True, given is None)
+            handle = chosen.create_device(families, selection.extensions, selection.chain())
+            self._start(chosen, handle, selection.enabled(), name, True, given is None)
             on_failure.pop_all()
         self._add_queues([(self._first_queue(family), family) for family in families])
 

@@ -47,6 +47,11 @@ class Format(NamedTuple):
         return "float"
 
     @property
+    def components(self) -> int:
+        """Those of a colour format, as `VK_COLOR_COMPONENT_*_BIT`s."""
+        return sum(1 << bit for bit, each in enumerate("RGBA") if each in self.name.split("_")[2])
+
+    @property
     def twin(self) -> int:
         """The format that differs only in being sRGB or not, or 0."""
         swapped = re.sub("_UNORM|_SRGB", lambda m: "_SRGB" if "N" in m[0] else "_UNORM", self.name)

@@ -4,27 +4,18 @@ from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from itertools import pairwise
 from types import SimpleNamespace
-from typing import NamedTuple
 
 from .._basics.errors import ResultError, SetupError, wrong_type
-from .._driver.binding import API_VERSION, NULL, CData, ffi, text, vk
+from .._driver.binding import NULL, CData, ffi, text, vk
+from .._driver.registry import STRUCTS, FeatureStruct
 from .._driver.table import Table
-from .features import ROBUSTNESS_2, ROBUSTNESS_2_FEATURES, FeatureChain, by_default, required
 from .instance import NO_DRIVER
 
 log = logging.getLogger("timeline")
 
-_PORTABILITY = "VK_KHR_portability_subset"
-# The binding lacks VkPhysicalDevicePortabilitySubsetFeaturesKHR: a header and 15 VkBool32s.
-_PORTABILITY_TYPE, _PORTABILITY_FEATURES = 1000163000, 15
-_EXTENSIONS_WHEN_OFFERED = (
-    _PORTABILITY,
-    "VK_EXT_calibrated_timestamps",
-    "VK_KHR_external_memory_fd",
-    "VK_KHR_external_semaphore_fd",
-)
 SWAPCHAIN = "VK_KHR_swapchain"
 GRAPHICS, COMPUTE, TRANSFER = 1, 2, 4  # VK_QUEUE_*_BIT
 OPAQUE_FD = 1  # the bit of the external handle type, for semaphores and memory alike
@@ -32,12 +23,7 @@ _TYPES = ("DISCRETE_GPU", "INTEGRATED_GPU", "VIRTUAL_GPU", "OTHER", "CPU")  # th
 _COPY_ENGINE_FLAGS = 0x1F  # graphics, compute, transfer, sparse binding and protected
 
 
-class Enabled(NamedTuple):
-    extensions: frozenset[str]
-    features: frozenset[str]
-
-
-def _link(contents: bytes) -> CData:
+def link(contents: bytes) -> CData:
     """A struct for a `pNext` chain, of a type that the binding need not know."""
     header = ffi.sizeof("VkBaseOutStructure")
     links = ffi.new("VkBaseOutStructure[]", -(-len(contents) // header))
@@ -45,40 +31,46 @@ def _link(contents: bytes) -> CData:
     return links
 
 
-def _plain(struct: CData) -> SimpleNamespace:
+def flags_struct(kind: FeatureStruct, on: Collection[str] = ()) -> CData:
+    """Each feature struct is a header and then one `VkBool32` for each feature."""
+    flags = ffi.new("VkBool32[]", [name in on for name in kind.features])
+    return link(ffi.buffer(ffi.new("VkBaseOutStructure*", [kind.type]))[:] + ffi.buffer(flags)[:])
+
+
+def _plain(*structs: CData) -> SimpleNamespace:
     """The fields as Python's own numbers and tuples, which cannot dangle."""
-    values = {name: getattr(struct, name) for name, _ in ffi.typeof(struct).fields}
+    values = {name: getattr(each, name) for each in structs for name, _ in ffi.typeof(each).fields}
     return SimpleNamespace(
-        **{n: tuple(v) if isinstance(v, ffi.CData) else v for n, v in values.items()}
+        **{
+            name: tuple(value) if isinstance(value, ffi.CData) else value
+            for name, value in values.items()
+            if name not in ("sType", "pNext", "driverName", "driverInfo", "conformanceVersion")
+        }
     )
 
 
 class Gpu:
     def __init__(self, table: Table, handle: CData) -> None:
         self.table, self.handle = table, handle
-        call = "vkGetPhysicalDeviceFormatProperties"
-        ask = functools.partial(table.get, call, "VkFormatProperties", handle)
-        # A format's VK_FORMAT_FEATURE_* bits, for images with optimal tiling and for buffers.
-        self.format_features = functools.cache(lambda value: int(ask(value).optimalTilingFeatures))
-        self.buffer_features = functools.cache(lambda value: int(ask(value).bufferFeatures))
-        ids = vk.VkPhysicalDeviceIDProperties()
-        driver = vk.VkPhysicalDeviceDriverProperties(pNext=ids)
-        buffers = vk.VkPhysicalDeviceMaintenance4Properties(pNext=driver)
-        sizes = vk.VkPhysicalDeviceMaintenance3Properties(pNext=buffers)
-        timelines = vk.VkPhysicalDeviceTimelineSemaphoreProperties(pNext=sizes)
-        head = vk.VkPhysicalDeviceProperties2(pNext=timelines)
+        self.features = functools.cache(self._features)
+        # A format's VK_FORMAT_FEATURE_2_* bits, for images with optimal tiling and for buffers.
+        self.format_features = functools.cache(lambda value: self._format_features(value)[0])
+        self.buffer_features = functools.cache(lambda value: self._format_features(value)[1])
+        v13 = vk.VkPhysicalDeviceVulkan13Properties()
+        v12 = vk.VkPhysicalDeviceVulkan12Properties(pNext=v13)
+        v11 = vk.VkPhysicalDeviceVulkan11Properties(pNext=v12)
+        head = vk.VkPhysicalDeviceProperties2(pNext=v11)
         table.vkGetPhysicalDeviceProperties2(handle, ffi.addressof(head))
         # This is a copy, since the binding's structs have a finaliser that would swallow a Ctrl-C.
         self.properties = ffi.new("VkPhysicalDeviceProperties*", head.properties)
-        self.limits = _plain(self.properties.limits)
+        self.limits = _plain(self.properties.limits, v11, v12, v13)
         self.name = text(self.properties.deviceName)
-        self.driver: int = driver.driverID
+        self.driver: int = v12.driverID
         self.is_cpu: bool = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
-        self.uuid = bytes(list(ids.deviceUUID))
-        self._driver_uuid = bytes(list(ids.driverUUID))
-        self.max_difference: int = timelines.maxTimelineSemaphoreValueDifference
-        self.max_allocation: int = sizes.maxMemoryAllocationSize
-        self.max_buffer: int = buffers.maxBufferSize
+        self.uuid = bytes(self.limits.deviceUUID)
+        self.max_difference: int = v12.maxTimelineSemaphoreValueDifference
+        self.max_allocation: int = v11.maxMemoryAllocationSize
+        self.max_buffer: int = v13.maxBufferSize
         self.families = table.array(
             "vkGetPhysicalDeviceQueueFamilyProperties", "VkQueueFamilyProperties", handle
         )
@@ -92,19 +84,24 @@ class Gpu:
         )
         return {text(extension.extensionName) for extension in found}
 
-    def features(self) -> set[str]:
-        features = FeatureChain(ROBUSTNESS_2 in self.extensions())
-        self.table.vkGetPhysicalDeviceFeatures2(self.handle, ffi.addressof(features.head))
-        return {name for name, struct in features.homes.items() if getattr(struct, name)}
+    def _features(self, kind: FeatureStruct) -> set[str]:
+        """Each struct is asked for only when needed, since a layer may not know the newest."""
+        if not kind.type:
+            return set(kind.features)
+        head = struct = flags_struct(kind)
+        if kind is not STRUCTS[0]:
+            head = flags_struct(STRUCTS[0])
+            head[0].pNext = struct
+        pointer = ffi.cast("VkPhysicalDeviceFeatures2*", head)
+        self.table.vkGetPhysicalDeviceFeatures2(self.handle, pointer)
+        flags = ffi.cast("VkBool32*", struct + 1)
+        return {name for index, name in enumerate(kind.features) if flags[index]}
 
-    def portability_features(self) -> CData:
-        """The features that a portability driver offers. They are off unless this is chained."""
-        struct = _link(bytes(ffi.sizeof("VkBaseOutStructure") + 4 * _PORTABILITY_FEATURES))
-        struct[0].sType = _PORTABILITY_TYPE
-        head = vk.VkPhysicalDeviceFeatures2()
-        head.pNext = struct
-        self.table.vkGetPhysicalDeviceFeatures2(self.handle, ffi.addressof(head))
-        return struct
+    def _format_features(self, value: int) -> tuple[int, int]:
+        bits = ffi.new("VkFormatProperties3*", [vk.VK_STRUCTURE_TYPE_FORMAT_PROPERTIES_3])
+        head = ffi.new("VkFormatProperties2*", [vk.VK_STRUCTURE_TYPE_FORMAT_PROPERTIES_2, bits])
+        self.table.vkGetPhysicalDeviceFormatProperties2(self.handle, value, head)
+        return bits.optimalTilingFeatures, bits.bufferFeatures
 
     def rank(self) -> int:
         kinds = [getattr(vk, f"VK_PHYSICAL_DEVICE_TYPE_{name}") for name in _TYPES]
@@ -128,7 +125,7 @@ class Gpu:
         )
         if answer.externalSemaphoreFeatures & both != both:
             return b""
-        return b"timeline" + self.uuid + self._driver_uuid
+        return b"timeline" + self.uuid + bytes(self.limits.driverUUID)
 
     def choose_families(self, surface: CData) -> tuple[int, int, int] | None:
         """The families for graphics, compute and transfer. Each is dedicated where possible."""
@@ -148,26 +145,23 @@ class Gpu:
         transfer = having(TRANSFER, without=GRAPHICS | COMPUTE | ~_COPY_ENGINE_FLAGS) or main
         return main[0], compute[0], transfer[0]
 
-    def lacks(
-        self, extensions: Iterable[str], features: Iterable[str], surface: CData
-    ) -> list[str]:
-        if self.properties.apiVersion < API_VERSION:
-            return ["Vulkan 1.3"]
-        missing = sorted(required(extensions, features) - self.features())
-        missing += sorted(set(extensions) - self.extensions())
-        if self.choose_families(surface) is None:
-            missing.append(
-                "a graphics queue that presents to the surface" if surface else "a queue"
-            )
-        return missing
+    def create_device(
+        self, families: Iterable[int], extensions: Iterable[str], chain: list[CData]
+    ) -> CData:
+        for first, second in pairwise(chain):
+            first[0].pNext = second
+        queues = [
+            vk.VkDeviceQueueCreateInfo(queueFamilyIndex=each, queueCount=1, pQueuePriorities=[1.0])
+            for each in sorted(set(families))
+        ]
+        info = vk.VkDeviceCreateInfo(
+            pNext=chain[0], pQueueCreateInfos=queues, ppEnabledExtensionNames=sorted(extensions)
+        )
+        return self.table.get("vkCreateDevice", "VkDevice", self.handle, ffi.addressof(info), NULL)
 
 
 def choose_gpu(
-    table: Table,
-    wanted: str | int | None,
-    extensions: list[str],
-    features: list[str],
-    surface: CData,
+    table: Table, wanted: str | int | None, surface: CData, lacks: Callable[[Gpu], list[str]]
 ) -> Gpu:
     try:
         handles = table.array("vkEnumeratePhysicalDevices", "VkPhysicalDevice", table.handle)
@@ -181,7 +175,9 @@ def choose_gpu(
     reasons: list[str] = []
     ranked = sorted(_matching(gpus, wanted), key=Gpu.rank)
     for gpu in ranked:
-        missing = gpu.lacks(extensions, features, surface)
+        missing = lacks(gpu)
+        if not missing and gpu.choose_families(surface) is None:
+            missing = ["a graphics queue that presents to the surface" if surface else "a queue"]
         if not missing:
             if gpu.is_cpu and not ranked[0].is_cpu:
                 log.warning("running on the CPU, with %s: %s", gpu.name, "; ".join(reasons))
@@ -203,45 +199,3 @@ def _matching(gpus: list[Gpu], wanted: str | int | None) -> list[Gpu]:
         choices = ", ".join(f"{index}: {gpu.name}" for index, gpu in enumerate(gpus))
         raise SetupError(f"no GPU matches {wanted!r}; choose from {choices}")
     return found
-
-
-def with_defaults(
-    gpu: Gpu, extensions: list[str], features: list[str], structs: list[CData], robust: bool
-) -> Enabled:
-    chosen = required(extensions, features) | by_default(gpu.features(), robust)
-    wanted = {*extensions, *gpu.extensions().intersection(_EXTENSIONS_WHEN_OFFERED)}
-    if any("Robustness2" in ffi.typeof(struct).cname for struct in structs):
-        chosen -= ROBUSTNESS_2_FEATURES  # the program's own struct decides
-    if chosen & ROBUSTNESS_2_FEATURES:
-        wanted.add(ROBUSTNESS_2)
-    return Enabled(frozenset(wanted), frozenset(chosen))
-
-
-def create_device(
-    gpu: Gpu, families: Iterable[int], enabled: Enabled, structs: list[CData]
-) -> CData:
-    features = FeatureChain(bool(enabled.features & ROBUSTNESS_2_FEATURES))
-    for name in enabled.features:
-        setattr(features.homes[name], name, 1)
-    links = [_link(bytes(ffi.buffer(ffi.addressof(struct)))) for struct in structs]
-    given = {link[0].sType for link in links}
-    if _PORTABILITY in enabled.extensions and _PORTABILITY_TYPE not in given:
-        links.append(gpu.portability_features())
-    last = features.tail
-    for link in links:
-        last.pNext, last = link, link[0]
-    queues = [
-        vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, queueCount=1, pQueuePriorities=[1.0])
-        for family in sorted(set(families))
-    ]
-    info = vk.VkDeviceCreateInfo(
-        pNext=features.head,
-        pQueueCreateInfos=queues,
-        ppEnabledExtensionNames=sorted(enabled.extensions),
-    )
-    try:
-        return gpu.table.get("vkCreateDevice", "VkDevice", gpu.handle, ffi.addressof(info), NULL)
-    except ResultError as error:
-        if error.result == vk.VK_ERROR_FEATURE_NOT_PRESENT:
-            raise SetupError(f"{gpu.name} lacks a feature of the structs given") from None
-        raise

@@ -14,6 +14,7 @@ So the bind of a resource that has had no submit is kept only for its own comman
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from operator import attrgetter
 
@@ -28,16 +29,17 @@ from .._tracking.shader_uses import ShaderUses
 from .._tracking.tracked import ResourceUse, Tracked
 from .raw_sets import RawSets
 from .samplers import Sampler
-from .variables import Contents, Variables
+from .variables import Contents, Descriptor, Variable, Variables
 
 MOST_KEPT = 4096  # binds; each 16 descriptors of an array count as one more
+_serials = itertools.count()
 _never_submitted = attrgetter("never_submitted")
 
 
 class Bind(ShaderUses):
     """Checked resources in a descriptor set, with what a shader does with them. Immutable."""
 
-    __slots__ = ("_contents", "_loan", "_variables", "handles", "number")
+    __slots__ = ("_contents", "_loan", "_variables", "handles", "number", "serial")
 
     def __init__(
         self,
@@ -51,10 +53,14 @@ class Bind(ShaderUses):
         """`loan` keeps the descriptor set from being changed."""
         self.handles = handles
         self.number = variables.number  # of the set
+        self.serial = next(_serials)  # for those who remember a bind, and must not hold its loan
         self._loan = loan
         self._variables = variables
         self._contents = contents
         self.join(uses, tables)
+
+    def descriptors(self, variable: Variable) -> Sequence[Descriptor | None]:
+        return self._contents[self._variables.indices[variable.binding.binding]]
 
     def names(self, resource: Tracked) -> list[str]:
         return list(map(str, self._variables.holding(self._contents, resource)))

@@ -65,9 +65,9 @@ class ComputeState(PipelineState):
 class ComputePipeline(Object[ComputeState]):
     """A compute shader, for `commands.dispatch`. Thread-safe.
 
-    `shader` is SPIR-V, as bytes or a path. Its layout, and what it reads and writes, come from the
-    SPIR-V. `entry` picks one of several entry points. `constants` are specialisation constants, by
-    name or by id. `local_size` is the size of a group.
+    `shader` is SPIR-V, as bytes or a path, or the path of a GLSL file. Its layout, and what it
+    reads and writes, come from the SPIR-V. `entry` picks one of several entry points. `constants`
+    are specialisation constants, by name or by id. `local_size` is the size of a group.
 
     Raises `UsageValueError` for bytes that are no SPIR-V, and `SetupError` if the shader needs a
     feature that the device lacks.
@@ -84,7 +84,7 @@ class ComputePipeline(Object[ComputeState]):
     ) -> None:
         logical, constants = logical_device_of(device), stages.checked_constants(constants)
         stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
-        reflected = reflection.reflect(reflection.load(shader), entry, stage, constants)
+        reflected = reflection.reflect(reflection.load(shader, "comp"), entry, stage, constants)
         stages.check_shaders(logical, [reflected], constants)
         self.device = device
         self.local_size = reflected.local_size

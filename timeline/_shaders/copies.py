@@ -15,6 +15,7 @@ from .._memory.lending import Lender, Loan
 from .._submit.logical import LogicalDevice
 from .._tracking.repeats import Table
 from .._tracking.tracked import ResourceUse
+from .counts import LEAST_TABLE
 from .raw_sets import RawSet, RawSets
 from .variables import Contents, Descriptor, Variable, Variables
 
@@ -76,25 +77,51 @@ class Copies(Lender[int, Copy]):
 
     budget = 64
 
-    def __init__(self, logical: LogicalDevice, variables: Variables) -> None:
+    def __init__(self, logical: LogicalDevice, variables: Variables, own: Variables) -> None:
+        """`own` are the set's bindings. The pipelines' `variables` may be only some of those."""
         super().__init__(logical)
         self._planner = logical.planner
         self._variables = variables
+        self._sources = [own.indices[each.binding.binding] for each in variables.each]
+        pairs = zip(variables.each, self._sources, strict=True)
+        self._asks_more = [each.asks_more_than(own.each[source]) for each, source in pairs]
         self._current: Loan[Copy] | None = None  # the copy that is up to date
         self._version = 0
         self._changes: OrderedDict[tuple[int, int], int] = OrderedDict()  # the version of each
 
-    def note_change(self, index: int, element: int) -> None:
-        self._current = None
-        self._changes[index, element] = self._version = self._version + 1
-        self._changes.move_to_end((index, element))
+    def note_change(self, source: int, element: int) -> None:
+        index = self._sources.index(source) if source in self._sources else None
+        if index is not None and not 0 < self._variables.each[index].binding.count <= element:
+            self._current = None
+            self._changes[index, element] = self._version = self._version + 1
+            self._changes.move_to_end((index, element))
 
-    def current(self, contents: Contents) -> Loan[Copy]:
-        """A copy with these contents."""
+    def selected(self, contents: Contents) -> Contents:
+        """The part of the set's contents that the variables take. A compiler gives `textures[]` a
+        size where no variable indexes it, and such an array takes the first elements."""
+        found = []
+        for variable, source in zip(self._variables.each, self._sources, strict=True):
+            count, elements = variable.binding.count, contents[source]
+            if count not in (0, len(elements)):
+                elements = [*elements[:count], *[None] * (count - len(elements))]
+            found.append(elements)
+        return found
+
+    def current(self, given: list[list[object]], contents: Contents, owner: object) -> Loan[Copy]:
+        """A copy with the set's contents, which describe what was `given` to the set."""
         if self._current is None:
-            capacity = self._variables.layout.capacity_for(contents)
-            loan = self.lend(capacity, may_wait=False)
-            self._planner.holding_lock(self._update, loan.item, contents, capacity)
+            variables, changes, contents = self._variables, self._changes, self.selected(contents)
+            variables.check_filled(contents, owner)
+            capacity = variables.layout.capacity_for(contents, LEAST_TABLE)
+            copy = (loan := self.lend(capacity, may_wait=False)).item
+            if copy.version < 0:
+                missed = [(i, at) for i, array in enumerate(contents) for at in range(len(array))]
+            else:
+                missed = list(takewhile(lambda key: changes[key] > copy.version, reversed(changes)))
+            new = {(index, at): contents[index][at] for index, at in missed}
+            for index, at in (key for key in missed if self._asks_more[key[0]] and new[key]):
+                new[index, at] = variables.each[index].describe(given[self._sources[index]][at])
+            self._planner.holding_lock(self._update, copy, new, capacity)
             self._current = loan
             raw_sets = self._logical.add_on(RawSets)
             # A frame begins with all its copies free, so those go only when sets are getting short.
@@ -102,21 +129,17 @@ class Copies(Lender[int, Copy]):
                 self.keep_to_budget()
         return self._current
 
-    def _update(self, copy: Copy, contents: Contents, capacity: int) -> None:
+    def _update(self, copy: Copy, new: dict[tuple[int, int], Descriptor | None], room: int) -> None:
         """The resources' lock keeps a resource that is alive now from being freed meanwhile."""
-        changes, variables = self._changes, self._variables
-        if is_new := copy.version < 0:
-            missed = [(i, at) for i, array in enumerate(contents) for at in range(len(array))]
-        else:
-            missed = list(takewhile(lambda key: changes[key] > copy.version, reversed(changes)))
-        for index, element in missed:
-            variables.each[index].check_descriptor(contents[index][element])
-        for index, element in missed:
-            copy.replace(index, element, contents[index][element])
+        variables, is_new = self._variables, copy.version < 0
+        for (index, _), descriptor in new.items():
+            variables.each[index].check_descriptor(descriptor)
+        for (index, element), descriptor in new.items():
+            copy.replace(index, element, descriptor)
             if not is_new:
-                copy.raw_set.write(variables, index, element, [contents[index][element]])
+                copy.raw_set.write(variables, index, element, [descriptor])
         if is_new:
-            copy.raw_set.write_all(variables, contents, capacity)
+            copy.raw_set.write_all(variables, copy.contents, room)
         copy.version = self._version
 
     def make(self, kind: int) -> Copy:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
 from .._basics.arguments import integer
@@ -20,7 +20,7 @@ from .copies import Copies
 from .graphics import GraphicsPipeline
 from .pipeline import PipelineState
 from .raw_sets import RawSets
-from .variables import Descriptor, Variables
+from .variables import Variables
 
 
 class SetState(ResourceState):
@@ -75,11 +75,10 @@ class SetState(ResourceState):
     @locked
     def _make_bind(self, variables: Variables) -> Bind:
         self.check()
-        variables.check_filled(self._contents, self)
-        self._check_serves(variables)
-        if variables.uses not in self._copies:
-            self._copies[variables.uses] = Copies(self.logical, variables)
-        loan = self._copies[variables.uses].current(self._contents)
+        if (copies := self._copies.get(variables.uses)) is None:
+            self._check_serves(variables)
+            copies = self._copies[variables.uses] = Copies(self.logical, variables, self.variables)
+        loan = copies.current(self._given, self._contents, self)
         copy = loan.item
         uses, tables = copy.uses()
         uses.append((self, HELD, None))
@@ -88,23 +87,23 @@ class SetState(ResourceState):
         return bind
 
     def _check_serves(self, variables: Variables) -> None:
-        """Raise unless the resources also suit the variables of another pipeline."""
-
-        def data(descriptors: Iterable[Descriptor | None]) -> list[bytes]:
-            return [each[0] for each in descriptors if each]
-
-        for index, (own, other) in enumerate(zip(self.variables.each, variables.each, strict=True)):
-            given, contents = self._given[index], self._contents[index]
-            if other.asks_more_than(own) and data(other.describe_each(given)) != data(contents):
+        """A set that stands in for a set of another number must have just that set's bindings."""
+        own = {each.binding.binding: each.binding for each in self.variables.each}
+        fits = self.variables.number == variables.number or len(own) == len(variables.each)
+        for wanted in (each.binding for each in variables.each):
+            has = own.get(wanted.binding)
+            if not (fits and has and has.type == wanted.type) or 0 < has.count < wanted.count:
                 raise UsageValueError(
-                    f"cannot bind {other}: {self} views its buffer in the format of {own}"
+                    f"{self} does not fit {variables}. It was made for {self.variables}: make it "
+                    "from a pipeline that has all those bindings, of the same kinds and sizes"
                 )
 
     @locked
     def check_alive(self, variables: Variables) -> None:
-        """Raise if the set, or a resource that it has now, has been destroyed."""
+        """Raise if the set, or a resource that it has now for the variables, has been destroyed."""
         self.check()
-        for variable, descriptors in zip(variables.each, self._contents, strict=True):
+        contents = self._copies[variables.uses].selected(self._contents)
+        for variable, descriptors in zip(variables.each, contents, strict=True):
             for each in descriptors:
                 variable.check_descriptor(each)
 
@@ -128,7 +127,8 @@ class DescriptorSet(Object[SetState]):
     """The `resources` for the bindings of the `set` of a pipeline, in the order of the bindings.
 
     Each is a `Buffer`, an `Image`, a part of either, a sampler, `(image, sampler)`, or a list of
-    them for an array. The set keeps them alive, and serves any pipeline with the same bindings.
+    them for an array. The set keeps them alive, and serves any pipeline with some or all of these
+    bindings.
 
     `descriptors[binding] = resource` and `descriptors[binding, index] = resource` change it at any
     time, and None empties an entry. An array without a size grows as needed. Commands that are

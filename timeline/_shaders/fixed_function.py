@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._basics.errors import UsageTypeError, UsageValueError, wrong_type
-from .._driver.binding import NULL, CData, ffi, vk
+from .._driver.binding import NULL, CData, check_enums, ffi, vk
 from .._resources.formats import DEPTH, STENCIL, Formats, format_of
 from .._spirv.reflection import Shader
+from .._spirv.spirv import TESSELLATION_CONTROL, VERTEX
+from .._submit.bound import VertexBinding
+from .._submit.logical import LogicalDevice
+from . import state_checks, vertex_input
+from .needs import check_needs
 
 _OURS = ("sType", "stageCount", "pStages", "layout", "renderPass", "subpass")
-_VERTEX, _TESSELLATION_CONTROL = 0x1, 0x2  # VK_SHADER_STAGE_*_BIT
 # VK_DYNAMIC_STATE_*
 _VIEWPORT, _SCISSOR, _VIEWPORT_WITH_COUNT, _SCISSOR_WITH_COUNT = 0, 1, 1000267003, 1000267004
-_VERTEX_INPUT = 1000352000
+_STRIDE, _VERTEX_INPUT = 1000267005, 1000352000
 # The stencil's write mask, and whether depth is tested or written and stencil is tested, and how.
 _DECIDE_ON_WRITES = {7, 1000267006, 1000267007, 1000267010, 1000267011}
 
@@ -22,18 +26,27 @@ class Fields:
     """The fields of one pipeline. This object keeps alive all the structs that they point to."""
 
     def __init__(
-        self, shaders: Sequence[Shader], formats: Formats, state: dict[str, object]
+        self,
+        logical: LogicalDevice,
+        shaders: Sequence[Shader],
+        formats: Formats,
+        state: dict[str, object],
     ) -> None:
+        """`shaders` are in the order in which they run."""
         self._given = state
         self._fields = {name: _checked(name, value) for name, value in state.items()}
         self._fields = {name: value for name, value in self._fields.items() if value}
         self._kept: list[CData] = []
         self._aspects = format_of(formats.depth).aspects if formats.depth else 0
         self._dynamic = self._make_viewport_dynamic()
-        self.vertex_inputs: dict[str, int] = {}  # the binding that each input is read from
-        self._add_vertex_input(shaders)
+        self.vertex_bindings = self._add_vertex_input(logical, shaders[0])
         self._add_defaults(shaders, formats)
+        self._add_blend(logical, shaders[-1], formats)
         self._add_formats(formats)
+        state_checks.check_primitives(logical, shaders, self._fields, self._dynamic)
+        check_needs(
+            logical, "the pipeline", state_checks.needs_of(logical, self._fields, self._dynamic)
+        )
 
     def _new(self, kind: str, **fields: object) -> CData:
         self._kept.append(struct := getattr(vk, f"VkPipeline{kind}CreateInfo")(**fields))
@@ -55,36 +68,27 @@ class Fields:
         self._default("ViewportState", viewportCount=fixed_counts[0], scissorCount=fixed_counts[1])
         return states
 
-    def _add_vertex_input(self, shaders: Sequence[Shader]) -> None:
-        inputs = [each for shader in shaders if shader.stage == _VERTEX for each in shader.inputs]
-        attributes, stride = [], 0
-        for location, format, size, _ in inputs:
-            attributes.append((location, 0, format, stride))
-            stride += size
-        state = self._default(
-            "VertexInputState",
-            pVertexBindingDescriptions=[(0, stride, 0)] if inputs else None,
-            pVertexAttributeDescriptions=attributes or None,
+    def _add_vertex_input(
+        self, logical: LogicalDevice, first: Shader
+    ) -> list[VertexBinding] | None:
+        """None with a mesh shader. Nothing is known of a layout that is dynamic."""
+        inputs = (
+            first.inputs if first.stage == VERTEX and _VERTEX_INPUT not in self._dynamic else ()
         )
-        if _VERTEX_INPUT in self._dynamic:
-            return
-        count = state.vertexAttributeDescriptionCount
-        given = [state.pVertexAttributeDescriptions[index] for index in range(count)]
-        bindings = {each.location: each.binding for each in given}
-        for location, _, _, name in inputs:
-            if location not in bindings:
-                raise UsageValueError(
-                    f"pVertexInputState has no attribute for {name!r} (location {location})"
-                )
-            self.vertex_inputs[name or f"location {location}"] = bindings[location]
+        if "pVertexInputState" not in self._fields:
+            self._default("VertexInputState", **vertex_input.default_fields(inputs))
+        state, has_strides = self._fields["pVertexInputState"], _STRIDE not in self._dynamic
+        bindings = vertex_input.checked_bindings(logical, state, inputs, has_strides)
+        return bindings if first.stage == VERTEX else None
 
     def _add_defaults(self, shaders: Sequence[Shader], formats: Formats) -> None:
         topology = vk.VK_PRIMITIVE_TOPOLOGY_TRIANGLE_LIST
-        if any(each.stage == _TESSELLATION_CONTROL for each in shaders):
+        if any(each.stage == TESSELLATION_CONTROL for each in shaders):
             topology = vk.VK_PRIMITIVE_TOPOLOGY_PATCH_LIST
             self._default("TessellationState", patchControlPoints=3)
         self._default("InputAssemblyState", topology=topology)
-        self._default("RasterizationState", lineWidth=1.0)
+        raster = self._default("RasterizationState")
+        raster.lineWidth = raster.lineWidth or 1  # Vulkan refuses the 0 of a field that is left out
         tests = bool(self._aspects & DEPTH)
         self._default(
             "DepthStencilState",
@@ -98,13 +102,20 @@ class Fields:
                 f"pMultisampleState has {samples.rasterizationSamples} samples, "
                 f"but samples is {formats.samples}"
             )
+
+    def _add_blend(self, logical: LogicalDevice, last: Shader, formats: Formats) -> None:
         opaque = [{"colorWriteMask": 0xF}] * len(formats.color)
         blend = self._default("ColorBlendState", pAttachments=opaque or None)
-        if formats.color and blend.attachmentCount != len(formats.color):
+        count = blend.attachmentCount if blend.pAttachments else 0
+        if formats.color and count != len(formats.color):
             raise UsageValueError(
-                f"pColorBlendState has {blend.attachmentCount} attachments, "
-                f"but color has {len(formats.color)} formats"
+                f"pColorBlendState has {count} attachments, but color has {len(formats.color)}"
             )
+        given = [blend.pAttachments[index] for index in range(len(formats.color))]
+        self._kept.append(attachments := ffi.new("VkPipelineColorBlendAttachmentState[]", given))
+        blend.attachmentCount, blend.pAttachments = len(attachments), attachments
+        for location, format in enumerate(map(format_of, formats.color)):
+            state_checks.fit_attachment(logical, attachments[location], format, location, last)
 
     def _add_formats(self, formats: Formats) -> None:
         rendering = self._new(
@@ -137,8 +148,8 @@ class Fields:
         return {**self._fields, **ours}
 
 
-def _checked(name: str, value: object) -> CData:
-    """The value as cffi takes it for that field."""
+def _checked(name: str, value: CData) -> CData:
+    """The value as cffi takes it for that field. A struct of state is a copy, which may change."""
     fields = dict(ffi.typeof("VkGraphicsPipelineCreateInfo").fields)
     if name not in fields or name in _OURS:
         allowed = ", ".join(each for each in fields if each not in _OURS)
@@ -150,4 +161,6 @@ def _checked(name: str, value: object) -> CData:
     except (TypeError, OverflowError):
         expected = fields[name].type.cname.removeprefix("struct ").removesuffix(" *")
         raise wrong_type(name, f"a {expected}", value) from None
+    if value and name.endswith("State"):
+        check_enums(value := ffi.new(fields[name].type, value[0]))
     return value

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import SetupError, UsageValueError, wrong_type
 from .._lifetime import Object
 from .._resources.formats import COLOR, Formats, format_of
-from .._spirv import reflection
+from .._spirv import reflection, spirv
 from .._spirv.reflection import Shader
 from .._submit.logical import LogicalDevice, logical_device_of
 from .._submit.recording import GRAPHICS_POINT
@@ -19,41 +19,39 @@ from . import fixed_function, stages
 from .compute import Code
 from .pipeline import PipelineState
 
-_VERTEX, _COMPUTE, _MESH = 0x1, 0x20, 0x80  # VK_SHADER_STAGE_*_BIT
 _COLOR_FEATURE, _DEPTH_FEATURE = 0x80, 0x200  # VK_FORMAT_FEATURE_*_ATTACHMENT_BIT
-
-INDICES = 1  # the bit of the index buffer, among those of `vertex_buffers`
-
-
-@functools.cache
-def vertex_buffers(first: int, count: int) -> int:
-    """These bindings of vertex buffers, as bits."""
-    return (2 << int(count)) - 2 << int(first)
+_TESSELLATION = spirv.TESSELLATION_CONTROL | spirv.TESSELLATION_EVALUATION
+# The sets of stages that may come before the fragment shader.
+_STAGE_SETS = {spirv.VERTEX | t | g for t in (0, _TESSELLATION) for g in (0, spirv.GEOMETRY)}
+_STAGE_SETS |= {spirv.MESH, spirv.TASK | spirv.MESH}
 
 
 class GraphicsState(PipelineState):
     def __init__(
         self, logical: LogicalDevice, shaders: Sequence[Shader], formats: Formats, state: Any
     ) -> None:
-        fields = fixed_function.Fields(shaders, formats, state)
-        super().__init__(logical, shaders, GRAPHICS_POINT)
+        for before, after in pairwise(shaders):
+            stages.check_interface(before, after)
+        fields = fixed_function.Fields(logical, shaders, formats, state)
+        super().__init__(logical, shaders, GRAPHICS_POINT, len(formats.color))
         self.formats = formats
         self.writes_depth = fields.writes_depth
-        self.vertex_inputs = fields.vertex_inputs
-        self.vertex_buffers = sum({vertex_buffers(each, 1) for each in self.vertex_inputs.values()})
+        self.vertex_bindings = fields.vertex_bindings
         self.create("vkCreateGraphicsPipelines", "VkGraphicsPipelineCreateInfo", fields.with_stages)
 
 
 class GraphicsPipeline(Object[GraphicsState]):
     """Shaders and fixed-function state, for `commands.render`. Thread-safe.
 
-    `shaders` is a list of SPIR-V, as bytes or paths; `(shader, entry)` picks one entry point.
+    `shaders` is a list of SPIR-V, as bytes or paths, or of the paths of GLSL files.
+    `(shader, entry)` picks one entry point.
     `color` and `depth` are the `VK_FORMAT_*` of the pass's images, and `samples` their samples.
     `constants` are as for `ComputePipeline`.
 
     `state` are fields of `VkGraphicsPipelineCreateInfo`. By default it fills triangles, with no
     culling or blending, tests and writes any depth, and reads the vertex shader's inputs packed in
-    order from vertex buffer 0. The viewport and the scissor are dynamic.
+    order from vertex buffer 0. The viewport and the scissor are dynamic. Raises `UsageValueError`
+    if the stages, the state and the formats do not fit together.
     """
 
     def __init__(
@@ -83,7 +81,7 @@ def _reflect(given: list[Any], constants: Mapping[Any, Any]) -> list[Shader]:
     for item in given:
         source, entry = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
         code = reflection.load(source)
-        found = [(n, stage) for n, stage in reflection.entry_points(code) if stage != _COMPUTE]
+        found = [(n, stage) for n, stage in reflection.entry_points(code) if stage != spirv.COMPUTE]
         chosen = [(name, stage) for name, stage in found if entry in (None, name)]
         if not chosen:
             names = ", ".join(repr(name) for name, _ in found) or "none"
@@ -96,9 +94,12 @@ def _reflect(given: list[Any], constants: Mapping[Any, Any]) -> list[Shader]:
                     "give one, as (shader, entry) if its SPIR-V has several"
                 )
             shaders[stage] = reflection.reflect(code, name, stage, constants)
-    if (_VERTEX in shaders) == (_MESH in shaders):
-        raise UsageValueError("a GraphicsPipeline needs either a vertex shader or a mesh shader")
-    return list(shaders.values())
+    if sum(shaders) & ~spirv.FRAGMENT not in _STAGE_SETS:
+        raise UsageValueError(
+            "a GraphicsPipeline needs either a vertex shader or a mesh shader, and two "
+            f"tessellation shaders or none, but it has {', '.join(map(str, shaders.values()))}"
+        )
+    return sorted(shaders.values(), key=lambda each: (each.stage == spirv.FRAGMENT, each.stage))
 
 
 def _checked_formats(logical: LogicalDevice, color: Any, depth: Any, samples: int) -> Formats:

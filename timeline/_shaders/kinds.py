@@ -24,19 +24,15 @@ BARE_HANDLES = UNIFORM_TEXEL_BUFFER, STORAGE_TEXEL_BUFFER, ACCELERATION_STRUCTUR
 class Kind(NamedTuple):
     words: str  # for errors
     takes: str
-    limits: tuple[str, ...]
+    counted_as: tuple[str, ...]  # the ends of the names of its limits
     usage: str  # the name of the bit that the descriptor's resource needs
     bit: int
 
 
 def _kind(words: str, takes: str, usage: str, *counted_as: str) -> Kind:
-    """`usage` is a bit's name without VK_ and _BIT. `counted_as` are the ends of limits' names."""
-    scopes = "PerStageDescriptor", "DescriptorSet"
-    limits = [f"max{scope}{each}" for each in counted_as for scope in scopes]
-    if not usage:
-        return Kind(words, takes, tuple(limits), "", 0)
-    name = f"VK_{usage}_BIT"
-    return Kind(words, takes, (*limits, "maxPerStageResources"), name, BY_NAME[name])
+    """`usage` is a bit's name without VK_ and _BIT."""
+    name = usage and f"VK_{usage}_BIT"
+    return Kind(words, takes, counted_as, name, BY_NAME[name] if name else 0)
 
 
 _TEXELS = "a Buffer, or a pair of a Buffer and a format"

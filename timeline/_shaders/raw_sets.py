@@ -12,6 +12,7 @@ from .._memory.lending import Lender
 from .._spirv import reflection
 from .._sync.logical import LogicalDeviceBase
 from . import kinds
+from .counts import LEAST_TABLE
 from .layouts import SetLayout
 from .variables import Contents, Descriptor, Variables
 
@@ -48,8 +49,11 @@ class RawSet:
         if layout.template:
             return self.write_joined(b"".join([each[0] for (each,) in contents if each]))
         for index, count in enumerate(layout.counts(capacity)):
-            rest = [None] * (count - len(contents[index]))
-            self.write(variables, index, 0, [*contents[index], *rest])
+            self.write(variables, index, 0, given := contents[index])
+            if variables.has_nulls and count > len(given):
+                self._update(
+                    index, len(given), [variables.each[index].empty()] * (count - len(given))
+                )
 
     def write(
         self, variables: Variables, index: int, element: int, given: Sequence[Descriptor | None]
@@ -88,6 +92,9 @@ class RawSets(Lender[tuple[SetLayout, int], RawSet]):
         self._lock = logical.lock
         self._newest: dict[tuple[SetLayout, int], _Pool] = {}
 
+    def size_of(self, kind: tuple[SetLayout, int]) -> int:
+        return 1 + min(kind[1], LEAST_TABLE) // 256
+
     @locked
     def make(self, kind: tuple[SetLayout, int]) -> RawSet:
         (layout, capacity), table, chain = kind, self._table, NULL
@@ -118,7 +125,8 @@ class RawSets(Lender[tuple[SetLayout, int], RawSet]):
         room = max(1, min(2 * last.sets if last else 4, _DESCRIPTORS_IN_A_POOL // sum(counts)))
         pairs = zip(layout.bindings, counts, strict=True)
         sizes = ffi.new("VkDescriptorPoolSize[]", [(b.type, count * room) for b, count in pairs])
-        return _Pool(self._table.make("DescriptorPool", NULL, 0, room, len(sizes), sizes), room)
+        fields = NULL, layout.flags, room, len(sizes), sizes
+        return _Pool(self._table.make("DescriptorPool", *fields), room)
 
     @locked
     def destroy(self, item: RawSet) -> None:

@@ -5,19 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._basics.errors import SetupError, UsageTypeError, UsageValueError
+from .._basics.errors import UsageTypeError, UsageValueError
 from .._basics.interrupts import locked, uninterrupted
-from .._driver.binding import NULL, CData, address, ffi, vk
+from .._driver.binding import NULL, CData, address, check_enums, ffi, vk
+from .._resources.formats import Format
+from .._spirv.accesses import COMPARES, NORMALIZED, SAMPLES
 from .._submit.logical import LogicalDevice
 from .._sync.logical import AddOn
+from .needs import check_needs
 
 _NEAREST, _LINEAR = 0, 1  # VK_FILTER_* and VK_SAMPLER_MIPMAP_MODE_*
 _FILTERS = ("magFilter", "minFilter", "mipmapMode")
 _MODES = ("addressModeU", "addressModeV", "addressModeW")
-_MIRROR_CLAMP = 4  # VK_SAMPLER_ADDRESS_MODE_MIRROR_CLAMP_TO_EDGE
-# The fields that are enumerations, with the number of their values in core Vulkan.
-_ENUMS = dict.fromkeys(_FILTERS, 2) | dict.fromkeys(_MODES, 5) | {"compareOp": 8, "borderColor": 6}
-_FIRST_OF_EXTENSIONS = 1_000_000_000
+_EDGE, _BORDER, _MIRROR_CLAMP = 2, 3, 4  # VK_SAMPLER_ADDRESS_MODE_*CLAMP*
+_OFF_IF_UNNORMALIZED = ("mipmapMode", "minLod", "maxLod", "anisotropyEnable", "compareEnable")
+FILTERS_LINEARLY, _COMPARES_DEPTHS = 1 << 12, 1 << 33  # VK_FORMAT_FEATURE_2_SAMPLED_IMAGE_*_BIT
 _ALL_LEVELS = 1000.0  # VK_LOD_CLAMP_NONE
 
 
@@ -27,11 +29,34 @@ class Sampler:
 
     handle: CData
     logical: LogicalDevice = field(repr=False)
-    is_linear: bool = field(repr=False)
-    compares: bool = field(repr=False)
+    info: CData = field(repr=False)  # its `VkSamplerCreateInfo`, without the chain
 
     def __int__(self) -> int:
         return address(self.handle)
+
+    def misfit(self, accesses: int, format: Format, is_plain: bool) -> str:
+        """Why a shader cannot make those accesses to an image with this sampler, or else "".
+
+        `is_plain` says that the view is 2D, with one level and one layer.
+        """
+        info, features = self.info, self.logical.gpu.format_features(format.value)
+        if accesses & (SAMPLES | COMPARES) == (SAMPLES if info.compareEnable else COMPARES):
+            if info.compareEnable:
+                return "the sampler compares depths and the shader does not: drop compareEnable"
+            return "the shader compares depths, so give it device.sampler(compareEnable=True)"
+        if info.compareEnable and accesses & COMPARES and not features & _COMPARES_DEPTHS:
+            return f"this GPU compares no depths in {format.name}: use a depth format"
+        is_linear = _LINEAR in (info.magFilter, info.minFilter, info.mipmapMode)
+        if is_linear and not (features & FILTERS_LINEARLY or info.compareEnable):
+            return f"this GPU cannot filter {format.name}: use VK_FILTER_NEAREST"
+        if info.unnormalizedCoordinates and (accesses & NORMALIZED or not is_plain):
+            return "unnormalizedCoordinates need textureLod(..., 0) on a 2D image with one level"
+        # Transparent black is zeros in any kind of number. Of the others, integers are odd.
+        is_wrong = 2 <= info.borderColor < 6 and info.borderColor % 2 != (format.number != "float")
+        if is_wrong and _BORDER in (info.addressModeU, info.addressModeV, info.addressModeW):
+            kind = "FLOAT" if format.number == "float" else "INT"
+            return f"the borderColor of {format.name} must be a VK_BORDER_COLOR_{kind}_*"
+        return ""
 
 
 class Samplers(AddOn):
@@ -42,6 +67,7 @@ class Samplers(AddOn):
         self._lock = logical.lock
         self._defaults: dict[bool, Sampler] = {}
         self._by_bytes: dict[bytes, Sampler] = {}
+        self.by_handle: dict[int, Sampler] = {}
 
     def default(self, linear: bool) -> Sampler:
         if linear not in self._defaults:
@@ -65,14 +91,19 @@ class Samplers(AddOn):
 
     def _check(self, info: CData) -> None:
         logical, limits = self._logical, self._logical.limits
-        for name, count in _ENUMS.items():
-            if count <= (value := getattr(info, name)) < _FIRST_OF_EXTENSIONS:
-                raise UsageValueError(f"{name} cannot be {value}: give one of its VK_* constants")
+        check_enums(info)
         needs = {"samplerAnisotropy": info.anisotropyEnable}
         needs["samplerMirrorClampToEdge"] = any(getattr(info, n) == _MIRROR_CLAMP for n in _MODES)
-        for feature, needed in needs.items():
-            if needed and feature not in logical.features:
-                raise SetupError(f"this sampler needs Device(features=[{feature!r}])")
+        check_needs(logical, "this sampler", [("its fields", [n]) for n in needs if needs[n]])
+        if info.unnormalizedCoordinates and (
+            info.magFilter != info.minFilter
+            or not {info.addressModeU, info.addressModeV} <= {_EDGE, _BORDER}
+            or any(getattr(info, name) for name in _OFF_IF_UNNORMALIZED)
+        ):
+            raise UsageValueError(
+                "with unnormalizedCoordinates the two filters must be equal, U and V must clamp to "
+                f"the edge or the border, and each of {', '.join(_OFF_IF_UNNORMALIZED)} must be 0"
+            )
         if info.anisotropyEnable and not 1 <= info.maxAnisotropy <= limits.maxSamplerAnisotropy:
             raise UsageValueError(
                 f"maxAnisotropy must be between 1 and {limits.maxSamplerAnisotropy}"
@@ -91,8 +122,8 @@ class Samplers(AddOn):
             self._check(info)
             fields = [getattr(info, name) for name, _ in ffi.typeof(info).item.fields[1:]]
             handle = self._logical.table.make_lasting("Sampler", *fields)
-            linear = any(getattr(info, name) == _LINEAR for name in _FILTERS)
-            self._by_bytes[key] = Sampler(handle, self._logical, linear, bool(info.compareEnable))
+            self._by_bytes[key] = sampler = Sampler(handle, self._logical, info)
+            self.by_handle[int(sampler)] = sampler
         return self._by_bytes[key]
 
 
@@ -108,6 +139,9 @@ def _with_defaults(fields: dict[str, Any]) -> dict[str, Any]:
         defaults["compareOp"] = vk.VK_COMPARE_OP_LESS_OR_EQUAL
     defaults["anisotropyEnable"] = int(fields.get("maxAnisotropy", 0) > 1)
     if fields.get("unnormalizedCoordinates"):
-        defaults |= dict.fromkeys(_MODES, vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE)
+        defaults |= dict.fromkeys(_MODES, _EDGE)
+        defaults |= dict.fromkeys(
+            _FILTERS, fields.get("minFilter", fields.get("magFilter", _LINEAR))
+        )
         defaults |= {"mipmapMode": _NEAREST, "maxLod": 0}
     return defaults | fields

@@ -6,11 +6,13 @@ import os
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import combinations
 
-from .._basics.errors import SetupError, UsageValueError, wrong_type
+from .._basics.errors import UsageValueError, wrong_type
 from .._driver.binding import NULL, ffi, vk
-from .._spirv.reflection import SAMPLER, Binding, Shader
+from .._spirv.reflection import SAMPLER, Shader
 from .._submit.logical import LogicalDevice
+from .needs import check_needs
 
 
 def checked_constants(constants: object) -> Mapping[int | str, object]:
@@ -27,34 +29,45 @@ def check_shaders(
         if key not in known and key not in known.values():
             found = ", ".join(f"{number} {name!r}" for number, name in sorted(known.items()))
             raise UsageValueError(f"the shader has no constant {key!r}; it has {found or 'none'}")
-    for what, alternatives in (need for each in shaders for need in each.needs):
-        if (logical.features | logical.extensions).isdisjoint(alternatives):
-            raise SetupError(f"the shader needs {what}, {_how_to_get(logical, alternatives)}")
-    _check_samples_agree(shaders)
+    check_needs(logical, "the shader", (need for each in shaders for need in each.needs))
+    for first, second in combinations(shaders, 2):
+        _check_images_agree(first, second)
 
 
-def _check_samples_agree(shaders: Sequence[Shader]) -> None:
-    """No image could serve two stages that disagree on whether it has several samples."""
-    first: dict[tuple[int, int], Binding] = {}
-    for new in (each for shader in shaders for each in shader.bindings if each.type != SAMPLER):
-        old = first.setdefault(new[:2], new)
-        if old.multisampled != new.multisampled:
+def _check_images_agree(first: Shader, second: Shader) -> None:
+    """Two stages that take one binding for different kinds of image have no image in common. An
+    array may hold several kinds, but not both images with one sample and images with several."""
+    known = {each[:2]: each for each in first.bindings if each.type != SAMPLER}
+    for new in (each for each in second.bindings if each.type != SAMPLER):
+        old = known.get(new[:2], new)
+        differs = old.multisampled != new.multisampled
+        if old.is_used and new.is_used and not (old.is_array or new.is_array):
+            differs |= old.view_type != new.view_type and min(old.view_type, new.view_type) >= 0
+            differs |= len({old.number, new.number} - {""}) > 1
+            differs |= len({old.format, new.format} - {0}) > 1
+        if differs:
             raise UsageValueError(
-                f"{old.name!r} and {new.name!r} are both binding {new.binding} of set {new.set}, "
-                "but only one of them has several samples: give each its own binding"
+                f"{old.name!r} of {first} and {new.name!r} of {second} are both binding "
+                f"{new.binding} of set {new.set}, but differ in their dimensions, numbers or "
+                "samples: give each its own binding"
             )
 
 
-def _how_to_get(logical: LogicalDevice, alternatives: Sequence[str]) -> str:
-    offered = logical.gpu.features() | logical.gpu.extensions()
-    for name in alternatives:
-        if name in offered:
-            argument = "extensions" if name.startswith("VK_") else "features"
-            return (
-                f"which is off: make the device with Device({argument}=[{name!r}]), "
-                "or enable it and list it in Device.adopt"
-            )
-    return f"and {logical.gpu.name} lacks {' and '.join(alternatives)}"
+def check_interface(before: Shader, after: Shader) -> None:
+    """Stages match by location and component, and not by name."""
+    outputs = {place: each for each in before.outputs for place in each.places}
+    for wanted in after.inputs:
+        for found in map(outputs.get, wanted.places):
+            if found is None or (found.number, found.width) != (wanted.number, wanted.width):
+                there = outputs.get(wanted.places[0], "no output")
+                raise UsageValueError(
+                    f"{after} takes {wanted}, but {before} has {there} there: "
+                    "give the input and its output one location and one type"
+                )
+            if wanted.used and not found.used:
+                raise UsageValueError(
+                    f"{after} reads {wanted}, but {before} never writes {found.name!r}: assign it"
+                )
 
 
 def stage_fields(

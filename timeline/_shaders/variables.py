@@ -15,7 +15,7 @@ from .._resources.formats import COLOR, DEPTH, Format, format_of
 from .._resources.image import Image
 from .._resources.image_state import ImageState
 from .._resources.parts import BufferPart, ImagePart, image_part
-from .._spirv import reflection
+from .._spirv import accesses, reflection
 from .._spirv.reflection import Binding
 from .._submit.logical import LogicalDevice
 from .._tracking.access import PROTECTED, Access, access_of
@@ -23,16 +23,20 @@ from .._tracking.tracked import ResourceUse, Tracked
 from .._tracking.use import WRITES, Use
 from . import kinds
 from .layouts import SetLayout
-from .samplers import Sampler, Samplers
+from .samplers import FILTERS_LINEARLY, Sampler, Samplers
 
 Descriptor = tuple[bytes, ResourceUse | None]  # what the driver takes, and the use of any resource
 Contents = Sequence[Sequence[Descriptor | None]]  # by binding, and by element
 _pack = struct.Struct("QQQ").pack
 _GENERAL, _DEPTH_READ_ONLY, _SHADER_READ_ONLY = 1, 4, 5  # VK_IMAGE_LAYOUT_*
 _VIEW_TYPES = ("1D", "2D", "3D", "cube", "1D array", "2D array", "cube array")  # by their values
-_FILTERS_LINEARLY = 0x1000  # VK_FORMAT_FEATURE_SAMPLED_IMAGE_FILTER_LINEAR_BIT
-_TEXEL_FEATURES = {reflection.UNIFORM_TEXEL_BUFFER: 0x8, reflection.STORAGE_TEXEL_BUFFER: 0x10}
-_STORAGE_FEATURE = 0x2
+# VK_FORMAT_FEATURE_2_*_BIT: by the type of a descriptor, that for any access and that for atomics.
+_FEATURES = {
+    reflection.STORAGE_IMAGE: (0x2, 0x4),
+    reflection.UNIFORM_TEXEL_BUFFER: (0x8, 0),
+    reflection.STORAGE_TEXEL_BUFFER: (0x10, 0x20),
+}
+_WITHOUT_FORMAT = {accesses.READS: 1 << 31, accesses.WRITES: 1 << 32}
 
 
 class Variable:
@@ -43,6 +47,8 @@ class Variable:
         self._logical = logical
         self._kind = kinds.KINDS[binding.type]
         self._bit = self._kind.bit
+        # A table may also have entries for other shaders, so it is not held against this code.
+        self._accesses = binding.accesses if binding.count else 0
         use, layout = self._use(computes)
         self.access = access_of(use.value, layout, PROTECTED)
         self.reads_plainly = not use.value & WRITES and layout != _GENERAL
@@ -61,11 +67,12 @@ class Variable:
         return self._depth_access if is_depth else self.access
 
     def asks_more_than(self, other: Variable) -> bool:
-        """Whether it could refuse a resource that `other`, of the same layout, has accepted."""
+        """Whether it could refuse what `other` has accepted, or describe that otherwise."""
         mine, theirs = self.binding, other.binding
         return (
             mine.size > theirs.size
-            or mine.compares > theirs.compares
+            or self._accesses not in (0, other._accesses)
+            or (mine.view_type, mine.multisampled) != (theirs.view_type, theirs.multisampled)
             or mine.format not in (0, theirs.format)
             or mine.number not in ("", theirs.number)
         )
@@ -119,6 +126,16 @@ class Variable:
                 f"the shader reads {number}s, and {format.name} has {format.number}s"
             )
 
+    def _check_features(self, format: Format, features: int) -> None:
+        plain, atomic = _FEATURES[self.binding.type]
+        if not features & plain:
+            raise self._refusal(f"this GPU takes no {format.name} as {self._kind.words}")
+        if self._accesses & accesses.ATOMIC and not features & atomic:
+            raise self._refusal(f"this GPU has no atomics on {format.name}: use R32_UINT")
+        for access, bit in () if self.binding.format else _WITHOUT_FORMAT.items():
+            if self._accesses & access and not features & bit:
+                raise self._refusal(f"this GPU takes {format.name} only if the shader declares it")
+
     def __str__(self) -> str:
         binding = self.binding
         place = f"binding {binding.binding} of set {binding.set}"
@@ -171,8 +188,7 @@ class _TexelVariable(Variable):
             raise self._refusal("the shader names no format, so give (buffer, format)")
         format = format_of(value)
         self._check_format(format)
-        if not self._logical.gpu.buffer_features(value) & _TEXEL_FEATURES[self.binding.type]:
-            raise self._refusal(f"this GPU has no such buffer of {format.name}")
+        self._check_features(format, self._logical.gpu.buffer_features(value))
         texel = format.texels[COLOR].size
         self._check_offset(buffer, offset, "minTexelBufferOffsetAlignment")
         if not 0 < size // texel <= limits.maxTexelBufferElements:
@@ -222,12 +238,11 @@ class _ImageVariable(_SamplerVariable):
         self._check_format(format)
         if self.binding.type == reflection.STORAGE_IMAGE:
             levels = 1
-            if not self._logical.gpu.format_features(format.value) & _STORAGE_FEATURE:
-                raise self._refusal(f"this GPU has no storage image of {format.name}")
+            self._check_features(format, self._logical.gpu.format_features(format.value))
         part = aspects, level, levels, layer, layers
         viewed = DEPTH if aspects & DEPTH else aspects, *part[1:]  # a descriptor has one aspect
-        view = image.own_view(viewed, self._view_type(image, layers), format.value)
-        handle = self._sampler_for(format, sampler) if combined else 0
+        view = image.own_view(viewed, view_type := self._view_type(image, layers), format.value)
+        handle = self._sampler_for(format, sampler, view_type == levels == 1) if combined else 0
         access = self.access_to(image)
         use = image, access, None if part == image.shape.whole else part
         return _pack(handle, address(view), access.layout), use
@@ -255,20 +270,15 @@ class _ImageVariable(_SamplerVariable):
             )
         return wanted
 
-    def _sampler_for(self, format: Format, given: object) -> int:
+    def _sampler_for(self, format: Format, given: object, is_plain: bool) -> int:
         """The default is linear, where the format can be filtered."""
-        filters = self._logical.gpu.format_features(format.value) & _FILTERS_LINEARLY
         if given is None:
+            filters = self._logical.gpu.format_features(format.value) & FILTERS_LINEARLY
             given = self._logical.add_on(Samplers).default(bool(filters))
-        if isinstance(given, Sampler):
-            if self.binding.compares and not given.compares:
-                raise self._refusal(
-                    "the shader compares depths, so give (image, sampler) with "
-                    "device.sampler(compareEnable=True, compareOp=...)"
-                )
-            if given.is_linear and not (filters or given.compares):
-                raise self._refusal(f"this GPU cannot filter {format.name}: use VK_FILTER_NEAREST")
-        return self._sampler(given)
+        handle = self._sampler(given)
+        if isinstance(given, Sampler) and (why := given.misfit(self._accesses, format, is_plain)):
+            raise self._refusal(f"{why}. It takes (image, sampler)")
+        return handle
 
 
 class _StructureVariable(Variable):
@@ -307,12 +317,13 @@ class Variables:
         self.layout = layout
         self.each = tuple(each)
         self.number = each[0].binding.set
-        self.uses = layout, *(variable.access for variable in each)  # pipelines share copies by it
+        # Pipelines share the copies of a `DescriptorSet` by this key.
+        self.uses = layout, *((v.access, v.binding._replace(positions=())) for v in each)
         self.has_nulls = has_nulls
-        self._indices = {variable.binding.binding: index for index, variable in enumerate(each)}
+        self.indices = {variable.binding.binding: index for index, variable in enumerate(each)}
 
     def index_of(self, binding: object) -> int:
-        index = self._indices.get(integer("binding", binding))
+        index = self.indices.get(integer("binding", binding))
         if index is None:
             raise UsageValueError(f"set {self.number} has no binding {binding}, but {self}")
         return index
@@ -339,7 +350,9 @@ class Variables:
 
     def check_filled(self, contents: Contents, what: object) -> None:
         for variable, binding, each in zip(self.each, self.layout.bindings, contents, strict=True):
-            if not binding.may_be_empty and None in each:
+            if len(each) > binding.count:
+                raise UsageValueError(f"{variable} has room for {binding.count}, not {len(each)}")
+            if not (binding.is_array and self.layout.allows_empty) and None in each:
                 where = f"element {each.index(None)} of " * binding.is_array
                 raise UsageValueError(f"cannot bind {what}: {where}{variable} is empty")
 

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from .._basics.errors import UsageValueError, wrong_type
 from . import spirv
-from .capabilities import CAPABILITIES, EXTENSIONS
+from .accesses import Accesses
 from .constants import Constants
-from .sizes import Layout, number
+from .glsl import glsl, stage_of
+from .interface import Interface, Vector
+from .needs import Need, needs_of
+from .sizes import Layout, Scalar, number
+from .spirv import EntryPoint
 
 T = TypeVar("T")
 
@@ -20,14 +25,13 @@ SAMPLER, COMBINED_IMAGE_SAMPLER, SAMPLED_IMAGE, STORAGE_IMAGE = range(4)
 UNIFORM_TEXEL_BUFFER, STORAGE_TEXEL_BUFFER, UNIFORM_BUFFER, STORAGE_BUFFER = range(4, 8)
 INPUT_ATTACHMENT, ACCELERATION_STRUCTURE = 10, 1000150000
 
-# SPIR-V's storage classes
-_UNIFORM_CONSTANT, _UNIFORM, _WORKGROUP, _PUSH_CONSTANT, _STORAGE = 0, 2, 4, 9, 12
+_PUSH_CONSTANT, _STORAGE = 9, 12  # storage classes
 _DIM_BUFFER, _DIM_SUBPASS = 5, 6
-_LOCAL_SIZE, _LOCAL_SIZE_ID = 17, 38  # execution modes
 _WORKGROUP_SIZE = 25  # a built-in
 _ADDRESSES = 5347  # the capability PhysicalStorageBufferAddresses
+_PASSTHROUGH = 5251  # the capability of a geometry shader whose inputs are outputs too
 _SHARED_BLOCKS = 4428  # the capability WorkgroupMemoryExplicitLayoutKHR, whose blocks overlap
-_VERTEX, _BEFORE_RASTERISATION, _FRAGMENT, _WITH_GROUPS = 0x1, 0xF, 0x10, 0xE0  # stages
+_BEFORE_RASTERISATION, _WITH_GROUPS = 0xF, 0xE0  # stages
 _MAX_SET, _MAX_COUNT = 255, 2**24
 # VkImageViewType, by SPIR-V's Dim and Arrayed.
 _VIEW_TYPES = {(0, 0): 0, (1, 0): 1, (2, 0): 2, (3, 0): 3, (0, 1): 4, (1, 1): 5, (3, 1): 6}
@@ -50,10 +54,16 @@ class Binding(NamedTuple):
     size: int = 0  # of a buffer, up to any array without a size
     view_type: int = -1  # a VkImageViewType, unless aliases disagree
     multisampled: bool = False
-    compares: bool = False
+    accesses: int = 0  # what the code does with an image or a sampler: see `accesses.py`
     number: str = ""  # "float", "int" or "uint", unless aliases disagree
     format: int = 0  # the VkFormat that a storage image or storage texel buffer declares
     positions: tuple[int, ...] = ()  # the indices of the words that hold `binding`
+    stages: int = 0  # those that use it statically: in their code, or in their interface
+    is_used: bool = False  # by the code
+
+
+# A texture's set and binding, those of a separate sampler, and what the code does with the two.
+Pair = tuple[tuple[int, int], tuple[int, int], int]
 
 
 class Shader(NamedTuple):
@@ -63,34 +73,51 @@ class Shader(NamedTuple):
     bindings: tuple[Binding, ...]  # sorted by set and binding
     push_size: int
     push_name: str
+    push_scalars: Sequence[Scalar]
     constants: dict[int, tuple[str, str]]  # by constant_id: the name and the `struct` code
     values: dict[int, bytes]  # by constant_id: those that were given, packed for Vulkan
     local_size: tuple[int, int, int]  # (1, 1, 1) in a stage without groups
     shared_size: int  # the bytes of shared memory, less any padding
-    inputs: tuple[tuple[int, int, int, str], ...]  # location, VkFormat, bytes and name
+    inputs: tuple[Vector, ...]  # sorted by location
+    outputs: tuple[Vector, ...]
+    built_in_inputs: set[int]  # those that the code uses
+    built_in_outputs: set[int]
+    modes: set[int]  # its execution modes
+    pairs: tuple[Pair, ...]
     uses_addresses: bool
-    # Each need is a reason, and the features or extensions of which the device must have one.
-    needs: tuple[tuple[str, tuple[str, ...]], ...]
+    needs: tuple[Need, ...]
+
+    def __str__(self) -> str:
+        return f"the {spirv.STAGE_NAMES[self.stage]} shader"
 
 
-def load(shader: bytes | bytearray | memoryview | str | os.PathLike[str]) -> bytes:
-    """The bytes of a shader that is given as bytes or as a path."""
+def load(
+    shader: bytes | bytearray | memoryview | str | os.PathLike[str], stage: str | None = None
+) -> bytes:
+    """The SPIR-V of a shader that is given as bytes, or as the path of SPIR-V or of GLSL.
+
+    `stage` is that of a `.glsl` file whose name gives none.
+    """
+    from pathlib import Path  # late, as it is slow to load
+
     if not isinstance(shader, str | os.PathLike):
         try:
             return memoryview(shader).tobytes()
         except TypeError:
-            raise wrong_type("a shader", "SPIR-V, as bytes or a path", shader) from None
+            raise wrong_type("a shader", "SPIR-V as bytes, or a path", shader) from None
     try:
-        with open(shader, "rb") as file:
-            start = file.read(4)
-            return start + file.read() if start in spirv.MAGIC else start
+        with open(path := Path(shader), "rb") as file:
+            if (start := file.read(4)) in spirv.MAGIC:
+                return start + file.read()
     except (OSError, ValueError) as error:
         if isinstance(shader, str) and any(mark in shader for mark in ("\n", "{", "#version")):
             raise UsageValueError(
-                "a shader is SPIR-V, and a str is the path of its file: "
+                "a str is the path of a shader's file: "
                 "compile source text with timeline.glsl(source, stage)"
             ) from None
         raise UsageValueError(f"the shader cannot be read: {error}") from error
+    is_glsl = stage_of(path.name) or path.suffix == ".glsl"
+    return glsl(path, stage_of(path.name) or stage) if is_glsl else start
 
 
 @functools.lru_cache(maxsize=16)
@@ -113,11 +140,18 @@ def reflect(
     with spirv.reading():
         values = Constants(module, constants)
         layout = Layout(module, values)
+        accesses = Accesses(module, point)
         variables = list(module.variables)
         if len(module.entry_points) > 1:
-            variables = sorted(module.used_by(point).intersection(variables))
-        bindings = _bindings(module, layout, variables)
-        push_size, push_name = _push_constants(module, layout, variables)
+            # Before SPIR-V 1.4, the interface has only the inputs and the outputs.
+            listed = point.interface if module.words[1] >= 0x10400 else accesses.used
+            variables = sorted(set(listed).intersection(variables))
+        by_variable = _bindings(module, layout, variables, point, accesses)
+        bindings = merged(by_variable.values())
+        push_size, push_name, block = _push_constants(module, layout, variables)
+        interface = Interface(module, layout, point, accesses)
+        inputs = interface.vectors(spirv.INPUT)
+        passed = tuple(each._replace(used=True) for each in inputs)
         return Shader(
             code=module.words.tobytes(),
             entry=point.name,
@@ -125,24 +159,29 @@ def reflect(
             bindings=bindings,
             push_size=push_size,
             push_name=push_name,
+            push_scalars=layout.scalars(block) if push_size else (),
             constants=values.declared,
             values=values.packed,
             local_size=_local_size(module, values, point),
             shared_size=_shared_size(module, layout, variables),
-            inputs=layout.inputs(point.interface) if point.stage == _VERTEX else (),
+            inputs=inputs,
+            outputs=interface.vectors(spirv.OUTPUT)
+            + (passed if _PASSTHROUGH in module.capabilities else ()),
+            built_in_inputs=interface.built_ins(spirv.INPUT, values),
+            built_in_outputs=interface.built_ins(spirv.OUTPUT, values),
+            modes={mode for function, mode in module.modes if function == point.function},
+            pairs=tuple(_pairs(accesses, by_variable)),
             uses_addresses=_ADDRESSES in module.capabilities
             or any(each.type == ACCELERATION_STRUCTURE for each in bindings),
-            needs=_needs(module, point, bindings),
+            needs=(*needs_of(module, point, accesses, values), *_stores(point.stage, bindings)),
         )
 
 
-def _choose(
-    points: list[spirv.EntryPoint], entry: str | None, stage: int | None
-) -> spirv.EntryPoint:
+def _choose(points: list[EntryPoint], entry: str | None, stage: int | None) -> EntryPoint:
     fitting = [p for p in points if entry in (None, p.name) and stage in (None, p.stage)]
     if len(fitting) == 1:
         return fitting[0]
-    stages = dict(spirv.STAGES.values())
+    stages = spirv.STAGE_NAMES
     kind = "" if stage is None else f"{stages.get(stage, stage)} "
     named = "" if entry is None else f" named {entry!r}"
     listed = ", ".join(f"{p.name!r} ({stages[p.stage]})" for p in points)
@@ -157,10 +196,31 @@ def _name(module: spirv.Module, variable: int, block: int) -> str:
     return module.names.get(variable) or module.names.get(block, "")
 
 
-def _bindings(module: spirv.Module, layout: Layout, variables: list[int]) -> tuple[Binding, ...]:
-    classes = _UNIFORM_CONSTANT, _UNIFORM, _STORAGE
-    descriptors = [each for each in variables if module.variables[each][0] in classes]
-    return merged(_binding(module, layout, each) for each in descriptors)
+def _bindings(
+    module: spirv.Module,
+    layout: Layout,
+    variables: list[int],
+    point: EntryPoint,
+    accesses: Accesses,
+) -> dict[int, Binding]:
+    static = accesses.used.union(point.interface)
+    return {
+        each: _binding(module, layout, each)._replace(
+            accesses=accesses.of(each),
+            stages=point.stage * (each in static),
+            is_used=each in accesses.used,
+        )
+        for each in variables
+        if module.variables[each][0] in (spirv.UNIFORM_CONSTANT, spirv.UNIFORM, _STORAGE)
+    }
+
+
+def _pairs(accesses: Accesses, bindings: dict[int, Binding]) -> Iterator[Pair]:
+    for origin, bits in accesses.images.items():
+        if len(origin) == 2 and bindings.keys() >= set(origin):
+            texture, sampler = (bindings[each][:2] for each in origin)
+            if texture != sampler:
+                yield texture, sampler, bits
 
 
 def merged(bindings: Iterable[Binding]) -> tuple[Binding, ...]:
@@ -190,7 +250,7 @@ def _binding(module: spirv.Module, layout: Layout, variable: int) -> Binding:
         )
     written = (variable, spirv.NON_WRITABLE) not in module.decorations
     fields: dict[str, Any] = {}
-    if storage == _UNIFORM_CONSTANT:
+    if storage == spirv.UNIFORM_CONSTANT:
         kind, fields = _opaque(module, element)
     else:
         is_storage = storage == _STORAGE or (element, spirv.BUFFER_BLOCK) in module.decorations
@@ -213,7 +273,7 @@ def _opaque(module: spirv.Module, element: int) -> tuple[int, dict[str, Any]]:
     image = module.types[declared[1]] if combined else declared
     if image[0] != spirv.IMAGE:
         raise spirv.invalid(f"type {element} is a uniform outside a block, but is no descriptor")
-    scalar, dim, depth, arrayed, multisampled, sampled, format = image[1:8]
+    scalar, dim, _, arrayed, multisampled, sampled, format = image[1:8]
     if dim == _DIM_SUBPASS:
         kind = INPUT_ATTACHMENT
     elif dim == _DIM_BUFFER:
@@ -225,7 +285,6 @@ def _opaque(module: spirv.Module, element: int) -> tuple[int, dict[str, Any]]:
     return kind, {
         "view_type": _VIEW_TYPES[dim, arrayed],
         "multisampled": bool(multisampled),
-        "compares": depth == 1,
         "number": number(module.types[scalar]),
         "format": _FORMATS[format] if sampled == 2 else 0,
     }
@@ -233,6 +292,10 @@ def _opaque(module: spirv.Module, element: int) -> tuple[int, dict[str, Any]]:
 
 def _agreed(values: set[T], otherwise: T) -> T:
     return values.pop() if len(values) == 1 else otherwise
+
+
+def _any_bits(values: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, values)
 
 
 def _merge(aliases: list[Binding]) -> Binding:
@@ -258,57 +321,48 @@ def _merge(aliases: list[Binding]) -> Binding:
         size=max(each.size for each in aliases),
         view_type=_agreed({each.view_type for each in typed}, -1),
         multisampled=all(each.multisampled for each in typed),
-        compares=any(each.compares for each in typed),
+        accesses=_any_bits(each.accesses for each in aliases),
         number=_agreed({each.number for each in typed}, ""),
         format=_agreed({each.format for each in typed}, 0),
         positions=tuple(each.positions[0] for each in aliases),
+        stages=_any_bits(each.stages for each in aliases),
+        is_used=any(each.is_used for each in aliases),
     )
 
 
-def _push_constants(module: spirv.Module, layout: Layout, variables: list[int]) -> tuple[int, str]:
-    blocks = [(0, "")]
+def _push_constants(
+    module: spirv.Module, layout: Layout, variables: list[int]
+) -> tuple[int, str, int]:
+    blocks = [(0, "", 0)]
     for variable in variables:
         storage, block = module.variables[variable]
         if storage == _PUSH_CONSTANT:
             size = (layout.size(block) + 3) // 4 * 4
-            blocks.append((size, _name(module, variable, block) or "push constants"))
+            blocks.append((size, _name(module, variable, block) or "push constants", block))
     return max(blocks)
 
 
 def _shared_size(module: spirv.Module, layout: Layout, variables: list[int]) -> int:
     declared = (module.variables[variable] for variable in variables)
-    sizes = [layout.packed_size(held) for storage, held in declared if storage == _WORKGROUP]
+    sizes = [layout.packed_size(held) for storage, held in declared if storage == spirv.WORKGROUP]
     return max(sizes, default=0) if _SHARED_BLOCKS in module.capabilities else sum(sizes)
 
 
-def _local_size(
-    module: spirv.Module, values: Constants, point: spirv.EntryPoint
-) -> tuple[int, int, int]:
+def _local_size(module: spirv.Module, values: Constants, point: EntryPoint) -> tuple[int, int, int]:
     if not point.stage & _WITH_GROUPS:
         return (1, 1, 1)
-    ids = module.modes.get((point.function, _LOCAL_SIZE_ID))
+    ids = module.modes.get((point.function, spirv.LOCAL_SIZE_ID))
     for result, constant in module.constants.items():
         if module.decorations.get((result, spirv.BUILT_IN)) == _WORKGROUP_SIZE:
             ids = constant[2:]  # the built-in overrides the execution modes
-    x, y, z = map(values.value, ids) if ids else module.modes[point.function, _LOCAL_SIZE]
+    x, y, z = map(values.value, ids) if ids else module.modes[point.function, spirv.LOCAL_SIZE]
     if min(x, y, z) < 1:
         raise UsageValueError(f"the shader's local size is {(x, y, z)}: each must be at least 1")
     return (x, y, z)
 
 
-def _needs(
-    module: spirv.Module, point: spirv.EntryPoint, bindings: tuple[Binding, ...]
-) -> tuple[tuple[str, tuple[str, ...]], ...]:
-    needs: dict[str, tuple[str, ...]] = {}
-    for capability in module.capabilities:
-        if capability in CAPABILITIES:
-            name, *alternatives = CAPABILITIES[capability].split()
-            needs[name] = tuple(alternatives)
-    needs |= {name: (EXTENSIONS[name],) for name in module.extensions if name in EXTENSIONS}
-    if any(mode == _LOCAL_SIZE_ID for _, mode in module.modes):
-        needs["LocalSizeId"] = ("maintenance4",)
-    written = next((each.name for each in bindings if each.written), None)
-    if written and point.stage & (_BEFORE_RASTERISATION | _FRAGMENT):
-        stages = "fragment" if point.stage == _FRAGMENT else "vertexPipeline"
-        needs[f"{written!r}, which is not read-only"] = (f"{stages}StoresAndAtomics",)
-    return tuple(needs.items())
+def _stores(stage: int, bindings: Iterable[Binding]) -> Iterator[Need]:
+    stages = "fragment" if stage == spirv.FRAGMENT else "vertexPipeline"
+    for each in bindings:
+        if each.written and stage & (_BEFORE_RASTERISATION | spirv.FRAGMENT):
+            yield f"{each.name!r}, which is not read-only", (f"{stages}StoresAndAtomics",)

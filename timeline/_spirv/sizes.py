@@ -1,24 +1,31 @@
-"""How much room a module's types take: bytes in a buffer, entries in an array, vertex inputs."""
+"""How much room a module's types take: bytes in a buffer, and entries in an array."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import islice, product
+from typing import NamedTuple
 
 from .._basics.errors import UsageValueError
 from . import spirv
 from .constants import Constants
 
-_INPUT = 1  # the storage class
 _MAX_SIZE = 2**32 - 1  # Vulkan's limits on the range of a buffer have 32 bits
 _MAX_LENGTH = 2**31 - 1
-_MAX_LOCATIONS = 256
-# By width: the VkFormat R*_UINT, and the step to the format that has another component.
-_VERTEX_FORMATS = {16: (74, 7), 32: (98, 3), 64: (110, 3)}
-NUMBERS = ("uint", "int", "float")  # in the order of the formats
+_MOST_SCALARS = 1024  # more than push constants hold
+
+
+class Scalar(NamedTuple):
+    """One number of a block."""
+
+    offset: int
+    number: str
+    width: int  # in bits
+    name: str  # of the block's member that holds it
 
 
 def number(scalar: tuple[int, ...]) -> str:
-    """Which of `NUMBERS` a type is, or ""."""
+    """Whether a type is a "float", an "int" or a "uint". Any other type gives ""."""
     if scalar[0] == spirv.INT:
         return "int" if scalar[2] else "uint"
     return "float" if scalar[0] == spirv.FLOAT else ""
@@ -30,17 +37,18 @@ class Layout:
         self._constants = constants
         self._sizes: dict[int, int] = {}  # cached, since a struct can be in others many times
         self._packed: dict[int, int] = {}
+        self._scalars: dict[object, list[Scalar]] = {}
         for kind in module.types.values():
             if kind[0] == spirv.ARRAY and (
                 constants.known(kind[2]) or kind[2] not in module.constants
             ):
-                self._length(kind[2])
+                self.length(kind[2])
 
     def elements(self, held: int) -> tuple[int, int]:
         """The type inside any arrays, and how many there are: 0 if an array has no size."""
         count = 1
         while (kind := self._module.types[held])[0] in (spirv.ARRAY, spirv.RUNTIME_ARRAY):
-            count *= self._length(kind[2]) if kind[0] == spirv.ARRAY else 0
+            count *= self.length(kind[2]) if kind[0] == spirv.ARRAY else 0
             held = kind[1]
         return held, count
 
@@ -67,54 +75,48 @@ class Layout:
             elif op in (spirv.VECTOR, spirv.MATRIX):
                 size = operands[1] * self.packed_size(operands[0])
             elif op == spirv.ARRAY and self._constants.known(operands[1]):
-                size = self._length(operands[1]) * self.packed_size(operands[0])
+                size = self.length(operands[1]) * self.packed_size(operands[0])
             elif op == spirv.STRUCT:
                 size = sum(map(self.packed_size, operands))
             self._packed[held] = min(size, _MAX_SIZE)
         return self._packed[held]
 
-    def inputs(self, interface: Iterable[int]) -> tuple[tuple[int, int, int, str], ...]:
-        """The location, VkFormat, bytes and name of each vertex attribute."""
-        module = self._module
-        found: dict[int, tuple[int, int, int, str]] = {}
-        for variable in dict.fromkeys(interface):
-            storage, held = module.variables[variable]
-            location = module.decorations.get((variable, spirv.LOCATION))
-            if storage != _INPUT or location is None:  # a built-in has no location
-                continue
-            name = module.names.get(variable) or f"location {location}"
-            first = module.decorations.get((variable, spirv.COMPONENT), 0)
-            for scalar, count in self._vectors(held):
-                width = scalar[1]
-                count += first // 2 if width == 64 else first
-                if location >= _MAX_LOCATIONS or count > 4:
-                    raise spirv.invalid(f"the input {name!r} is past the last location")
-                base, step = _VERTEX_FORMATS[width]
-                format = base + step * (count - 1) + NUMBERS.index(number(scalar))
-                size = count * width // 8
-                if location not in found or found[location][2] < size:  # variables can share it
-                    found[location] = (location, format, size, name)
-                location += 2 if size > 16 else 1
-        return tuple(sorted(found.values()))
+    def scalars(self, held: int, matrix: tuple[int, int] = (0, 0)) -> list[Scalar]:
+        """The first numbers of a type in a block. `matrix` is its struct, and its index there."""
+        key = held, matrix
+        if key not in self._scalars:
+            self._scalars[key] = list(islice(self._find_scalars(held, matrix), _MOST_SCALARS))
+        return self._scalars[key]
 
-    def _vectors(self, held: int) -> Iterator[tuple[tuple[int, ...], int]]:
-        """The scalar type and the number of components, for each attribute of an input."""
-        kind = self._module.types[held]
-        op, operands = kind[0], kind[1:]
-        if op in (spirv.INT, spirv.FLOAT):
-            yield kind, 1
-        elif op == spirv.VECTOR:
-            yield self._module.types[operands[0]], operands[1]
-        elif op in (spirv.MATRIX, spirv.ARRAY):
-            for _ in range(operands[1] if op == spirv.MATRIX else self._length(operands[1])):
-                yield from self._vectors(operands[0])
-        elif op == spirv.STRUCT and operands:
-            for member in operands:
-                yield from self._vectors(member)
-        else:
-            raise spirv.invalid(f"type {held} cannot be a vertex input")
+    def _find_scalars(self, held: int, matrix: tuple[int, int]) -> Iterator[Scalar]:
+        module, decorations = self._module, self._module.member_decorations
+        op, *operands = kind = module.types[held]
+        if op == spirv.STRUCT:
+            for index, member in enumerate(operands):
+                name = module.member_names.get((held, index), f"member {index}")
+                start = decorations[held, index, spirv.OFFSET]
+                for each in self.scalars(member, (held, index)):
+                    yield each._replace(offset=start + each.offset, name=name)
+        elif op == spirv.MATRIX:
+            _, scalar, rows = module.types[operands[0]]
+            [first], stride = self.scalars(scalar), decorations[(*matrix, spirv.MATRIX_STRIDE)]
+            by_rows, size = (*matrix, spirv.ROW_MAJOR) in decorations, first.width // 8
+            for column, row in product(range(operands[1]), range(rows)):
+                major, minor = (row, column) if by_rows else (column, row)
+                yield first._replace(offset=major * stride + minor * size)
+        elif op in (spirv.VECTOR, spirv.ARRAY):
+            inner, count = self.scalars(operands[0], matrix), operands[1]
+            stride = self.packed_size(operands[0])
+            if op == spirv.ARRAY:
+                stride, count = module.decorations[held, spirv.ARRAY_STRIDE], self.length(count)
+            for index, each in product(range(min(count, _MOST_SCALARS)), inner):
+                yield each._replace(offset=index * stride + each.offset)
+        elif op == spirv.POINTER:
+            yield Scalar(0, "uint", 64, "")
+        elif op != spirv.RUNTIME_ARRAY:
+            yield Scalar(0, number(kind), operands[0], "")
 
-    def _length(self, constant: int) -> int:
+    def length(self, constant: int) -> int:
         length = self._constants.value(constant)
         if not 1 <= length <= _MAX_LENGTH:
             name = self._module.names.get(constant)
@@ -134,7 +136,7 @@ class Layout:
             return offset
         if op == spirv.ARRAY:
             stride = self._module.decorations[member, spirv.ARRAY_STRIDE]
-            return offset + stride * self._length(operands[1])
+            return offset + stride * self.length(operands[1])
         if op == spirv.MATRIX:
             by_rows = (block, index, spirv.ROW_MAJOR) in decorations
             count = types[operands[0]][2] if by_rows else operands[1]

@@ -1,7 +1,7 @@
 """Splits a SPIR-V module into its declarations, and checks its structure on the way.
 
 A driver trusts the module, so whatever is cheap to check is checked here. This is no validator:
-the instructions inside a function are only stepped over.
+the instructions inside a function are only stepped over. `accesses.py` reads some of those.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from .._basics.errors import UsageValueError
 MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 
 # Opcodes.
-NAME, EXTENSION, MEMORY_MODEL, ENTRY_POINT, CAPABILITY = 5, 10, 14, 15, 17
+NAME, MEMBER_NAME, EXTENSION, MEMORY_MODEL, ENTRY_POINT, CAPABILITY = 5, 6, 10, 14, 15, 17
 BOOL, INT, FLOAT, VECTOR, MATRIX, IMAGE, SAMPLER, SAMPLED_IMAGE = range(20, 28)
 ARRAY, RUNTIME_ARRAY, STRUCT, POINTER, FORWARD_POINTER = 28, 29, 30, 32, 39
 TRUE, FALSE, CONSTANT, COMPOSITE, NULL = 41, 42, 43, 44, 46
@@ -36,26 +36,26 @@ _BETWEEN_FUNCTIONS = (8, 12, 317, 4433)  # debug information
 # Decorations.
 SPEC_ID, BUFFER_BLOCK, ROW_MAJOR, ARRAY_STRIDE, MATRIX_STRIDE = 1, 3, 4, 6, 7
 BUILT_IN, NON_WRITABLE, LOCATION, COMPONENT, BINDING, SET, OFFSET = 11, 24, 30, 31, 33, 34, 35
+INDEX = 32
+_WITH_VALUE = SPEC_ID, ARRAY_STRIDE, MATRIX_STRIDE, BUILT_IN, *range(LOCATION, OFFSET + 1)
 
-# By opcode: the words of an instruction that can be the id of a descriptor's variable.
-_POINTERS = {
-    **dict.fromkeys((60, 61, 65, 66, 67, 68, 70, 83, 124), (3, 4)),  # loads, access chains, copies
-    **dict.fromkeys((62, 63, 64), (1, 3)),  # stores
-    **dict.fromkeys((FUNCTION_CALL, VARIABLE, 169, 245), (3, 0xFFFF)),  # also select and phi
-    254: (1, 2),  # a returned value
-}
+UNIFORM_CONSTANT, INPUT, UNIFORM, OUTPUT, WORKGROUP = range(5)  # storage classes
+LOCAL_SIZE, LOCAL_SIZE_ID = 17, 38  # execution modes
+VERTEX, TESSELLATION_CONTROL, TESSELLATION_EVALUATION, GEOMETRY = 0x1, 0x2, 0x4, 0x8
+FRAGMENT, COMPUTE, TASK, MESH = 0x10, 0x20, 0x40, 0x80  # these and the above: VK_SHADER_STAGE_*_BIT
+
 _MAX_BOUND = 0x3FFFFF  # SPIR-V's universal limit
 _MAX_NESTING = 100  # of types, which are measured by recursion
 
 STAGES = {  # by execution model: the VkShaderStageFlagBits, and the stage's name
-    0: (0x1, "vertex"),
-    1: (0x2, "tessellation control"),
-    2: (0x4, "tessellation evaluation"),
-    3: (0x8, "geometry"),
-    4: (0x10, "fragment"),
-    5: (0x20, "compute"),
-    **dict.fromkeys((5267, 5364), (0x40, "task")),
-    **dict.fromkeys((5268, 5365), (0x80, "mesh")),
+    0: (VERTEX, "vertex"),
+    1: (TESSELLATION_CONTROL, "tessellation control"),
+    2: (TESSELLATION_EVALUATION, "tessellation evaluation"),
+    3: (GEOMETRY, "geometry"),
+    4: (FRAGMENT, "fragment"),
+    5: (COMPUTE, "compute"),
+    **dict.fromkeys((5267, 5364), (TASK, "task")),
+    **dict.fromkeys((5268, 5365), (MESH, "mesh")),
     5313: (0x100, "ray generation"),
     5314: (0x1000, "intersection"),
     5315: (0x200, "any hit"),
@@ -63,6 +63,7 @@ STAGES = {  # by execution model: the VkShaderStageFlagBits, and the stage's nam
     5317: (0x800, "miss"),
     5318: (0x2000, "callable"),
 }
+STAGE_NAMES = dict(STAGES.values())
 
 
 class EntryPoint(NamedTuple):
@@ -125,6 +126,7 @@ class Module:
         self.entry_points: list[EntryPoint] = []
         self.modes: dict[tuple[int, int], Sequence[int]] = {}  # by function and mode
         self.names: dict[int, str] = {}
+        self.member_names: dict[tuple[int, int], str] = {}  # by struct and index
         self.decorations: dict[tuple[int, int], int] = {}  # by id and decoration
         self.member_decorations: dict[tuple[int, int, int], int] = {}  # by id, member, decoration
         self.read_only_members: Counter[int] = Counter()  # by struct
@@ -132,30 +134,14 @@ class Module:
         self.types: dict[int, tuple[int, ...]] = {}  # the opcode, then the operands
         self.constants: dict[int, tuple[int, ...]] = {}  # the opcode, the type, then the operands
         self.variables: dict[int, tuple[int, int]] = {}  # the storage class, and the type held
-        self._functions: dict[int, int] = {}  # the index of the first word
+        self.initialized: set[int] = set()  # the variables that start with a value
+        self.functions: dict[int, int] = {}  # the index of the first word
         self._ids: set[int] = set()
         self._nesting: dict[int, int] = {}
         self._memory_models = 0
         with reading():
             start = self._read_declarations()
             self._check_complete(start, self._read_functions(start))
-
-    def used_by(self, entry: EntryPoint) -> set[int]:
-        """A set of ids that has just those descriptors and push constants which `entry` uses."""
-        if self.words[1] >= 0x10400:  # before 1.4, the interface has only inputs and outputs
-            return set(entry.interface)
-        used, waiting = {entry.function}, [entry.function]
-        while waiting:
-            at = self._functions[waiting.pop()]
-            while (op := self.words[at] & 0xFFFF) != FUNCTION_END:
-                count = self.words[at] >> 16
-                first, stop = _POINTERS.get(op, (0, 0))
-                for operand in self.words[at + first : at + min(stop, count)]:
-                    if operand in self._functions and operand not in used:
-                        waiting.append(operand)
-                    used.add(operand)
-                at += count
-        return used
 
     def _read_declarations(self) -> int:
         """Reads up to the first function, and returns the index of its first word."""
@@ -171,20 +157,20 @@ class Module:
     def _declare(self, op: int, operands: Sequence[int], at: int) -> None:
         if op == DECORATE:
             target, decoration = operands[:2]
-            has_value = decoration in (SPEC_ID, ARRAY_STRIDE, LOCATION, COMPONENT, BINDING, SET)
-            value = operands[2] if has_value or decoration == BUILT_IN else 0
-            self.decorations[target, decoration] = value
+            self.decorations[target, decoration] = operands[2] if decoration in _WITH_VALUE else 0
             if decoration == BINDING and self.binding_positions.setdefault(target, at + 3) < at:
                 raise invalid(f"id {target} has two bindings")
         elif op == MEMBER_DECORATE:
             target, member, decoration = operands[:3]
-            value = operands[3] if decoration in (MATRIX_STRIDE, OFFSET) else 0
+            value = operands[3] if decoration in _WITH_VALUE else 0
             key = (target, member, decoration)
             if decoration == NON_WRITABLE and key not in self.member_decorations:
                 self.read_only_members[target] += 1
             self.member_decorations[key] = value
         elif op == NAME:
             self.names[operands[0]] = _string(operands[1:])[0]
+        elif op == MEMBER_NAME:
+            self.member_names[operands[0], operands[1]] = _string(operands[2:])[0]
         elif op in _TYPES:
             self._declare_type(op, operands[0], operands[1:])
         elif op in _CONSTANTS:
@@ -197,6 +183,7 @@ class Module:
                 raise invalid(f"the type of variable {operands[1]} is no pointer to its storage")
             self._define(operands[1])
             self.variables[operands[1]] = (storage, held)
+            self.initialized.update(operands[1:2] if len(operands) > 3 else ())
         elif op in _OTHER_RESULTS:
             self._define(operands[_OTHER_RESULTS[op]])
         elif op == FORWARD_POINTER:
@@ -269,7 +256,7 @@ class Module:
             if not inside:
                 if op == FUNCTION and stop == at + 5:
                     self._define(words[at + 2])
-                    self._functions[words[at + 2]] = at
+                    self.functions[words[at + 2]] = at
                     inside = True
                 elif op not in _BETWEEN_FUNCTIONS:
                     raise invalid(f"the instruction at word {at} is outside any function")
@@ -286,12 +273,12 @@ class Module:
 
     def _check_complete(self, start: int, called: set[int]) -> None:
         """A module has no length or end mark: only an id that is never defined shows a cut."""
-        if not self.entry_points or not self._functions:
+        if not self.entry_points or not self.functions:
             raise invalid("it has no entry point or no function, so it may be cut short")
         if self._memory_models != 1 or not self.capabilities:
             raise invalid("it must state its capabilities and one memory model")
         called.update(entry.function for entry in self.entry_points)
-        missing = called - self._functions.keys()
+        missing = called - self.functions.keys()
         missing |= self.binding_positions.keys() - self.variables.keys()
         for entry in self.entry_points:
             missing.update(each for each in entry.interface if each not in self.variables)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from .._basics.errors import DestroyedObjectError
 from .._driver import old_lavapipe, old_layer
 from .._driver.binding import CData
-from .._setup.gpu import Enabled, Gpu
+from .._setup.features import Enabled
+from .._setup.gpu import Gpu
 from .._setup.instance import InstanceState
 from .._sync.logical import Device, LogicalDeviceBase, logical_base_of
 from .._sync.timelines import QueueTimeline

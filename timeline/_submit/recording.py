@@ -29,6 +29,7 @@ from .._tracking.shader_uses import ENDED_BY_PASS, ShaderUses
 from .._tracking.tracked import Tracked
 from .._tracking.tracker import Tracker
 from .._tracking.use import ANY, HOST, QueueFamily, name_of, scope
+from .bound import Bound
 from .pool import CommandPool, allocate
 
 _Result = TypeVar("_Result")
@@ -75,7 +76,6 @@ class Recording(Child):
     undispatched: Set[ShaderUses] = frozenset()  # such binds that no dispatch has followed
     givers: Sequence[Recording] = ()  # the recordings that hand a raw resource over to this one
     repeats: Repeats | None = None
-    missing_buffers = 0  # the index and vertex buffers that a draw is known to lack, as bits
     passes = 0  # how many of the slot's secondary command buffers it has used
     aspect_layouts: dict[Tracked, dict[Range, int]] | None = None  # see `declarations.py`
     marks: object = None  # the timestamps that a trace has put in it
@@ -110,6 +110,7 @@ class Recording(Child):
         self.in_pass = False  # whether a pass is known to be open
         self.pipeline: object = None  # the library's last bound pipeline, if nothing came since
         self.checks_draws = False  # whether a draw has to call `before_draw`
+        self.bound = Bound()
         self._pool = pool
         self._recordings = recordings
         try:
@@ -199,6 +200,7 @@ class Recording(Child):
         """The bare handle. From now on, raw calls may come at any time and with no warning."""
         self.escaped = self.pins.escaped = self.raw_rules().escaped = True
         self.pipeline = None
+        self.bound.forget_all(for_good=True)
         self.lose_sight_of_pass()
         return self.handle
 
@@ -216,10 +218,15 @@ class Recording(Child):
     def note_raw_pipeline(self, bind_point: int) -> None:
         self.pipeline = None
         if bind_point == COMPUTE_POINT:
-            self.compute = None
+            self.compute, self.bound.may_compute = None, True
         elif bind_point == GRAPHICS_POINT:
             self.raw_rules().note_raw_pipeline()
+            self.bound.forget_pipeline()
             self.checks_draws = False
+
+    def note_raw_shaders(self) -> None:
+        self.note_raw_pipeline(GRAPHICS_POINT)
+        self.bound.may_compute = True
 
     def use_undispatched(self) -> None:
         """A driver may read all that is bound, even with no dispatch."""
@@ -291,6 +298,8 @@ class Recording(Child):
                 f"{self} is inside a render pass: end the pass before the submit "
                 "(VUID-vkEndCommandBuffer-commandBuffer-00060)"
             )
+        if self.bound.begun:
+            raise UsageError(f"{self} has {self.bound.begun[0]} active: end it before the submit")
         if self.tracker.may_lack_barrier:
             raise UsageError(f"Ctrl-C may have kept a barrier out of {self}: record it again")
         if self.undispatched:

@@ -24,7 +24,8 @@ from .._basics.workers import alone
 from .._driver.binding import CData
 from .._driver.table import DeviceTable
 from .._lifetime import Child, Parent
-from .._setup.gpu import Enabled, Gpu
+from .._setup.features import Enabled
+from .._setup.gpu import Gpu
 from .._setup.instance import InstanceState
 from .blocking import SLICE_NS, Observer, block, time_left
 from .counter import Counter, Moment
