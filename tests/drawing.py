@@ -75,3 +75,23 @@ def texels(device, resource, kind=np.float32, **where):
     image = getattr(resource, "image", resource)
     queue = device.transfer if getattr(image, "aspects", 1) == 1 else device.graphics
     return set(np.frombuffer(contents(queue, resource, **where), kind).tolist())
+
+
+def drawn(made, *given, push=b"", vertices=None):
+    """The values that three vertices leave in a cleared image of floats."""
+    target, commands = attachment(made.device), made.device.graphics.begin()
+    with commands.render(target, clear=True) as draws:
+        draws.bind(made, *given, push=push)
+        if vertices is not None:
+            draws.vkCmdBindVertexBuffers(0, 1, [filled(made.device, vertices)], [0])
+        draws.vkCmdDraw(3, 1, 0, 0)
+    made.device.graphics.submit(commands)
+    return texels(made.device, target)
+
+
+def vertex_input(stride, *attributes, rate=0):
+    """Each attribute is a location, a format and an offset, in binding 0."""
+    return vk.VkPipelineVertexInputStateCreateInfo(
+        pVertexBindingDescriptions=[(0, stride, rate)],
+        pVertexAttributeDescriptions=[(at, 0, format, offset) for at, format, offset in attributes],
+    )

@@ -36,7 +36,7 @@ def glsl(
     defines: Mapping[str, object] | None = None,
     include: FilePath | Iterable[FilePath] = (),
 ) -> bytes:
-    """Compiles GLSL to SPIR-V 1.5, with Khronos's `glslangValidator`.
+    """Compiles GLSL to SPIR-V, with Khronos's `glslangValidator`.
 
     `source` is text, or the `Path` of a file. `stage` is "comp", "vert", "frag" or another of that
     program's names for a stage; by default, the file's suffix. `defines` are macros with their
@@ -137,7 +137,8 @@ def _with_header(text: str, macros: str) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(stage: str, paths: tuple[str, ...], texts: tuple[str, ...]) -> bytes:
+def _compile(stage: str, paths: tuple[str, ...], texts: tuple[str, ...], vulkan: str = "1.2") -> bytes:
+    """Code for Vulkan 1.3 needs features that an adopted device may lack, so it comes second."""
     # Imported late: these are slow to load, and a program that brings SPIR-V needs none of them.
     import shutil
     import subprocess
@@ -153,8 +154,7 @@ def _compile(stage: str, paths: tuple[str, ...], texts: tuple[str, ...]) -> byte
     with tempfile.TemporaryDirectory() as folder:
         for index, text in enumerate(texts):
             Path(folder, f"{_COPY}{index}").write_bytes(text.encode(errors="replace"))
-        # Code for Vulkan 1.3 needs features, such as maintenance4, that an adopted device may lack.
-        options = ["--target-env", "vulkan1.2", "-S", stage, "-o", "out.spv", f"{_COPY}0"]
+        options = ["--target-env", f"vulkan{vulkan}", "-S", stage, "-o", "out.spv", f"{_COPY}0"]
         try:
             command = [os.path.abspath(program), *options]
             done = subprocess.run(command, cwd=folder, capture_output=True)
@@ -163,6 +163,8 @@ def _compile(stage: str, paths: tuple[str, ...], texts: tuple[str, ...]) -> byte
         if done.returncode == 0 and Path(folder, "out.spv").exists():
             return Path(folder, "out.spv").read_bytes()
     log = (done.stdout + done.stderr).decode(errors="replace")
+    if "for current targeted SPIR-V version" in log and vulkan == "1.2":
+        return _compile(stage, paths, texts, "1.3")
     # The compiler stops at its first error, and any further errors are only that error's effects.
     if first := re.search(r"^ERROR: (.*(?:\n {4}.*)*)", log, re.MULTILINE):
         what = paths[0] or f"the {stage} shader"

@@ -122,7 +122,7 @@ class Layout:
             name = self._module.names.get(constant)
             raise UsageValueError(
                 f"an array in the shader has the length {f'{name} = ' if name else ''}{length}, "
-                f"which must be between 1 and {_MAX_LENGTH}"
+                f"which must be between 1 and {_MAX_LENGTH}: give other constants="
             )
         return length
 
