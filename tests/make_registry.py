@@ -18,6 +18,7 @@ CORE_STRUCTS = [f"VkPhysicalDeviceVulkan1{minor}Features" for minor in (1, 2, 3)
 # The specification states these only in the valid usage of the feature structs.
 IN_PROSE = {
     "robustBufferAccess2": ["robustBufferAccess"],
+    "deviceGeneratedCommands": ["maintenance5"],  # which layer 1.4.341 asks for
     "variablePointers": ["variablePointersStorageBuffer"],
     "multiviewGeometryShader": ["multiview"],
     "multiviewTessellationShader": ["multiview"],
@@ -33,6 +34,8 @@ IN_PROSE = {
 }
 # `vulkan-object` leaves out that these two lists have a stride. The numbers are sizes of structs.
 STRIDED = {"vkCmdDrawMultiEXT": 8, "vkCmdDrawMultiIndexedEXT": 12}
+# The enumerations of samplers and of a pipeline's state to which extensions add values.
+ENUMS = "VkDynamicState", "VkFilter", "VkBorderColor", "VkBlendOp", "VkPolygonMode"
 
 vk = get_vulkan_object()
 
@@ -141,16 +144,18 @@ def capabilities(grammar):
     return {number: [name, *alternatives(enables)] for number, (name, enables) in found.items()}
 
 
-def dynamic_states(features):
-    """A state needs the feature that has its name, or else its extension's main feature."""
+def enums(features):
+    """A value needs the dynamic-state feature of its name, or its extension's main feature."""
     by_words, main, found = {name.lower(): name for name in features}, main_features(), {}
-    for state in vk.enums["VkDynamicState"].fields:
-        words = "".join(state.name.split("_")[3:-1]).lower()
-        named = (f"extendeddynamicstate{n}{words}" for n in (2, 3))
-        needs = [by_words[each] for each in named if each in by_words]
-        needs = needs or [main.get(e, [e])[0] for e in state.extensions if not in_core(e)]
-        if needs and state.name.split("_")[-1] in vk.vendorTags:
-            found[state.value] = [state.name, *needs]
+    for enum in ENUMS:
+        for value in vk.enums[enum].fields:
+            words = "".join(value.name.split("_")[3:-1]).lower()
+            named = (f"extendeddynamicstate{n}{words}" for n in (2, 3))
+            needs = [by_words[each] for each in named if words and each in by_words]
+            needs = needs or [main.get(e, [e])[0] for e in sorted(value.extensions, key=preference)]
+            is_core = value.name.split("_")[-1] not in vk.vendorTags
+            if needs and not (is_core and any(map(in_core, value.extensions))):
+                found.setdefault(enum, {})[value.value] = needs
     return found
 
 
@@ -184,7 +189,7 @@ def main():
         "main_features": main_features(),
         "capabilities": capabilities(grammar),
         "spirv_extensions": {s.name: alternatives(s.enable) for s in vk.spirv if s.extension},
-        "dynamic_states": dynamic_states(name for _, _, names in structs for name in names),
+        "enums": enums(name for _, _, names in structs for name in names),
         "pointers": pointers(),
     }
     lines = (f'"{name}":{json.dumps(each, separators=",:")}' for name, each in tables.items())

@@ -20,7 +20,7 @@ from computing import (
     texture,
     value_of,
 )
-from drawing import COVER, D32, UINT, drawn, fragment, push
+from drawing import COVER, D32, UINT, attachment, cover, drawn, fragment, push
 from drawing import pipeline as graphics
 from helpers import lines_run
 
@@ -39,7 +39,7 @@ INTEGER, PROJECTED = ("usampler2D", PLAIN[1]), ("sampler2D", "textureProjLod(S, 
 # The shader, the image, a wrong sampler, a right sampler, and the error.
 CASES = {
     "no comparison": (SHADOW, D32, {}, COMPARING, "compareEnable=True"),
-    "a comparison": (PLAIN, D32, COMPARING, NEAREST, "drop compareEnable"),
+    "a comparison": (PLAIN, D32, COMPARING, NEAREST, "the shader does not"),
     "linear integers": (INTEGER, UINT, {}, NEAREST, "VK_FILTER_NEAREST"),
     "border": (INTEGER, UINT, {**BORDER, "borderColor": 4}, {**BORDER, "borderColor": 5}, "_INT_"),
     "texels": (PROJECTED, R32, TEXELS, NEAREST, "unnormalizedCoordinates"),
@@ -130,6 +130,7 @@ class Pair(ctypes.Structure):
     _fields_ = (("scale", ctypes.c_float), ("count", ctypes.c_int), ("far", ctypes.c_double))
 
 
+PADDED = [("p", {"names": ["x"], "formats": ["f4"], "itemsize": 8}, (1,)), ("s", "f4"), ("c", "f4")]
 MIXED = "float scale; uint count; double far;"
 
 
@@ -147,6 +148,18 @@ MIXED = "float scale; uint count; double far;"
             "count",
         ),
         (MIXED, np.array((2, 3, 0), "f4,u4,f8"), np.array((3, 2, 0), "u4,f4,f8"), "scale"),
+        (
+            "float scale, count;",
+            (ctypes.c_ubyte * 8)(*struct.pack("2f", 2, 3)),
+            (ctypes.c_int * 2)(),
+            "scale",
+        ),
+        (
+            "float p; layout(offset = 8) float scale; float count;",
+            np.array(([0], 2, 3), PADDED),
+            np.int32([0] * 4),
+            "p",
+        ),
         (MIXED, Pair(2, 3, 0), np.array((2, 3, 0, 0), "f4,u4,f4,f4"), "far"),
         (
             "vec3 v; float scale; mat2 m; float count;",
@@ -198,6 +211,34 @@ def test_a_set_serves_pipelines_with_some_of_its_bindings(device):
 def test_a_set_serves_a_pass_and_a_dispatch(device):
     descriptors = DescriptorSet(giving(device, A + B, "a + b"), None, None, floats(device, 4))
     assert drawn(graphics(device, fragment("b", B)), descriptors, push=push(0)) == {4}
+
+
+def test_a_binding_that_the_code_does_not_use_is_no_use_of_a_set(device):
+    """The shadow pass includes the header that declares the shadow map."""
+    header = "layout(binding = 0) uniform sampler2D map;" + B
+    shading = graphics(device, fragment("b + texelFetch(map, ivec2(0), 0).r", header))
+    casting = graphics(
+        device, vertex=header + COVER.replace("z, 1", "z * b, 1"), color=(), depth=D32
+    )
+    shadows, factor = attachment(device, D32), floats(device, 0.5)
+    frame = DescriptorSet(shading, shadows, factor)
+    for z, given in (0.5, [frame]), (1, [None, factor]):
+        commands = device.graphics.begin()
+        with commands.render(None, shadows, clear=True) as draws:
+            cover(draws, casting, *given, z=z)
+        device.graphics.submit(commands)
+        assert drawn(shading, frame, push=push(0)) == {0.5 + 0.5 * z}
+
+
+def test_an_array_may_have_entries_for_other_shaders(device):
+    made = giving(device, "layout(binding = 1) uniform sampler2D t[2];", "texture(t[1], vec2(0)).r")
+    shadows = attachment(device, D32), device.sampler(**COMPARING)
+    commands = device.graphics.begin()
+    commands.dispatch(made, 1, result := Buffer(device, 4), [shadows, texture(device, 2)])
+    with pytest.raises(UsageValueError, match=r"'t'.*the shader does not"):
+        commands.dispatch(made, 1, result, [shadows, shadows])
+    device.graphics.submit(commands)
+    assert read(result) == [2]
 
 
 HEADER = f"{NONUNIFORM}layout(binding = 1) uniform sampler2D textures[];"

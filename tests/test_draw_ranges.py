@@ -29,6 +29,10 @@ def drawing(device, **state):
     assert texels(device, target) == {0.5}
 
 
+def barriers(given):
+    return vk.VkDependencyInfo(memoryBarrierCount=3, pMemoryBarriers=given)
+
+
 BEYOND = {
     "vertices in bytes": (lambda d, b: d.vkCmdDraw(24, 1, 0, 0), "0 to 24.*'corner'.*3 of 8 bytes"),
     "first vertex": (lambda d, b: d.vkCmdDraw(3, 1, 1, 0), "vertices 1 to 4"),
@@ -53,6 +57,12 @@ BEYOND = {
     "no offsets": (lambda d, b: d.vkCmdBindVertexBuffers(0, 1, [b], None), "pOffsets"),
     "one struct": (lambda d, b: d.vkCmdSetScissor(0, 2, vk.VkRect2D()), "pScissors"),
     "an array": (lambda d, b: d.vkCmdSetScissor(0, 2, vk.ffi.new("VkRect2D[1]")), "pScissors"),
+    "in a struct": (
+        lambda d, b: d.vkCmdPipelineBarrier2(barriers(vk.VkMemoryBarrier2())),
+        "1 items",
+    ),
+    "in a struct's list": (lambda d, b: d.vkCmdPipelineBarrier2(barriers([{}, {}])), "2 items"),
+    "null in a struct": (lambda d, b: d.vkCmdPipelineBarrier2(barriers(None)), "pMemoryBarriers"),
     "constants": (lambda d, b: d.vkCmdSetBlendConstants([1, 1, 1]), "4 are read"),
     "bytes": (lambda d, b: d.vkCmdPushConstants(None, 1, 0, 8, np.float32(1)), "4 bytes"),
     "negative": (lambda d, b: d.vkCmdDraw(3, -1, 0, 0), "instanceCount of vkCmdDraw"),
@@ -61,6 +71,7 @@ WRONG_TYPES = {
     "offset": (lambda d, b: d.vkCmdBindVertexBuffers(0, 1, [b], 0), "pOffsets"),
     "NumPy's number": (lambda d, b: d.vkCmdBindVertexBuffers(0, 1, [b], np.int64(8)), "pOffsets"),
     "buffers": (lambda d, b: d.vkCmdBindVertexBuffers(0, 1, 8, [0]), "pBuffers"),
+    "swapped": (lambda d, b: d.vkCmdBindVertexBuffers(0, 1, [0], [b]), "offset"),
     "viewports": (lambda d, b: d.vkCmdSetViewport(0, 1, 64), "pViewports"),
     "data": (lambda d, b: d.vkCmdPushConstants(None, 1, 0, 4, 7), "pValues"),
     "part": (lambda d, b: d.vkCmdBindVertexBuffers(0, 1, [b[8:]], [0]), "pBuffers.*no part"),
@@ -147,6 +158,8 @@ def test_several_draws_in_one_command(new_device):
 def test_a_repeated_draw_only_compares(device, monkeypatch):
     with drawing(device) as draws:
         draws.vkCmdDraw(3, 1, 0, 0)
+        monkeypatch.delattr(Bound, "_count")
+        draws.vkCmdDrawIndirect(Buffer(device, 16), 0, 1, 0)
         monkeypatch.delattr(Bound, "check_can_draw")
         draws.vkCmdDraw(2, 1, 1, 0)
         draws.vkCmdDrawIndexed(3, 1, 0, 0, 0)

@@ -111,6 +111,23 @@ def test_text_includes_from_the_current_directory(device, tmp_path, monkeypatch)
 
 
 @compiles
+def test_a_header_may_include_by_a_path_from_the_shader(device, tmp_path):
+    files = {
+        "value.glsl": r'#include "s\a.h"',
+        "s/a.h": '#include "s/b.h"',
+        "s/b.h": "#define VALUE 4",
+    }
+    assert value_from(device, write(tmp_path, {"main.comp": MAIN, **files})) == 4
+
+
+@compiles
+def test_a_constant_keeps_its_name_beside_an_alias(device):
+    source = f"""layout(constant_id = 0) const int A = 1; const int B = A; {OUT}
+    void main() {{ const int C = A; result.o[0] = B + C; }}"""
+    assert value_of(ComputePipeline(device, glsl(source, "comp"), constants={"A": 2})) == 4
+
+
+@compiles
 def test_defines(device):
     source = f"#version 450\n{OUT}void main() {{ EMPTY result.o[0] = TWICE(A) + ON; }}"
     defines = {"A": 1.5, "TWICE(x)": "(2 * x)", "ON": True, "EMPTY": None}
@@ -147,6 +164,7 @@ def test_a_string_is_no_comment_and_an_es_shader_may_start_late():
     [
         ("\n\nfloat x = missing;", r"value.glsl:3: 'missing' : undeclared identifier$"),
         ('\n#include "none.h"', r"value.glsl:2: .*'none.h' is neither beside.*include=$"),
+        ("#line 10 7\nfloat x = missing;", r"7:10: 'missing' : undeclared identifier$"),
         ("// only a comment", r"main.comp:3: 'VALUE' : undeclared identifier$"),
     ],
 )

@@ -7,12 +7,14 @@ from computing import need
 from drawing import (
     CORNERS,
     COVER,
+    D32,
     FLOAT,
     FROM_BUFFER,
     INT,
     RGBA,
     UINT,
     attachment,
+    cover,
     drawn,
     fragment,
     glsl,
@@ -42,14 +44,16 @@ def writing(kind, value="1"):
     return f"{AT_0} out {kind} id; void main() {{ id = {kind}({value}); }}"
 
 
+def state(kind, **fields):
+    return {f"p{kind}State": getattr(vk, f"VkPipeline{kind}StateCreateInfo")(**fields)}
+
+
 def blending(**fields):
-    attachments = [{"colorWriteMask": 15, "blendEnable": True, **fields}]
-    return {"pColorBlendState": vk.VkPipelineColorBlendStateCreateInfo(pAttachments=attachments)}
+    return state("ColorBlend", pAttachments=[{"colorWriteMask": 15, "blendEnable": True, **fields}])
 
 
 def topology(value, **fields):
-    state = vk.VkPipelineInputAssemblyStateCreateInfo(topology=value, **fields)
-    return {"pInputAssemblyState": state}
+    return state("InputAssembly", topology=value, **fields)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +68,8 @@ def topology(value, **fields):
         (AT_0 + "out mat2 a;", "a = mat2(1);", AT_0 + "in mat3x2 b;", "b[2].x", "location 2"),
         (AT_0 + "out A { int i; } a;", "a.i = 1;", AT_0 + "in B { float f; } b;", "b.f", "'b.f'"),
         (AT_0 + "out float a;", "", AT_0 + "in float b;", "b", "never writes 'a'"),
+        (AT_0 + "out A { float x, y; };", "x = 1;", AT_0 + "in A { float x, y; };", "y", "'A.y'"),
+        ("layout(location = 99) out float a;", "a = 1;", "", "1", "location of 'a'"),
     ],
 )
 def test_stages_that_do_not_match(device, output, code, taken, value, message):
@@ -107,12 +113,12 @@ void main() {{
 }}"""
 
 
-def all_stages(device, state=None, **changes):
+def all_stages(device, fixed=None, **changes):
     need(device, "geometryShader", "tessellationShader")
     sources = {"frag": fragment(), "geom": GEOMETRY, "tese": EVALUATION, "tesc": CONTROL}
     sources |= {"vert": COVER, **changes}
     shaders = [glsl(source, stage) for stage, source in sources.items() if source]
-    return GraphicsPipeline(device, shaders, color=FLOAT, **state or {})
+    return GraphicsPipeline(device, shaders, color=FLOAT, **fixed or {})
 
 
 def test_each_stage_is_held_against_the_stage_before(device):
@@ -128,8 +134,15 @@ def test_stages_must_suit_the_topology(device):
         all_stages(device, tese=None)
     with pytest.raises(UsageValueError, match="PATCH_LIST"):
         all_stages(device, topology(vk.VK_PRIMITIVE_TOPOLOGY_TRIANGLE_LIST))
-    with pytest.raises(UsageValueError, match=r"LINE_LIST.*geometry shader"):
+    with pytest.raises(UsageValueError, match="geometry shader takes other primitives"):
         all_stages(device, topology(vk.VK_PRIMITIVE_TOPOLOGY_LINE_LIST), tesc=None, tese=None)
+
+
+def test_tessellation_must_suit_its_neighbours(device):
+    with pytest.raises(UsageValueError, match="geometry shader takes other primitives"):
+        all_stages(device, tese=EVALUATION.replace("(triangles)", "(isolines)"))
+    with pytest.raises(UsageValueError, match=r"takes 'b' \(patch float32"):
+        all_stages(device, tese=EVALUATION.replace("in float b[]", "patch in float b[1]"))
 
 
 def layout(stride, *attributes):
@@ -151,6 +164,17 @@ WRONG = {
     "no topology": (topology(99), "topology cannot be 99"),
     "patches": (topology(vk.VK_PRIMITIVE_TOPOLOGY_PATCH_LIST), "tessellation"),
     "points": (topology(vk.VK_PRIMITIVE_TOPOLOGY_POINT_LIST), "gl_PointSize"),
+    "corners": (state("Rasterization", polygonMode=vk.VK_POLYGON_MODE_POINT), "gl_PointSize"),
+    "no mask": (blending(colorWriteMask=0), "colorWriteMask"),
+    "no comparison": ({"depth": D32, **state("DepthStencil", depthTestEnable=True)}, "NEVER"),
+    "no such state": (state("Dynamic", pDynamicStates=[99]), "cannot be 99"),
+    "no coverage": (
+        {
+            "shading": writing("vec3"),
+            **state("Multisample", rasterizationSamples=1, alphaToCoverageEnable=True),
+        },
+        "alpha of 'id'",
+    ),
     "multiview": ({"shading": VIEW}, "gl_ViewIndex"),
     "uint attribute": (layout(8, (0, vk.VK_FORMAT_R32G32_UINT, 0)), "'corner'.*R32G32_UINT"),
     "no attribute": (layout(8, (1, VEC2, 0)), "no attribute for 'corner'"),
@@ -174,8 +198,11 @@ def test_what_the_device_lacks(device):
     with pytest.raises(SetupError, match="primitiveTopologyListRestart"):
         pipeline(device, **topology(3, primitiveRestartEnable=True))
     with pytest.raises(SetupError, match="vertexInputDynamicState"):
-        state = vk.VkPipelineDynamicStateCreateInfo(pDynamicStates=[1000352000])
-        pipeline(device, pDynamicState=state)
+        pipeline(device, **state("Dynamic", pDynamicStates=[1000352000]))
+    with pytest.raises(SetupError, match="VK_EXT_blend_operation_advanced"):
+        pipeline(device, **blending(colorBlendOp=vk.VK_BLEND_OP_MULTIPLY_EXT))
+    with pytest.raises(SetupError, match="customBorderColors"):
+        device.sampler(borderColor=vk.VK_BORDER_COLOR_FLOAT_CUSTOM_EXT)
 
 
 def test_points_with_a_size_are_drawn(device):
@@ -199,19 +226,19 @@ def test_a_gap_is_fine_in_a_layout_that_is_given(device):
 
 @pytest.mark.parametrize("own_state", [False, True])
 def test_what_has_no_output_keeps_its_contents(device, own_state):
-    state = vk.VkPipelineColorBlendStateCreateInfo(pAttachments=[{"colorWriteMask": 15}] * 3)
-    shading = f"{AT_0} out vec2 some; {AT_1} out vec4 unwritten; void main() {{ some = vec2(0); }}"
-    made = pipeline(
-        device, shading, color=[RGBA] * 3, pColorBlendState=state if own_state else None
-    )
+    own = vk.VkPipelineColorBlendStateCreateInfo(pAttachments=[{"colorWriteMask": 15}] * 3)
+    shading = f"{AT_0} out vec4 no; {AT_1} out vec2 two[2]; void main() {{ two[0] = vec2(0); }}"
+    made = pipeline(device, shading, color=[RGBA] * 3, pColorBlendState=own if own_state else None)
     images, commands = [attachment(device, RGBA) for _ in range(3)], device.graphics.begin()
+    with commands.render(None, attachment(device, D32), clear=True) as draws:  # see old_lavapipe.py
+        cover(draws, pipeline(device, color=(), depth=D32))
     with commands.render(images, clear=(1, 1, 1, 1)) as draws:
         draws.bind(made, push=push(0))
         draws.vkCmdDraw(3, 1, 0, 0)
     device.graphics.submit(commands)
     assert [texels(device, each, np.uint32) for each in images] == [
+        {0xFFFFFFFF},
         {0xFFFF0000},
         {0xFFFFFFFF},
-        {0xFFFFFFFF},
     ]
-    assert state.pAttachments[2].colorWriteMask == 15
+    assert own.pAttachments[2].colorWriteMask == 15

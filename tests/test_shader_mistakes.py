@@ -92,9 +92,8 @@ def test_wrong_groups(device, groups):
 
 
 def test_an_image_that_needs_two_layouts(device):
-    both = giving(
-        device, SAMPLED[0] + "layout(binding = 2, r32f) uniform image2D other;", SAMPLED[1]
-    )
+    stored = "layout(binding = 2, r32f) uniform image2D other;"
+    both = giving(device, SAMPLED[0] + stored, SAMPLED[1] + " + imageLoad(other, ivec2(0)).r")
     image = texture(device, 0, usage=STORAGE)
     given = Buffer(device, 4), image, image
     for each in (given, [DescriptorSet(both, *given)]):

@@ -109,10 +109,9 @@ def _take_bind(
     cache = pipeline.binds
     if given and isinstance(given[0], DescriptorSet):
         state = given[0]._inner  # noqa: SLF001
-        bind = state.binds.get(variables)
-        if bind is None or len(given) > 1:
-            if len(given) > 1:
-                raise UsageValueError(f"{state} has all that {pipeline} still takes: give no more")
+        if len(given) > 1:
+            raise UsageValueError(f"{state} has all that {pipeline} still takes: give no more")
+        if (bind := state.binds.get(variables)) is None:
             state.check_for(pipeline.logical)
             bind = state.make_bind(variables)
         # Until the set's resources are pinned, another thread could replace and free them.

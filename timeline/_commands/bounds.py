@@ -74,7 +74,10 @@ def ours(given: object, kind: type[_State]) -> _State | None:
 def _items(
     arguments: Arguments, count: str = "regionCount", array: str = "pRegions"
 ) -> list[CData]:
-    return [arguments[array][index] for index in range(arguments[count])]
+    try:
+        return [arguments[array][index] for index in range(arguments[count])]
+    except IndexError:
+        raise UsageValueError(f"{array} has fewer items than {count} says") from None
 
 
 # Buffers

@@ -6,13 +6,13 @@ from typing import Any
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageValueError
-from .._driver.binding import ffi
+from .._driver.binding import CData, ffi
 from .._resources.buffer import Buffer
 from .._shaders.needs import check_needs
 from .._submit.barriers import WHOLE_SIZE
 from .._submit.bound import Range
 from .._submit.recording import Recording
-from .bounds import Arguments, Span
+from .bounds import Span
 
 _INDEX_BYTES = {0: 2, 1: 4, 1000265000: 1}  # by VkIndexType
 
@@ -37,12 +37,15 @@ STEPS = {
 
 
 def _range(given: object, offset: Any, size: Any, stride: Any) -> Range | None:
+    if type(offset) is not int or offset < 0:
+        offset = integer("the offset of a bind", offset)
     if not isinstance(given, Buffer):
         return None
-    if type(offset) is not int or not 0 <= offset < given.size or size != WHOLE_SIZE:
-        offset, size = integer("the offset of a bind", offset), integer("the size of a bind", size)
-        Span(offset, size, "its offset and size").check(given._inner, "the bound buffer")  # noqa: SLF001
-    return given._inner, offset, given.size - offset if size == WHOLE_SIZE else size, stride  # noqa: SLF001
+    buffer = given._inner  # noqa: SLF001
+    if offset < given.size and size == WHOLE_SIZE:
+        return buffer, offset, given.size - offset, stride
+    Span(offset, integer("size", size), "its offset and size").check(buffer, "the bound buffer")
+    return buffer, offset, size, stride
 
 
 def of_vertices(
@@ -72,40 +75,54 @@ def of_indices(
     return bound
 
 
-def check_other_draw(recording: Recording, name: str, arguments: Arguments) -> None:
-    indexed, meshes = recording.bound.check_can_draw(name)
-    if "Multi" in name:
-        _check_multi(recording, arguments, indexed)
-    elif isinstance(buffer := arguments.get("buffer"), Buffer):
-        size = 20 if indexed else 16 if not meshes else 8 if name.endswith("NV") else 12
-        _check_records(recording, buffer, arguments, size)
-    if isinstance(counts := arguments.get("countBuffer"), Buffer):
-        _check_words(counts, arguments, "countBufferOffset", 4, "")
+def step_of_draw(name: str, short: str) -> str:
+    """The line before a draw whose ranges are in a buffer or a list, or that has none."""
+    line = f"recording.bound.check_can_draw({name!r})"
+    size = 20 if "Indexed" in name else 16 if "Mesh" not in name else 8 if "NV" in name else 12
+    if short.endswith("Indirect") and "Cluster" not in name:
+        line += f"; ranges.check_records(recording, buffer, offset, drawCount, stride, {size})"
+    elif short.endswith("IndirectCount"):
+        line += (
+            f"; ranges.check_records(recording, buffer, offset, maxDrawCount, stride, {size}, 1)"
+        )
+        line += "; ranges.check_words(countBuffer, countBufferOffset, 4, 'countBufferOffset')"
+    elif "Multi" in name:
+        infos, offset = ("_pIndexInfo", 0) if "Indexed" in name else ("_pVertexInfo", None)
+        line += f"; ranges.check_multi(recording, {infos}, drawCount, stride, "
+        line += f"firstInstance, instanceCount, {offset})"
+    return f"if recording.table.{name}: {line}"
 
 
-def _check_multi(recording: Recording, arguments: Arguments, indexed: bool) -> None:
-    """Each record has a first and a count, and with indices a vertex offset too."""
-    start = ffi.cast("char*", arguments["_pIndexInfo" if indexed else "_pVertexInfo"])
-    instances = int(arguments["firstInstance"]), int(arguments["instanceCount"])
-    for index in range(arguments["drawCount"]):
-        record = ffi.cast("uint32_t*", start + index * int(arguments["stride"]))
-        recording.bound.check_draw(record[0], record[1], *instances, 0 if indexed else None)
+def check_multi(recording: Recording, infos: CData, count: int, stride: int, *rest: Any) -> None:
+    for index in range(count):
+        first_and_count = ffi.cast("uint32_t*", ffi.cast("char*", infos) + index * int(stride))[0:2]
+        recording.bound.check_draw(*first_and_count, *rest)
 
 
-def _check_records(recording: Recording, buffer: Buffer, arguments: Arguments, size: int) -> None:
-    """`size` is the bytes of one record."""
-    field = "maxDrawCount" if "maxDrawCount" in arguments else "drawCount"
-    count, stride = integer(field, arguments[field]), integer("stride", arguments["stride"])
-    if (count > 1 or field != "drawCount") and (stride % 4 or stride < size):
-        raise UsageValueError(f"stride must be a multiple of 4 and at least {size}, not {stride}")
-    if count > 1 and field == "drawCount" and "multiDrawIndirect" not in recording.parent.features:
-        check_needs(recording.parent, "the draw", [(field, ["multiDrawIndirect"])])
-    others = f", stride and {field}, which counts records and not bytes"
-    _check_words(buffer, arguments, "offset", count and (count - 1) * stride + size, others)
+def check_records(
+    recording: Recording,
+    buffer: object,
+    offset: int,
+    count: int,
+    stride: int,
+    size: int,
+    is_counted: bool = False,
+) -> None:
+    """`size` is the bytes of one record. A draw that `is_counted` reads its count from a buffer."""
+    if (count > 1 or is_counted) and isinstance(buffer, Buffer):
+        if stride % 4 or stride < size:
+            raise UsageValueError(f"stride must be a multiple of 4, at least {size}, not {stride}")
+        if not (is_counted or "multiDrawIndirect" in recording.parent.features):
+            check_needs(recording.parent, "the draw", [("drawCount", ["multiDrawIndirect"])])
+    fields = "offset, stride, and drawCount or maxDrawCount, which counts records and not bytes"
+    check_words(buffer, offset, count and (int(count) - 1) * int(stride) + size, fields)
 
 
-def _check_words(buffer: Buffer, arguments: Arguments, field: str, size: int, others: str) -> None:
-    if (offset := integer(field, arguments[field])) % 4:
-        raise UsageValueError(f"{field} must be a multiple of 4, not {offset}")
-    if size:
-        Span(offset, size, field + others).check(buffer._inner, "the buffer of a draw")  # noqa: SLF001
+def check_words(buffer: object, offset: int, size: int, fields: str) -> None:
+    if isinstance(buffer, Buffer) and (offset % 4 or int(offset) + size > buffer.size):
+        if offset % 4:
+            raise UsageValueError(
+                f"an indirect draw's offset must be a multiple of 4, not {offset}"
+            )
+        if size:
+            Span(int(offset), size, fields).check(buffer._inner, "the buffer of a draw")  # noqa: SLF001

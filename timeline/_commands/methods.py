@@ -168,8 +168,7 @@ def _conversion(pointer: CData, is_seen: bool, binds: bool) -> str:
 def _steps(name: str, short: str, is_seen: bool) -> tuple[str, str]:
     """The lines of tracking before and after the driver's call."""
     if short.startswith("Draw"):  # the beginning and the end of its pass count as raw calls
-        other = f"recording.table.{name} and ranges.check_other_draw(recording, {name!r}, locals())"
-        check, _ = draw_ranges.STEPS.get(short, (other, ""))
+        check, _ = draw_ranges.STEPS.get(short) or (draw_ranges.step_of_draw(name, short), "")
         return f"{check}\n        if recording.checks_draws: recording.before_draw()", ""
     if short in draw_ranges.STEPS:
         return draw_ranges.STEPS[short]

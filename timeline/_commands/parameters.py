@@ -6,7 +6,9 @@ number in place of a list, or a list that is too short, would crash.
 
 from __future__ import annotations
 
+import functools
 import inspect
+from itertools import pairwise
 from typing import Any
 
 from .._basics.errors import UsageTypeError, UsageValueError, wrong_type
@@ -23,6 +25,7 @@ def binding_module() -> Any:
 
 
 _auto_handle = vk and binding_module()._auto_handle  # noqa: SLF001
+_kept = vk and binding_module()._weakkey_dict  # noqa: SLF001  # what each struct points to
 
 
 def convert(given: CData, pointer: CData) -> CData:
@@ -70,6 +73,36 @@ def check_length(
     if length < needed:
         unit = "bytes" if of_bytes else "items"
         raise UsageValueError(f"{what} has {length} {unit}, but {needed} are read: check the count")
+    if kind == "struct" and not of_bytes:
+        _check_struct(given, what)
+
+
+def _check_struct(struct: CData, what: str) -> None:
+    """The binding keeps the arrays that it has made for a struct, so their lengths are known."""
+    for count, field in _lists_of(ffi.typeof(struct)):
+        if needed := getattr(struct, count):
+            pointer = getattr(struct, field)
+            given = next(
+                (each for each in _kept.get(struct, ()) if _starts_at(each, pointer)), pointer
+            )
+            check_length(
+                given, pointer, needed, f"{field} of {what}", field == "pGeometries", False
+            )
+
+
+def _starts_at(kept: CData, pointer: CData) -> bool:
+    return isinstance(kept, ffi.CData) and convert(kept, pointer) == pointer
+
+
+@functools.cache
+def _lists_of(kind: CData) -> list[tuple[str, str]]:
+    return [
+        (count, name)
+        for (count, _), (name, field) in pairwise(kind.fields)
+        if count.endswith("Count")
+        and field.type.kind == "pointer"
+        and field.type.item.kind == "struct"
+    ]
 
 
 def refusal(name: str, kinds: dict[str, CData], values: list[Any], error: Exception) -> Exception:
@@ -89,4 +122,4 @@ def refusal(name: str, kinds: dict[str, CData], values: list[Any], error: Except
             return UsageValueError(f"{what} is out of range for {kind.cname}: {given!r}")
         except (TypeError, ValueError, IndexError, KeyError) as reason:
             return UsageTypeError(f"{what} is no {kind.cname}: {reason}")
-    return UsageTypeError(f"an argument of {name} is wrong: {error}")
+    return UsageTypeError(f"{name}: {error}") if isinstance(error, TypeError) else error

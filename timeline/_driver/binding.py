@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn, TypeAlias
 
-from .._basics.errors import SetupError, UsageValueError, wrong_type
+from .._basics.errors import SetupError, wrong_type
 
 __all__ = ["API_VERSION", "NULL", "CData", "ffi", "vk"]
 
@@ -45,17 +45,6 @@ def checked_handle(what: str, value: object, kind: str) -> CData:
     if not raw_handle(value, kind):
         raise wrong_type(what, f"a {kind}", value)
     return value
-
-
-def check_enums(struct: CData) -> None:
-    """Drivers index tables by these. An extension's value may be newer than the binding."""
-    kind = ffi.typeof(struct)
-    for name, field in getattr(kind, "item", kind).fields:
-        value = getattr(struct, name)
-        if field.type.kind == "enum" and value < 10**9 and value not in field.type.elements:
-            raise UsageValueError(
-                f"{name} cannot be {value}: give a constant of {field.type.cname}"
-            )
 
 
 def address(handle: CData) -> int:

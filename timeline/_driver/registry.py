@@ -30,9 +30,9 @@ INSTANCE_EXTENSIONS: list[str] = _TABLES["instance_extensions"]  # among those d
 IMPLIED: dict[str, list[str]] = _TABLES["implied"]  # features that must be on beside a name
 MAIN_FEATURES: dict[str, list[str]] = _TABLES["main_features"]  # that an extension always has
 SPIRV_EXTENSIONS: dict[str, list[str]] = _TABLES["spirv_extensions"]  # the need of each
-# By number, as text: the name, and then the need. Core Vulkan's dynamic states are left out.
+# By number, as text: the name, and then the need.
 CAPABILITIES: dict[str, list[str]] = _TABLES["capabilities"]
-DYNAMIC_STATES: dict[str, list[str]] = _TABLES["dynamic_states"]
+ENUMS: dict[str, dict[str, list[str]]] = _TABLES["enums"]  # the needs of extensions' values
 # By `vkCmd*` and by the index of a pointer among the method's parameters: how many items the driver
 # reads, as an expression in which `{0}` is the first parameter, and whether it may be null.
 POINTERS: dict[str, dict[str, tuple[str, bool]]] = _TABLES["pointers"]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .._basics.errors import UsageValueError, wrong_type
 from .._driver import registry
 from .._driver.binding import API_VERSION, CData, ffi
+from .._driver.old_lavapipe import LAVAPIPE, UNUSED_ATTACHMENTS
 from .._driver.registry import HOMES, STRUCTS, FeatureStruct
 from .gpu import SWAPCHAIN, Gpu, flags_struct, link
 
@@ -119,6 +120,7 @@ class Selection:
             self.add_extension(extension)
         names = [*_FOR_SHADERS, *filter(_ORDINARY.fullmatch, _CORE), *_ROBUST * robust]
         names += [n for each in STRUCTS if PORTABILITY in each.extensions for n in each.features]
+        names += [UNUSED_ATTACHMENTS] * (self._gpu.driver == LAVAPIPE)
         for name in (*names, "nullDescriptor"):
             if request.given.isdisjoint(HOMES[name]):
                 self.add_feature(name)

@@ -81,7 +81,7 @@ class Binds(AddOn):
         layout = variables.layout
         if len(given) != len(variables.each):
             variables.check_count(given)
-        if layout.has_arrays:
+        if not layout.is_plain:
             contents = variables.describe_arrays(given)
             uses = [each[1] for array in contents for each in array if each and each[1]]
             capacity = layout.capacity_for(contents)
@@ -99,7 +99,7 @@ class Binds(AddOn):
         # destroyed since its check, the second check raises with the variable's name.
         if not recording.pins.pin(bind.pinned):
             return self.make(variables, given, key, recording)
-        if layout.has_arrays:
+        if not layout.is_plain:
             loan.item.write_all(variables, contents, capacity)
         else:
             loan.item.write_joined(data)

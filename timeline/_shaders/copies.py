@@ -9,7 +9,9 @@ costs only what changes in it.
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from itertools import takewhile
+from typing import Any
 
 from .._memory.lending import Lender, Loan
 from .._submit.logical import LogicalDevice
@@ -82,9 +84,13 @@ class Copies(Lender[int, Copy]):
         super().__init__(logical)
         self._planner = logical.planner
         self._variables = variables
-        self._sources = [own.indices[each.binding.binding] for each in variables.each]
+        # For each variable that the shaders use, the index of its binding among the set's own.
+        self._sources = [
+            own.indices[each.binding.binding] if each.binding.stages else None
+            for each in variables.each
+        ]
         pairs = zip(variables.each, self._sources, strict=True)
-        self._asks_more = [each.asks_more_than(own.each[source]) for each, source in pairs]
+        self._asks_more = [at is not None and v.asks_more_than(own.each[at]) for v, at in pairs]
         self._current: Loan[Copy] | None = None  # the copy that is up to date
         self._version = 0
         self._changes: OrderedDict[tuple[int, int], int] = OrderedDict()  # the version of each
@@ -96,12 +102,14 @@ class Copies(Lender[int, Copy]):
             self._changes[index, element] = self._version = self._version + 1
             self._changes.move_to_end((index, element))
 
-    def selected(self, contents: Contents) -> Contents:
+    def selected(self, contents: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
         """The part of the set's contents that the variables take. A compiler gives `textures[]` a
         size where no variable indexes it, and such an array takes the first elements."""
-        found = []
+        found: list[Sequence[Any]] = []
         for variable, source in zip(self._variables.each, self._sources, strict=True):
-            count, elements = variable.binding.count, contents[source]
+            count, elements = (
+                (0, ()) if source is None else (variable.binding.count, contents[source])
+            )
             if count not in (0, len(elements)):
                 elements = [*elements[:count], *[None] * (count - len(elements))]
             found.append(elements)
@@ -119,8 +127,9 @@ class Copies(Lender[int, Copy]):
             else:
                 missed = list(takewhile(lambda key: changes[key] > copy.version, reversed(changes)))
             new = {(index, at): contents[index][at] for index, at in missed}
+            items = self.selected(given) if any(self._asks_more) else []
             for index, at in (key for key in missed if self._asks_more[key[0]] and new[key]):
-                new[index, at] = variables.each[index].describe(given[self._sources[index]][at])
+                new[index, at] = variables.each[index].describe(items[index][at])
             self._planner.holding_lock(self._update, copy, new, capacity)
             self._current = loan
             raw_sets = self._logical.add_on(RawSets)

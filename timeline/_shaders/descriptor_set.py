@@ -87,15 +87,15 @@ class SetState(ResourceState):
         return bind
 
     def _check_serves(self, variables: Variables) -> None:
-        """A set that stands in for a set of another number must have just that set's bindings."""
+        """As a set of another number it needs all its bindings, or swapped sets would pass."""
         own = {each.binding.binding: each.binding for each in self.variables.each}
         fits = self.variables.number == variables.number or len(own) == len(variables.each)
-        for wanted in (each.binding for each in variables.each):
+        for wanted in (each.binding for each in variables.each if each.binding.stages):
             has = own.get(wanted.binding)
             if not (fits and has and has.type == wanted.type) or 0 < has.count < wanted.count:
                 raise UsageValueError(
-                    f"{self} does not fit {variables}. It was made for {self.variables}: make it "
-                    "from a pipeline that has all those bindings, of the same kinds and sizes"
+                    f"{self} does not fit {variables}. It was made for {self.variables}: give "
+                    "the sets in order, each made from a pipeline that has all the set's bindings"
                 )
 
     @locked

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._basics.errors import UsageTypeError, UsageValueError, wrong_type
-from .._driver.binding import NULL, CData, check_enums, ffi, vk
+from .._driver import old_lavapipe
+from .._driver.binding import NULL, CData, ffi, vk
 from .._resources.formats import DEPTH, STENCIL, Formats, format_of
 from .._spirv.reflection import Shader
 from .._spirv.spirv import TESSELLATION_CONTROL, VERTEX
 from .._submit.bound import VertexBinding
 from .._submit.logical import LogicalDevice
 from . import state_checks, vertex_input
-from .needs import check_needs
+from .needs import check_enum, check_enums, check_needs
 
 _OURS = ("sType", "stageCount", "pStages", "layout", "renderPass", "subpass")
 # VK_DYNAMIC_STATE_*
 _VIEWPORT, _SCISSOR, _VIEWPORT_WITH_COUNT, _SCISSOR_WITH_COUNT = 0, 1, 1000267003, 1000267004
-_STRIDE, _VERTEX_INPUT = 1000267005, 1000352000
+_LAST_PLAIN_STATE, _STRIDE, _VERTEX_INPUT = 8, 1000267005, 1000352000
 # The stencil's write mask, and whether depth is tested or written and stencil is tested, and how.
 _DECIDE_ON_WRITES = {7, 1000267006, 1000267007, 1000267010, 1000267011}
 
@@ -34,15 +35,17 @@ class Fields:
     ) -> None:
         """`shaders` are in the order in which they run."""
         self._given = state
-        self._fields = {name: _checked(name, value) for name, value in state.items()}
+        self._fields = {name: _checked(logical, name, value) for name, value in state.items()}
         self._fields = {name: value for name, value in self._fields.items() if value}
         self._kept: list[CData] = []
         self._aspects = format_of(formats.depth).aspects if formats.depth else 0
-        self._dynamic = self._make_viewport_dynamic()
+        self._dynamic = self._make_viewport_dynamic(logical)
         self.vertex_bindings = self._add_vertex_input(logical, shaders[0])
         self._add_defaults(shaders, formats)
-        self._add_blend(logical, shaders[-1], formats)
-        self._add_formats(formats)
+        colors = formats.color or old_lavapipe.unused_colors(logical.gpu.driver, logical.features)
+        self._add_blend(logical, shaders[-1], colors)
+        self._add_formats(colors, formats.depth)
+        self._check_draws_something()
         state_checks.check_primitives(logical, shaders, self._fields, self._dynamic)
         check_needs(
             logical, "the pipeline", state_checks.needs_of(logical, self._fields, self._dynamic)
@@ -57,15 +60,19 @@ class Fields:
             self._fields[f"p{kind}"] = self._new(kind, **fields)
         return self._fields[f"p{kind}"]
 
-    def _make_viewport_dynamic(self) -> set[int]:
+    def _make_viewport_dynamic(self, logical: LogicalDevice) -> set[int]:
         given: CData = self._fields.get("pDynamicState")
         states = {given.pDynamicStates[i] for i in range(given.dynamicStateCount if given else 0)}
+        for state in states:
+            check_enum(logical, "pDynamicStates", ffi.typeof("VkDynamicState"), state)
         fixed_counts = _VIEWPORT_WITH_COUNT not in states, _SCISSOR_WITH_COUNT not in states
         states |= {
             s for s, needed in zip((_VIEWPORT, _SCISSOR), fixed_counts, strict=True) if needed
         }
         self._fields["pDynamicState"] = self._new("DynamicState", pDynamicStates=sorted(states))
-        self._default("ViewportState", viewportCount=fixed_counts[0], scissorCount=fixed_counts[1])
+        counts = self._default("ViewportState")
+        counts.viewportCount = max(counts.viewportCount, 1) * fixed_counts[0]
+        counts.scissorCount = max(counts.scissorCount, counts.viewportCount, 1) * fixed_counts[1]
         return states
 
     def _add_vertex_input(
@@ -103,29 +110,42 @@ class Fields:
                 f"but samples is {formats.samples}"
             )
 
-    def _add_blend(self, logical: LogicalDevice, last: Shader, formats: Formats) -> None:
-        opaque = [{"colorWriteMask": 0xF}] * len(formats.color)
-        blend = self._default("ColorBlendState", pAttachments=opaque or None)
-        count = blend.attachmentCount if blend.pAttachments else 0
-        if formats.color and count != len(formats.color):
+    def _add_blend(self, logical: LogicalDevice, last: Shader, colors: Sequence[int]) -> None:
+        blend = self._default("ColorBlendState")
+        fields = [{"colorWriteMask": 0xF}] * len(colors)
+        if blend.pAttachments and any(colors):
+            fields = [blend.pAttachments[index] for index in range(blend.attachmentCount)]
+        if len(fields) != len(colors):
             raise UsageValueError(
-                f"pColorBlendState has {count} attachments, but color has {len(formats.color)}"
+                f"pColorBlendState has {len(fields)} attachments, and color {len(colors)}"
             )
-        given = [blend.pAttachments[index] for index in range(len(formats.color))]
-        self._kept.append(attachments := ffi.new("VkPipelineColorBlendAttachmentState[]", given))
+        self._kept.append(attachments := ffi.new("VkPipelineColorBlendAttachmentState[]", fields))
         blend.attachmentCount, blend.pAttachments = len(attachments), attachments
-        for location, format in enumerate(map(format_of, formats.color)):
-            state_checks.fit_attachment(logical, attachments[location], format, location, last)
+        for at, format in enumerate(map(format_of, filter(None, colors))):
+            covers = not at and self._fields["pMultisampleState"].alphaToCoverageEnable
+            state_checks.fit_attachment(logical, attachments + at, format, at, last, covers)
 
-    def _add_formats(self, formats: Formats) -> None:
+    def _add_formats(self, colors: Sequence[int], depth: int) -> None:
         rendering = self._new(
             "Rendering",
-            pColorAttachmentFormats=list(formats.color) or None,
-            depthAttachmentFormat=formats.depth if self._aspects & DEPTH else 0,
-            stencilAttachmentFormat=formats.depth if self._aspects & STENCIL else 0,
+            pColorAttachmentFormats=list(colors) or None,
+            depthAttachmentFormat=depth if self._aspects & DEPTH else 0,
+            stencilAttachmentFormat=depth if self._aspects & STENCIL else 0,
         )
         rendering.pNext = self._fields.get("pNext", NULL)
         self._fields["pNext"] = rendering
+
+    def _check_draws_something(self) -> None:
+        """A field that is left out of a struct is 0, which here would discard every fragment."""
+        depth, blend = self._fields["pDepthStencilState"], self._fields["pColorBlendState"]
+        attachments = [blend.pAttachments[index] for index in range(blend.attachmentCount)]
+        if max(self._dynamic) > _LAST_PLAIN_STATE or depth.stencilTestEnable:
+            return
+        if self._aspects & DEPTH and depth.depthTestEnable and not depth.depthCompareOp:
+            raise UsageValueError("depthCompareOp is NEVER, so nothing is drawn: give another")
+        is_masked = not (self.writes_depth or any(each.colorWriteMask for each in attachments))
+        if is_masked and any(each.blendEnable for each in attachments):
+            raise UsageValueError("the pipeline blends, but writes nothing: give a colorWriteMask")
 
     @property
     def writes_depth(self) -> bool | None:
@@ -148,7 +168,7 @@ class Fields:
         return {**self._fields, **ours}
 
 
-def _checked(name: str, value: CData) -> CData:
+def _checked(logical: LogicalDevice, name: str, value: CData) -> CData:
     """The value as cffi takes it for that field. A struct of state is a copy, which may change."""
     fields = dict(ffi.typeof("VkGraphicsPipelineCreateInfo").fields)
     if name not in fields or name in _OURS:
@@ -162,5 +182,5 @@ def _checked(name: str, value: CData) -> CData:
         expected = fields[name].type.cname.removeprefix("struct ").removesuffix(" *")
         raise wrong_type(name, f"a {expected}", value) from None
     if value and name.endswith("State"):
-        check_enums(value := ffi.new(fields[name].type, value[0]))
+        check_enums(logical, value := ffi.new(fields[name].type, value[0]))
     return value

@@ -20,9 +20,8 @@ from .compute import Code
 from .pipeline import PipelineState
 
 _COLOR_FEATURE, _DEPTH_FEATURE = 0x80, 0x200  # VK_FORMAT_FEATURE_*_ATTACHMENT_BIT
-_TESSELLATION = spirv.TESSELLATION_CONTROL | spirv.TESSELLATION_EVALUATION
 # The sets of stages that may come before the fragment shader.
-_STAGE_SETS = {spirv.VERTEX | t | g for t in (0, _TESSELLATION) for g in (0, spirv.GEOMETRY)}
+_STAGE_SETS = {spirv.VERTEX | t | g for t in (0, spirv.TESSELLATION) for g in (0, spirv.GEOMETRY)}
 _STAGE_SETS |= {spirv.MESH, spirv.TASK | spirv.MESH}
 
 
@@ -31,7 +30,7 @@ class GraphicsState(PipelineState):
         self, logical: LogicalDevice, shaders: Sequence[Shader], formats: Formats, state: Any
     ) -> None:
         for before, after in pairwise(shaders):
-            stages.check_interface(before, after)
+            stages.check_interface(logical, before, after)
         fields = fixed_function.Fields(logical, shaders, formats, state)
         super().__init__(logical, shaders, GRAPHICS_POINT, len(formats.color))
         self.formats = formats

@@ -57,11 +57,12 @@ class SetLayout:
         self.bindings = bindings
         self.flags = flags
         self.variable = next((i for i, each in enumerate(bindings) if each.is_variable), None)
-        self.has_arrays = any(each.is_array for each in bindings)
+        # Whether each binding always has just one descriptor. An unused binding may have none.
+        self.is_plain = all(each.stages and not each.is_array for each in bindings)
         self.allows_empty = not logical.features.isdisjoint(_ALLOW_EMPTY)  # entries of arrays
         self._table = logical.table
         self.handle = self._create(_PARTIALLY_BOUND * (_ALLOW_EMPTY[0] in logical.features))
-        self.template = self._create_template() if bindings and not self.has_arrays else NULL
+        self.template = self._create_template() if bindings and self.is_plain else NULL
 
     def _create(self, partial: int) -> CData:
         ordered = sorted(self.bindings)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._basics.errors import SetupError
-from .._driver.registry import HOMES
+from .._basics.errors import SetupError, UsageValueError
+from .._driver.binding import CData, ffi
+from .._driver.registry import ENUMS, HOMES
 from .._setup.features import Selection
 from .._spirv.needs import UNLISTED, Need
 from .._sync.logical import LogicalDeviceBase
@@ -35,6 +36,20 @@ def check_needs(logical: LogicalDeviceBase, subject: str, needs: Iterable[Need])
         f"{subject} needs more of the device for {', '.join(dict(unmet))}: make the device with "
         f"Device({arguments}), or enable the same and list it in Device.adopt"
     )
+
+
+def check_enums(logical: LogicalDeviceBase, pointer: CData) -> None:
+    """Drivers index their tables by the enumerations of a struct."""
+    for name, field in ffi.typeof(pointer).item.fields:
+        if field.type.kind == "enum" and name != "sType":
+            check_enum(logical, name, field.type, getattr(pointer, name))
+
+
+def check_enum(logical: LogicalDeviceBase, name: str, kind: CData, value: int) -> None:
+    if need := ENUMS.get(kind.cname.split()[-1], {}).get(str(value)):
+        check_needs(logical, name, [(kind.elements.get(value, str(value)), need)])
+    elif value not in kind.elements or "MAX_ENUM" in kind.elements[value]:
+        raise UsageValueError(f"{name} cannot be {value}: give a constant of {kind.cname}")
 
 
 def _has(logical: LogicalDeviceBase, name: str) -> bool:

@@ -2,7 +2,7 @@
 
 The two are bound apart, perhaps in different sets, so they are checked once for each combination of
 binds. Which elements of two arrays meet is known only when the shader runs. So arrays are refused
-only if no two elements suit each other, and likewise a table of textures with their samplers.
+only if no two elements suit each other, and likewise an array of textures with their samplers.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class Pairs:
         ]
         for table in variables.values():
             binding = table.binding
-            if binding.type == COMBINED_IMAGE_SAMPLER and binding.accesses and not binding.count:
+            if binding.type == COMBINED_IMAGE_SAMPLER and binding.accesses and binding.is_array:
                 self.each.append((table, table, binding.accesses))
         self._samplers = samplers
         self._passed: set[tuple[int, ...]] = set()
@@ -64,7 +64,7 @@ class Pairs:
             image, _, part = descriptor[1] or (None, None, None)
             assert isinstance(image, ImageState)
             levels, shape = (part or image.shape.whole)[2], image.shape
-            is_plain = abs(texture.binding.view_type) == levels == 1  # 2D, or perhaps so
+            is_plain = levels == 1 and texture.binding.view_type in (1, -1)  # 2D, or unknown
             for data, _ in (descriptor,) if texture is sampler else filter(None, samplers):
                 found = self._samplers.by_handle.get(struct.unpack_from("Q", data)[0])
                 yield found.misfit(accesses, shape.format, is_plain) if found else ""  # else raw

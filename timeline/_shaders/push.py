@@ -22,7 +22,7 @@ class PushConstants:
         self.size, self._name = ordered[-1].push_size, ordered[-1].push_name
         self.stages = sum(each.stage for each in shaders if each.push_size)
         self._scalars = {each.offset: each for shader in ordered for each in shader.push_scalars}
-        self._accepted = {"B", "c"}  # the formats of views: flat bytes, and those already checked
+        self._accepted = set[object]()  # the kinds of array that have passed
 
     def checked(self, push: object, pipeline: object) -> bytes:
         if type(push) in (int, float, tuple, list):
@@ -31,19 +31,18 @@ class PushConstants:
                 'give the shader\'s types, as in np.float32(2) or struct.pack("If", 1, 2)'
             )
         with host.checked_view(push, "push") as view:
+            kind = getattr(push, "dtype", None), type(push), view.format
             if view.nbytes != self.size:
-                wanted = f"{self.size} bytes of push constants, {self._name!r}"
-                raise UsageValueError(
-                    f"push has {view.nbytes} bytes, but {pipeline} takes "
-                    f"{wanted if self.size else 'no push constants'}"
-                )
-            if view.format not in self._accepted:
-                self._check_types(_dtype_of(view), pipeline)
-                self._accepted.add(view.format)
+                given = f"{view.nbytes} bytes" + f" of {kind[0]}" * (kind[0] is not None)
+                raise UsageValueError(f"push has {given}, but {pipeline} takes {self}")
+            if view.format != "B" and kind not in self._accepted:
+                self._check_types(_dtype_of(push), pipeline)
+                if len(self._accepted) < 64:  # a program may make a ctypes class for each call
+                    self._accepted.add(kind)
             return view.tobytes()
 
     def _check_types(self, dtype: Any, pipeline: object) -> None:
-        if dtype is None or (dtype.kind in "SV" and not dtype.names):
+        if dtype is None or dtype == "uint8" or (dtype.kind in "SV" and not dtype.names):
             return
         given = dict(_numbers(dtype, 0))
         for offset, number, width, name in self._scalars.values():
@@ -55,16 +54,26 @@ class PushConstants:
                     "structured array or with struct.pack if it has several"
                 )
 
+    def __str__(self) -> str:
+        firsts = {each.name: each for each in sorted(self._scalars.values(), reverse=True)}
+        members = ", ".join(
+            f"{s.name!r} ({s.number}{s.width}) at byte {s.offset}" for s in sorted(firsts.values())
+        )
+        return (
+            f"{self.size} bytes of push constants, {self._name!r}: {members}"
+            if self.size
+            else "no push constants"
+        )
 
-def _dtype_of(view: memoryview) -> Any:
-    """None for what NumPy cannot describe. The format of a ctypes struct may lack its padding."""
+
+def _dtype_of(push: Any) -> Any:
+    """None for what NumPy cannot describe. A view's format may lack the padding of a struct."""
     import numpy as np  # late, as it is slow to load
 
     try:
-        if isinstance(view.obj, ctypes.Structure | ctypes.Array):
-            return np.dtype(type(view.obj)).base
-        return np.asarray(view).dtype
-    except (TypeError, ValueError, NotImplementedError):
+        is_ctypes = isinstance(push, ctypes.Structure | ctypes.Array)
+        return np.dtype(type(push)).base if is_ctypes else np.asarray(push).dtype
+    except (TypeError, ValueError, RuntimeError):
         return None
 
 

@@ -40,7 +40,7 @@ class RawSet:
         self._layout = layout
 
     def write_joined(self, data: bytes) -> None:
-        """For a layout with no arrays: one call to the driver for all the bindings."""
+        """For a plain layout: one call to the driver for all the bindings."""
         table, template = self._table, self._layout.template
         table.vkUpdateDescriptorSetWithTemplate(table.handle, self.handles[0], template, data)
 

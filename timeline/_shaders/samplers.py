@@ -7,12 +7,12 @@ from typing import Any
 
 from .._basics.errors import UsageTypeError, UsageValueError
 from .._basics.interrupts import locked, uninterrupted
-from .._driver.binding import NULL, CData, address, check_enums, ffi, vk
+from .._driver.binding import NULL, CData, address, ffi, vk
 from .._resources.formats import Format
 from .._spirv.accesses import COMPARES, NORMALIZED, SAMPLES
 from .._submit.logical import LogicalDevice
 from .._sync.logical import AddOn
-from .needs import check_needs
+from .needs import check_enums, check_needs
 
 _NEAREST, _LINEAR = 0, 1  # VK_FILTER_* and VK_SAMPLER_MIPMAP_MODE_*
 _FILTERS = ("magFilter", "minFilter", "mipmapMode")
@@ -42,7 +42,7 @@ class Sampler:
         info, features = self.info, self.logical.gpu.format_features(format.value)
         if accesses & (SAMPLES | COMPARES) == (SAMPLES if info.compareEnable else COMPARES):
             if info.compareEnable:
-                return "the sampler compares depths and the shader does not: drop compareEnable"
+                return "the sampler compares depths and the shader does not: give one that does not"
             return "the shader compares depths, so give it device.sampler(compareEnable=True)"
         if info.compareEnable and accesses & COMPARES and not features & _COMPARES_DEPTHS:
             return f"this GPU compares no depths in {format.name}: use a depth format"
@@ -91,7 +91,7 @@ class Samplers(AddOn):
 
     def _check(self, info: CData) -> None:
         logical, limits = self._logical, self._logical.limits
-        check_enums(info)
+        check_enums(logical, info)
         needs = {"samplerAnisotropy": info.anisotropyEnable}
         needs["samplerMirrorClampToEdge"] = any(getattr(info, n) == _MIRROR_CLAMP for n in _MODES)
         check_needs(logical, "this sampler", [("its fields", [n]) for n in needs if needs[n]])
@@ -110,6 +110,8 @@ class Samplers(AddOn):
             )
         if abs(info.mipLodBias) > limits.maxSamplerLodBias:
             raise UsageValueError(f"mipLodBias must be within {limits.maxSamplerLodBias} of 0")
+        if info.borderColor > 5 and not info.pNext:
+            raise UsageValueError("a custom borderColor needs its colour in pNext")
         if info.minLod > info.maxLod:
             raise UsageValueError(f"minLod, {info.minLod}, is above maxLod, {info.maxLod}")
         if len(self._by_bytes) >= (most := limits.maxSamplerAllocationCount):

@@ -7,12 +7,17 @@ from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import combinations
+from operator import attrgetter
 
+from .._basics.arguments import integer
 from .._basics.errors import UsageValueError, wrong_type
 from .._driver.binding import NULL, ffi, vk
 from .._spirv.reflection import SAMPLER, Shader
+from .._spirv.spirv import VERTEX
 from .._submit.logical import LogicalDevice
 from .needs import check_needs
+
+_type_of = attrgetter("number", "width", "rate")
 
 
 def checked_constants(constants: object) -> Mapping[int | str, object]:
@@ -41,7 +46,7 @@ def _check_images_agree(first: Shader, second: Shader) -> None:
     for new in (each for each in second.bindings if each.type != SAMPLER):
         old = known.get(new[:2], new)
         differs = old.multisampled != new.multisampled
-        if old.is_used and new.is_used and not (old.is_array or new.is_array):
+        if old.stages and new.stages and not (old.is_array or new.is_array):
             differs |= old.view_type != new.view_type and min(old.view_type, new.view_type) >= 0
             differs |= len({old.number, new.number} - {""}) > 1
             differs |= len({old.format, new.format} - {0}) > 1
@@ -53,18 +58,23 @@ def _check_images_agree(first: Shader, second: Shader) -> None:
             )
 
 
-def check_interface(before: Shader, after: Shader) -> None:
+def check_interface(logical: LogicalDevice, before: Shader, after: Shader) -> None:
     """Stages match by location and component, and not by name."""
     outputs = {place: each for each in before.outputs for place in each.places}
+    limit = "maxVertexOutputComponents" if before.stage == VERTEX else "maxFragmentInputComponents"
+    for (location, _), each in outputs.items():
+        integer(
+            f"the location of {each.name!r}", location, 0, getattr(logical.limits, limit) // 4 - 1
+        )
     for wanted in after.inputs:
         for found in map(outputs.get, wanted.places):
-            if found is None or (found.number, found.width) != (wanted.number, wanted.width):
+            if found is None or _type_of(found) != _type_of(wanted):
                 there = outputs.get(wanted.places[0], "no output")
                 raise UsageValueError(
                     f"{after} takes {wanted}, but {before} has {there} there: "
                     "give the input and its output one location and one type"
                 )
-            if wanted.used and not found.used:
+            if wanted.used and not (found.used or after.constants):  # those may turn the read off
                 raise UsageValueError(
                     f"{after} reads {wanted}, but {before} never writes {found.name!r}: assign it"
                 )
@@ -81,8 +91,13 @@ def stage_fields(
     for binding in shader.bindings:
         for position in binding.positions:
             words[position] = numbers[binding[:2]]
+    # Vulkan counts whatever the entry point lists as used, and glslang lists all that is declared.
+    at, listed = shader.point.at, shader.point.interface
+    stop, used = at + (words[at] >> 16), array("I", (v for v in listed if v not in shader.unused))
+    words[stop - len(listed) : stop] = used
+    words[at] -= len(listed) - len(used) << 16
     code = ffi.from_buffer("uint32_t[]", words)
-    module = table.make("ShaderModule", NULL, 0, len(shader.code), code)
+    module = table.make("ShaderModule", NULL, 0, 4 * len(words), code)
     stack.callback(table.vkDestroyShaderModule, table.handle, module, NULL)
     entries, data = [], b""
     for number, value in shader.values.items():

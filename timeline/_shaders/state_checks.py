@@ -6,20 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 from .._basics.arguments import integer
 from .._basics.errors import UsageValueError
-from .._driver import registry
-from .._driver.binding import CData, check_enums, ffi
+from .._driver.binding import CData, ffi
 from .._resources.formats import Format
 from .._setup.features import PORTABILITY
 from .._spirv import spirv
 from .._spirv.needs import Need
 from .._spirv.reflection import Shader
+from .._spirv.spirv import FRAGMENT
 from .._submit.logical import LogicalDevice
+from .needs import check_enums
 
-_POINTS, _FAN, _PATCHES = 0, 5, 10  # VK_PRIMITIVE_TOPOLOGY_*
+_POINTS, _LINES, _FAN, _PATCHES = 0, 1, 5, 10  # VK_PRIMITIVE_TOPOLOGY_*
 _LISTS, _ADJACENCY = (0, 1, 3, 6, 8), range(6, 10)
 # By topology: the execution mode of a geometry shader that takes it.
 _GEOMETRY_INPUTS = (19, 20, 20, 22, 22, 22, 21, 21, 23, 23)
-_MAKES_POINTS = {10, 27}  # the execution modes PointMode and OutputPoints
+_POINT_MODE, _ISOLINES, _OUTPUT_POINTS = 10, 25, 27  # execution modes
 _POINT_SIZE, _VIEW_INDEX = 1, 4440  # built-ins
 _LINE_WIDTH, _DEPTH_BIAS, _PATCH_SIZE = 2, 3, 1000377000  # VK_DYNAMIC_STATE_*
 _BLENDS = 0x100  # VK_FORMAT_FEATURE_COLOR_ATTACHMENT_BLEND_BIT
@@ -40,7 +41,6 @@ def needs_of(logical: LogicalDevice, fields: Fields, dynamic: Set[int]) -> Itera
     needs = {  # by the field and the feature
         "polygonMode fillModeNonSolid": raster.polygonMode in (1, 2),
         "polygonMode pointPolygons": is_subset and raster.polygonMode == 2,
-        "polygonMode VK_NV_fill_rectangle": raster.polygonMode > 2,
         "lineWidth wideLines": raster.lineWidth != 1 and _LINE_WIDTH not in dynamic,
         "depthClampEnable depthClamp": raster.depthClampEnable,
         "depthBiasClamp depthBiasClamp": clamps_bias,
@@ -58,9 +58,6 @@ def needs_of(logical: LogicalDevice, fields: Fields, dynamic: Set[int]) -> Itera
     }
     for field, *feature in (key.split() for key, is_needed in needs.items() if is_needed):
         yield field, feature
-    for state in sorted(dynamic):
-        name, *alternatives = registry.DYNAMIC_STATES.get(str(state), [""])
-        yield name, alternatives
 
 
 def _has_second_source(blend: CData) -> bool:
@@ -72,7 +69,7 @@ def _has_second_source(blend: CData) -> bool:
 def check_primitives(
     logical: LogicalDevice, shaders: Sequence[Shader], fields: Fields, dynamic: Set[int]
 ) -> None:
-    """`shaders` are in the order in which they run."""
+    """It follows the topology through the `shaders`, in their order. A fan stands for triangles."""
     topology, stages = fields["pInputAssemblyState"].topology, {s.stage: s for s in shaders}
     tessellates = spirv.TESSELLATION_CONTROL in stages
     if spirv.VERTEX in stages and tessellates != (topology == _PATCHES):
@@ -80,45 +77,47 @@ def check_primitives(
     if tessellates and _PATCH_SIZE not in dynamic:
         size = fields["pTessellationState"].patchControlPoints
         integer("patchControlPoints", size, 1, logical.limits.maxTessellationPatchSize)
-    geometry = stages.get(spirv.GEOMETRY)
-    if geometry and not tessellates and _GEOMETRY_INPUTS[topology] not in geometry.modes:
-        name = ffi.typeof("VkPrimitiveTopology").elements[topology]
-        raise UsageValueError(f"topology is {name}: change it, or the input of {geometry}")
+    modes = {mode for each in shaders if each.stage & spirv.TESSELLATION for mode in each.modes}
+    if tessellates:
+        topology = _POINTS if _POINT_MODE in modes else _LINES if _ISOLINES in modes else _FAN
+    if (last := stages.get(spirv.GEOMETRY)) and _GEOMETRY_INPUTS[topology] not in last.modes:
+        raise UsageValueError(
+            f"{last} takes other primitives than the topology or tessellation gives: change either"
+        )
     for each in shaders:
         if _VIEW_INDEX in each.built_in_inputs:
             raise UsageValueError(
                 f"{each} reads gl_ViewIndex, but a GraphicsPipeline has one view, and would draw "
                 "one layer: draw an instance for each layer, and write gl_Layer"
             )
-    if not fields["pRasterizationState"].rasterizerDiscardEnable:
-        _check_point_size(logical, [s for s in shaders if s.stage != spirv.FRAGMENT], topology)
-
-
-def _check_point_size(logical: LogicalDevice, shaders: Sequence[Shader], topology: int) -> None:
-    """The size is 1 with maintenance5, and in stages that lack the feature for giving a size."""
-    last = shaders[-1]
-    makers = shaders if last.stage == spirv.TESSELLATION_EVALUATION else [last]
-    has_points = any(each.modes & _MAKES_POINTS for each in makers)
-    if last.stage == spirv.VERTEX:
-        has_points = topology == _POINTS
-    elif last.stage != spirv.MESH:
-        has_points &= "shaderTessellationAndGeometryPointSize" in logical.features
+    raster, last = fields["pRasterizationState"], [s for s in shaders if s.stage != FRAGMENT][-1]
+    if last.stage in (spirv.GEOMETRY, spirv.MESH):
+        topology = _POINTS if _OUTPUT_POINTS in last.modes else _FAN
+    # The size is 1 with maintenance5, and in stages that lack the feature for giving a size.
     has_size = _POINT_SIZE in last.built_in_outputs or "maintenance5" in logical.features
-    if has_points and not has_size:
+    if last.stage not in (spirv.VERTEX, spirv.MESH):
+        has_size |= "shaderTessellationAndGeometryPointSize" not in logical.features
+    if (topology == _POINTS or raster.polygonMode == 2) and not (
+        has_size or raster.rasterizerDiscardEnable
+    ):
         raise UsageValueError(f"{last} makes points of no size: add gl_PointSize = 1.0")
 
 
 def fit_attachment(
-    logical: LogicalDevice, blend: CData, format: Format, location: int, last: Shader
+    logical: LogicalDevice, blend: CData, format: Format, location: int, last: Shader, covers: bool
 ) -> None:
-    """Vulkan writes undefined values where the shader has no output, so those are masked out."""
-    check_enums(blend)
+    """Vulkan writes undefined values where the shader has no output, so those are masked out.
+
+    `covers` says that the alpha decides on the coverage.
+    """
+    check_enums(logical, blend)
     outputs = [each for each in last.outputs if each.location == location and each.used]
-    outputs *= last.stage == spirv.FRAGMENT
+    outputs *= last.stage == FRAGMENT
     written = sum({1 << component for each in outputs for _, component in each.places})
     what = f"color {location}, {format.name},"
     if blend.blendEnable and not logical.gpu.format_features(format.value) & _BLENDS:
         raise UsageValueError(f"{what} cannot be blended on this GPU: turn its blendEnable off")
+    # The bits of components that the format lacks stay set, so that equal attachments stay equal.
     blend.colorWriteMask &= written and written | ~format.components
     for each in outputs if blend.colorWriteMask else ():
         if each.number != format.number:
@@ -127,5 +126,5 @@ def fit_attachment(
                 "change the output's type or the format"
             )
         colors = {blend.srcColorBlendFactor, blend.dstColorBlendFactor}
-        if blend.blendEnable and colors & _SOURCE_ALPHA and not written & 8:
-            raise UsageValueError(f"the blend of {what} takes the alpha of {each}: make it a vec4")
+        if (covers or (blend.blendEnable and colors & _SOURCE_ALPHA)) and not written & 8:
+            raise UsageValueError(f"the state of {what} takes the alpha of {each}: make it a vec4")

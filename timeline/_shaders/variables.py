@@ -47,8 +47,17 @@ class Variable:
         self._logical = logical
         self._kind = kinds.KINDS[binding.type]
         self._bit = self._kind.bit
-        # A table may also have entries for other shaders, so it is not held against this code.
-        self._accesses = binding.accesses if binding.count else 0
+        # An array may also have entries for other shaders, and is then not held against this code.
+        is_shared = not binding.count or (binding.is_array and binding.accesses & accesses.SAMPLES)
+        self._accesses = 0 if is_shared else binding.accesses
+        self.demands = (
+            binding.size,
+            self._accesses,
+            binding.view_type,
+            binding.multisampled,
+            binding.format,
+            binding.number,
+        )
         use, layout = self._use(computes)
         self.access = access_of(use.value, layout, PROTECTED)
         self.reads_plainly = not use.value & WRITES and layout != _GENERAL
@@ -123,7 +132,8 @@ class Variable:
             raise self._refusal(f"the shader declares {name}, not {format.name}")
         if number not in ("", format.number):
             raise self._refusal(
-                f"the shader reads {number}s, and {format.name} has {format.number}s"
+                f"the shader reads {number}s, and {format.name} has {format.number}s: "
+                "sampler2D, isampler2D and usampler2D take floats, ints and uints"
             )
 
     def _check_features(self, format: Format, features: int) -> None:
@@ -318,7 +328,7 @@ class Variables:
         self.each = tuple(each)
         self.number = each[0].binding.set
         # Pipelines share the copies of a `DescriptorSet` by this key.
-        self.uses = layout, *((v.access, v.binding._replace(positions=())) for v in each)
+        self.uses = layout, *((v.access, v.binding[:2], v.binding.count, v.demands) for v in each)
         self.has_nulls = has_nulls
         self.indices = {variable.binding.binding: index for index, variable in enumerate(each)}
 
@@ -337,8 +347,9 @@ class Variables:
             raise wrong_type(f"{variable}, an array,", "a list", given)
         items: list[object] = [None] * variable.binding.count if given is None else list(given)
         if variable.binding.count not in (0, len(items)) or len(items) > most:
-            limit = "" if variable.binding.count else "at most "
-            raise UsageValueError(f"{variable} has {limit}{most} elements, not {len(items)}")
+            why = ". The compiler gives [] a size, unless a variable indexes the array"
+            limit, why = ("", why) if variable.binding.count else ("at most ", "")
+            raise UsageValueError(f"{variable} has {limit}{most} elements, not {len(items)}{why}")
         return items
 
     def describe_arrays(self, given: Sequence[object]) -> list[Sequence[Descriptor | None]]:
@@ -352,7 +363,8 @@ class Variables:
         for variable, binding, each in zip(self.each, self.layout.bindings, contents, strict=True):
             if len(each) > binding.count:
                 raise UsageValueError(f"{variable} has room for {binding.count}, not {len(each)}")
-            if not (binding.is_array and self.layout.allows_empty) and None in each:
+            may_be_empty = not binding.stages or (binding.is_array and self.layout.allows_empty)
+            if not may_be_empty and None in each:
                 where = f"element {each.index(None)} of " * binding.is_array
                 raise UsageValueError(f"cannot bind {what}: {where}{variable} is empty")
 

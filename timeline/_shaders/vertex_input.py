@@ -7,7 +7,7 @@ from itertools import groupby
 
 from .._basics.arguments import integer
 from .._basics.errors import SetupError, UsageValueError
-from .._driver.binding import CData, check_enums
+from .._driver.binding import CData
 from .._resources.formats import COLOR, Format, format_of
 from .._spirv.interface import Vector
 from .._submit.bound import VertexBinding
@@ -47,6 +47,8 @@ def checked_bindings(
 ) -> list[VertexBinding]:
     """What the inputs read from each vertex buffer. Without `has_strides`, the binds give those."""
     bindings, attributes = _by(state, "Binding", "binding"), _by(state, "Attribute", "location")
+    for description in bindings.values():
+        integer("inputRate", description.inputRate, 0, 1)
     names = {each.location: str(each) for each in inputs}
     for location, attribute in attributes.items():
         what = names.get(location, f"location {location}")
@@ -76,8 +78,6 @@ def _by(state: CData, kind: str, field: str) -> dict[int, CData]:
     found = {getattr(array[index], field): array[index] for index in range(count if array else 0)}
     if len(found) < count:
         raise UsageValueError(f"pVertexInputState must describe {count} different {field}s")
-    for each in found.values():
-        check_enums(each)
     return found
 
 

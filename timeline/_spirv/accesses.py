@@ -20,7 +20,7 @@ SAMPLES, COMPARES, NORMALIZED, READS, WRITES, ATOMIC = (1 << bit for bit in rang
 Origin = tuple[int, ...]  # a variable, or the variables of a texture and of its sampler
 
 _PARAMETER, _TEXEL_POINTER, _LOAD, _COPY, _SAMPLED_IMAGE, _IMAGE_WRITE = 55, 60, 61, 83, 86, 99
-_STORE, _IMAGE, _READ_CLOCK = 62, 100, 5056
+_IMAGE, _READ_CLOCK = 100, 5056
 _CHAINS = (65, 66)
 _ATOMICS = {227, *range(229, 243), 5614, 5615, 6035}
 _ON_IMAGES = {
@@ -46,9 +46,9 @@ class Accesses:
     """Immutable."""
 
     def __init__(self, module: spirv.Module, entry: spirv.EntryPoint) -> None:
-        self.used = set(module.initialized)  # it has the variables in use, among other ids
         self.images: defaultdict[Origin, int] = defaultdict(int)  # the bits above
-        self.chains: set[tuple[int, ...]] = set()  # a variable, and the ids of indices into it
+        # Each variable in use, with the ids of any indices into it.
+        self.chains: set[tuple[int, ...]] = {(each,) for each in module.initialized}
         self.atomics: set[tuple[int, int, int]] = set()  # the opcode, the type, any variable
         self.clocks: set[int] = set()  # the ids of their scopes
         self._module = module
@@ -58,6 +58,7 @@ class Accesses:
             if (call := self._calls.pop()) not in done:
                 done.add(call)
                 self._read_function(*call)
+        self.used = {chain[0] for chain in self.chains}
 
     def _read_function(self, function: int, arguments: Sequence[Origin]) -> None:
         words, at = self._module.words, self._module.functions[function]
@@ -72,12 +73,12 @@ class Accesses:
             at = stop
 
     def _note(self, op: int, words: Sequence[int], origins: dict[int, Origin]) -> None:
-        self.used.update(words[_POINTERS.get(op, slice(1, None if op > 4096 else 0))])
+        for each in words[_POINTERS.get(op, slice(1, None if op > 4096 else 0))]:
+            if each in self._module.variables:
+                self.chains.add(tuple(words[3:]) if op in _CHAINS else (each,))
         source = origins.get(words[3], ()) if len(words) > 3 else ()
         if op in _ON_IMAGES:
             self.images[source] |= _ON_IMAGES[op]
-        if op in _CHAINS and source == (words[3],):
-            self.chains.add(tuple(words[3:]))
         if op in (*_CHAINS, _COPY, _TEXEL_POINTER):
             origins[words[2]] = source
         elif op in (_LOAD, _IMAGE):  # only an image or a sampler is still its variable once loaded
@@ -87,8 +88,6 @@ class Accesses:
             origins[words[2]] = source and source[:1] + origins.get(words[4], ())[:1]
         elif op == _IMAGE_WRITE:
             self.images[origins.get(words[1], ())] |= WRITES
-        elif op == _STORE and words[1] in self._module.variables:
-            self.chains.add((words[1],))
         elif op == spirv.FUNCTION_CALL:
             self._calls.append((words[3], tuple(origins.get(each, ()) for each in words[4:])))
         elif op in _ATOMICS:

@@ -53,7 +53,7 @@ def glsl(
         raise UsageValueError(f"a str is GLSL text: give a file as pathlib.Path({source!r})")
     stage = _checked_stage(stage_of(path) if stage is None else stage)
     paths, texts = [path], [source if isinstance(source, str) else _read(path)]
-    _copy_includes(paths, texts, _folders(include))
+    _copy_includes(paths, texts, [*_folders(include), os.path.dirname(path)])
     texts[0] = _with_header(texts[0], _macros(defines))
     return _compile(stage, tuple(paths), tuple(texts))
 
@@ -109,7 +109,7 @@ def _copy_includes(paths: list[str], texts: list[str], folders: list[str]) -> No
     def renamed(folder: str, line: re.Match[str]) -> str:
         if line[1] is None:
             return line[0]
-        places = (os.path.join(each, line[1]) for each in (folder, *folders))
+        places = (os.path.join(each, line[1].replace("\\", "/")) for each in (folder, *folders))
         if (path := next(filter(os.path.isfile, places), None)) is None:
             return f'#error {_COPY}missing "{line[1]}"'
         if (index := indices.setdefault(os.path.realpath(path), len(paths))) == len(paths):
@@ -137,7 +137,9 @@ def _with_header(text: str, macros: str) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(stage: str, paths: tuple[str, ...], texts: tuple[str, ...], vulkan: str = "1.2") -> bytes:
+def _compile(
+    stage: str, paths: tuple[str, ...], texts: tuple[str, ...], vulkan: str = "1.2"
+) -> bytes:
     """Code for Vulkan 1.3 needs features that an adopted device may lack, so it comes second."""
     # Imported late: these are slow to load, and a program that brings SPIR-V needs none of them.
     import shutil
@@ -174,11 +176,11 @@ def _compile(stage: str, paths: tuple[str, ...], texts: tuple[str, ...], vulkan:
 
 def _reworded(error: str, paths: tuple[str, ...]) -> str:
     def place(found: re.Match[str]) -> str:
-        path = paths[int(found[1])]
+        path = paths[int(found[1] or 0)]
         return f"{path}:{found[2]}:" if path else f"line {found[2]}:"
 
     if missing := re.search(f"'#error' : {_COPY}missing (.*\\S)", error):
         cure = "is neither beside the including file nor in a folder of include="
         error = f"{error[: missing.start()]}{missing[1]!r} {cure}"
     error = re.sub("'\ufffd+'", "a character that is not ASCII", error)
-    return re.sub(rf"^(?:\S*{_COPY})?(\d+):(\d+):", place, error).strip()
+    return re.sub(rf"^(?:\S*{_COPY}(\d+)|0):(\d+):", place, error).strip()

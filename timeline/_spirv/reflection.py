@@ -58,8 +58,7 @@ class Binding(NamedTuple):
     number: str = ""  # "float", "int" or "uint", unless aliases disagree
     format: int = 0  # the VkFormat that a storage image or storage texel buffer declares
     positions: tuple[int, ...] = ()  # the indices of the words that hold `binding`
-    stages: int = 0  # those that use it statically: in their code, or in their interface
-    is_used: bool = False  # by the code
+    stages: int = 0  # those whose code uses it
 
 
 # A texture's set and binding, those of a separate sampler, and what the code does with the two.
@@ -68,6 +67,8 @@ Pair = tuple[tuple[int, int], tuple[int, int], int]
 
 class Shader(NamedTuple):
     code: bytes  # in the host's byte order
+    point: EntryPoint
+    unused: set[int]  # the variables of bindings that the code does not use
     entry: str
     stage: int
     bindings: tuple[Binding, ...]  # sorted by set and binding
@@ -146,7 +147,7 @@ def reflect(
             # Before SPIR-V 1.4, the interface has only the inputs and the outputs.
             listed = point.interface if module.words[1] >= 0x10400 else accesses.used
             variables = sorted(set(listed).intersection(variables))
-        by_variable = _bindings(module, layout, variables, point, accesses)
+        by_variable = _bindings(module, layout, variables, point.stage, accesses)
         bindings = merged(by_variable.values())
         push_size, push_name, block = _push_constants(module, layout, variables)
         interface = Interface(module, layout, point, accesses)
@@ -154,6 +155,8 @@ def reflect(
         passed = tuple(each._replace(used=True) for each in inputs)
         return Shader(
             code=module.words.tobytes(),
+            point=point,
+            unused=by_variable.keys() - accesses.used,
             entry=point.name,
             stage=point.stage,
             bindings=bindings,
@@ -167,8 +170,8 @@ def reflect(
             inputs=inputs,
             outputs=interface.vectors(spirv.OUTPUT)
             + (passed if _PASSTHROUGH in module.capabilities else ()),
-            built_in_inputs=interface.built_ins(spirv.INPUT, values),
-            built_in_outputs=interface.built_ins(spirv.OUTPUT, values),
+            built_in_inputs=interface.built_ins(spirv.INPUT),
+            built_in_outputs=interface.built_ins(spirv.OUTPUT),
             modes={mode for function, mode in module.modes if function == point.function},
             pairs=tuple(_pairs(accesses, by_variable)),
             uses_addresses=_ADDRESSES in module.capabilities
@@ -197,18 +200,11 @@ def _name(module: spirv.Module, variable: int, block: int) -> str:
 
 
 def _bindings(
-    module: spirv.Module,
-    layout: Layout,
-    variables: list[int],
-    point: EntryPoint,
-    accesses: Accesses,
+    module: spirv.Module, layout: Layout, variables: list[int], stage: int, accesses: Accesses
 ) -> dict[int, Binding]:
-    static = accesses.used.union(point.interface)
     return {
         each: _binding(module, layout, each)._replace(
-            accesses=accesses.of(each),
-            stages=point.stage * (each in static),
-            is_used=each in accesses.used,
+            accesses=accesses.of(each), stages=stage * (each in accesses.used)
         )
         for each in variables
         if module.variables[each][0] in (spirv.UNIFORM_CONSTANT, spirv.UNIFORM, _STORAGE)
@@ -326,7 +322,6 @@ def _merge(aliases: list[Binding]) -> Binding:
         format=_agreed({each.format for each in typed}, 0),
         positions=tuple(each.positions[0] for each in aliases),
         stages=_any_bits(each.stages for each in aliases),
-        is_used=any(each.is_used for each in aliases),
     )
 
 

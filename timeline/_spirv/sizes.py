@@ -34,7 +34,7 @@ def number(scalar: tuple[int, ...]) -> str:
 class Layout:
     def __init__(self, module: spirv.Module, constants: Constants) -> None:
         self._module = module
-        self._constants = constants
+        self.constants = constants
         self._sizes: dict[int, int] = {}  # cached, since a struct can be in others many times
         self._packed: dict[int, int] = {}
         self._scalars: dict[object, list[Scalar]] = {}
@@ -74,7 +74,7 @@ class Layout:
                 size = operands[0] // 8
             elif op in (spirv.VECTOR, spirv.MATRIX):
                 size = operands[1] * self.packed_size(operands[0])
-            elif op == spirv.ARRAY and self._constants.known(operands[1]):
+            elif op == spirv.ARRAY and self.constants.known(operands[1]):
                 size = self.length(operands[1]) * self.packed_size(operands[0])
             elif op == spirv.STRUCT:
                 size = sum(map(self.packed_size, operands))
@@ -117,7 +117,7 @@ class Layout:
             yield Scalar(0, number(kind), operands[0], "")
 
     def length(self, constant: int) -> int:
-        length = self._constants.value(constant)
+        length = self.constants.value(constant)
         if not 1 <= length <= _MAX_LENGTH:
             name = self._module.names.get(constant)
             raise UsageValueError(

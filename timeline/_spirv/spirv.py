@@ -43,6 +43,7 @@ UNIFORM_CONSTANT, INPUT, UNIFORM, OUTPUT, WORKGROUP = range(5)  # storage classe
 LOCAL_SIZE, LOCAL_SIZE_ID = 17, 38  # execution modes
 VERTEX, TESSELLATION_CONTROL, TESSELLATION_EVALUATION, GEOMETRY = 0x1, 0x2, 0x4, 0x8
 FRAGMENT, COMPUTE, TASK, MESH = 0x10, 0x20, 0x40, 0x80  # these and the above: VK_SHADER_STAGE_*_BIT
+TESSELLATION = TESSELLATION_CONTROL | TESSELLATION_EVALUATION
 
 _MAX_BOUND = 0x3FFFFF  # SPIR-V's universal limit
 _MAX_NESTING = 100  # of types, which are measured by recursion
@@ -71,6 +72,7 @@ class EntryPoint(NamedTuple):
     stage: int
     function: int
     interface: Sequence[int]
+    at: int  # the index of its instruction's first word
 
 
 def invalid(reason: str) -> UsageValueError:
@@ -168,7 +170,7 @@ class Module:
                 self.read_only_members[target] += 1
             self.member_decorations[key] = value
         elif op == NAME:
-            self.names[operands[0]] = _string(operands[1:])[0]
+            self.names.setdefault(operands[0], _string(operands[1:])[0])  # aliases come later
         elif op == MEMBER_NAME:
             self.member_names[operands[0], operands[1]] = _string(operands[2:])[0]
         elif op in _TYPES:
@@ -198,8 +200,8 @@ class Module:
             if operands[0] not in STAGES:
                 raise invalid(f"Vulkan has no stage for the execution model {operands[0]}")
             name, count = _string(operands[2:])
-            stage = STAGES[operands[0]][0]
-            self.entry_points.append(EntryPoint(name, stage, operands[1], operands[2 + count :]))
+            stage, interface = STAGES[operands[0]][0], operands[2 + count :]
+            self.entry_points.append(EntryPoint(name, stage, operands[1], interface, at))
         elif op in _EXECUTION_MODES:
             self.modes[operands[0], operands[1]] = operands[2:]
         elif op in _DECORATION_GROUPS:

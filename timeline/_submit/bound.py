@@ -1,7 +1,7 @@
 """What is bound or begun in a command buffer, as far as the library can know.
 
-A draw compares its ranges with three numbers here. Binding sets those numbers to -1, and the next
-draw then works them out, so a repeated draw pays only for the comparison. Whatever is raw is
+A draw compares its ranges with three numbers here. A bind sets `vertices` to -1, and the next
+draw then works it out, so a repeated draw pays only for the comparison. Whatever is raw is
 unknown, and is taken to be right.
 """
 
@@ -75,13 +75,15 @@ class Bound:
             at = self.begun.index(what)
             self.begun = self.begun[:at] + self.begun[at + 1 :]
 
-    def check_can_draw(self, command: str) -> tuple[bool, bool]:
-        """Raise for anything missing. Says whether the command takes indices, and meshes."""
-        indexed, meshes = "Indexed" in command, "Mesh" in command or "Cluster" in command
+    def check_can_draw(self, command: str) -> None:
+        """Raise for anything missing, and work out how many vertices and instances there are."""
+        meshes = "Mesh" in command or "Cluster" in command
         if self._pipeline is None:
             raise UsageError("this pass has no pipeline to draw with: call bind() inside the pass")
-        if indexed and self.indices < 0:
+        if self.indices < 0 and "Indexed" in command:
             raise UsageError("this pass has no index buffer: call vkCmdBindIndexBuffer inside it")
+        if self.vertices >= 0 and not meshes:
+            return
         most = [_ANY, _ANY]
         if self._pipeline is not True and not self._is_blind:
             if meshes != (self._bindings is None):
@@ -91,7 +93,6 @@ class Bound:
                 if (count := self._count(each)) < most[each.per_instance]:
                     most[each.per_instance] = count
         self.vertices, self.instances = (-1, -1) if meshes else most
-        return indexed, meshes
 
     def _count(self, binding: VertexBinding) -> int:
         number, name, _, stride, end, alignment = binding

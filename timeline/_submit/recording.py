@@ -244,6 +244,8 @@ class Recording(Child):
     def end_bindings(self) -> None:
         """A secondary command buffer has left the bound state undefined."""
         self.pipeline = None
+        if not (self.escaped or self.checks_draws):  # `before_draw` has the better error
+            self.bound = Bound()
         self.compute = self.compute and (self.compute[0], ENDED_BY_PASS)
         if self.checks_draws:
             self.raw_tracker().graphics = ENDED_BY_PASS
