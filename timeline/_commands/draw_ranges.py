@@ -16,11 +16,11 @@ from .bounds import Span
 
 _INDEX_BYTES = {0: 2, 1: 4, 1000265000: 1}  # by VkIndexType
 
-# The usual draw only compares. `int` keeps NumPy's small integers from overflowing in a sum.
-_DIRECT = """if (int(firstInstance) + int(instanceCount) > (bound := recording.bound).instances
-            or int({0}) + int({1}) > bound.{2}):
+# A repeated draw only compares. A sum is a float, since NumPy's small integers would overflow.
+_DIRECT = """if (bound := recording.bound).vertices < 0: bound.check_can_draw("vkCmdDraw")
+        if 0.0 + {0} + {1} > bound.{2} or 0.0 + firstInstance + instanceCount > bound.instances:
             bound.check_draw(int({0}), int({1}), int(firstInstance), int(instanceCount), {3})"""
-_OF_INDICES = "indices or not -1 < bound.vertices > vertexOffset"
+_OF_INDICES = "indices or vertexOffset >= bound.vertices"
 _VERTICES = "bound = ranges.of_vertices(recording, firstBinding, bindingCount, pBuffers, {})"
 _INDICES = "bound = ranges.of_indices(recording, buffer, offset, indexType, {})"
 _SET_VERTICES = "recording.bound.set_vertex_buffers(firstBinding, bound)"
@@ -82,9 +82,7 @@ def step_of_draw(name: str, short: str) -> str:
     if short.endswith("Indirect") and "Cluster" not in name:
         line += f"; ranges.check_records(recording, buffer, offset, drawCount, stride, {size})"
     elif short.endswith("IndirectCount"):
-        line += (
-            f"; ranges.check_records(recording, buffer, offset, maxDrawCount, stride, {size}, 1)"
-        )
+        line += f"; ranges.check_records(None, buffer, offset, maxDrawCount, stride, {size})"
         line += "; ranges.check_words(countBuffer, countBufferOffset, 4, 'countBufferOffset')"
     elif "Multi" in name:
         infos, offset = ("_pIndexInfo", 0) if "Indexed" in name else ("_pVertexInfo", None)
@@ -100,19 +98,14 @@ def check_multi(recording: Recording, infos: CData, count: int, stride: int, *re
 
 
 def check_records(
-    recording: Recording,
-    buffer: object,
-    offset: int,
-    count: int,
-    stride: int,
-    size: int,
-    is_counted: bool = False,
+    recording: Recording | None, buffer: object, offset: int, count: int, stride: int, size: int
 ) -> None:
-    """`size` is the bytes of one record. A draw that `is_counted` reads its count from a buffer."""
-    if (count > 1 or is_counted) and isinstance(buffer, Buffer):
+    """`size` is the bytes of one record. Only a count that the host gives has a `recording`, whose
+    device then needs a feature."""
+    if (count > 1 or not recording) and isinstance(buffer, Buffer):
         if stride % 4 or stride < size:
             raise UsageValueError(f"stride must be a multiple of 4, at least {size}, not {stride}")
-        if not (is_counted or "multiDrawIndirect" in recording.parent.features):
+        if recording and "multiDrawIndirect" not in recording.parent.features:
             check_needs(recording.parent, "the draw", [("drawCount", ["multiDrawIndirect"])])
     fields = "offset, stride, and drawCount or maxDrawCount, which counts records and not bytes"
     check_words(buffer, offset, count and (int(count) - 1) * int(stride) + size, fields)
@@ -121,8 +114,6 @@ def check_records(
 def check_words(buffer: object, offset: int, size: int, fields: str) -> None:
     if isinstance(buffer, Buffer) and (offset % 4 or int(offset) + size > buffer.size):
         if offset % 4:
-            raise UsageValueError(
-                f"an indirect draw's offset must be a multiple of 4, not {offset}"
-            )
+            raise UsageValueError(f"an indirect offset must be a multiple of 4, not {offset}")
         if size:
             Span(int(offset), size, fields).check(buffer._inner, "the buffer of a draw")  # noqa: SLF001

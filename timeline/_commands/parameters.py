@@ -81,28 +81,17 @@ def _check_struct(struct: CData, what: str) -> None:
     """The binding keeps the arrays that it has made for a struct, so their lengths are known."""
     for count, field in _lists_of(ffi.typeof(struct)):
         if needed := getattr(struct, count):
-            pointer = getattr(struct, field)
-            given = next(
-                (each for each in _kept.get(struct, ()) if _starts_at(each, pointer)), pointer
-            )
-            check_length(
-                given, pointer, needed, f"{field} of {what}", field == "pGeometries", False
-            )
-
-
-def _starts_at(kept: CData, pointer: CData) -> bool:
-    return isinstance(kept, ffi.CData) and convert(kept, pointer) == pointer
+            pointer, is_optional = getattr(struct, field), field == "pGeometries"
+            kept = (each for each in _kept.get(struct, ()) if isinstance(each, ffi.CData))
+            given = next((each for each in kept if convert(each, pointer) == pointer), pointer)
+            check_length(given, pointer, needed, f"{field} of {what}", is_optional, False)
 
 
 @functools.cache
 def _lists_of(kind: CData) -> list[tuple[str, str]]:
-    return [
-        (count, name)
-        for (count, _), (name, field) in pairwise(kind.fields)
-        if count.endswith("Count")
-        and field.type.kind == "pointer"
-        and field.type.item.kind == "struct"
-    ]
+    """The name of each count, and of the list of structs that follows the count."""
+    pairs = [(a, b, f.type) for (a, _), (b, f) in pairwise(kind.fields) if a.endswith("Count")]
+    return [(a, b) for a, b, held in pairs if held.kind == "pointer" and held.item.kind == "struct"]
 
 
 def refusal(name: str, kinds: dict[str, CData], values: list[Any], error: Exception) -> Exception:

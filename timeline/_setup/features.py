@@ -55,7 +55,7 @@ class Request:
         if isinstance(wanted, str) or not isinstance(wanted, Iterable):
             raise wrong_type("features", "a list of names and structs", wanted)
         self.features: list[tuple[str, list[FeatureStruct]]] = [(n, HOMES[n]) for n in _NEEDED]
-        self.given: set[FeatureStruct] = set()  # the defaults leave these as the program has them
+        self.given: set[FeatureStruct] = set()  # the defaults add nothing to these
         self.others: list[CData] = []
         for item in wanted:
             if isinstance(item, str):

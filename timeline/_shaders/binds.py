@@ -99,10 +99,10 @@ class Binds(AddOn):
         # destroyed since its check, the second check raises with the variable's name.
         if not recording.pins.pin(bind.pinned):
             return self.make(variables, given, key, recording)
-        if not layout.is_plain:
-            loan.item.write_all(variables, contents, capacity)
-        else:
+        if layout.is_plain:
             loan.item.write_joined(data)
+        else:
+            loan.item.write_all(variables, contents, capacity)
         if key is not None and any(map(_never_submitted, bind.pinned)):
             recording.new_binds[key] = bind
         elif key is not None:

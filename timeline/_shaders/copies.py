@@ -85,10 +85,8 @@ class Copies(Lender[int, Copy]):
         self._planner = logical.planner
         self._variables = variables
         # For each variable that the shaders use, the index of its binding among the set's own.
-        self._sources = [
-            own.indices[each.binding.binding] if each.binding.stages else None
-            for each in variables.each
-        ]
+        bindings = [each.binding for each in variables.each]
+        self._sources = [own.indices[each.binding] if each.stages else None for each in bindings]
         pairs = zip(variables.each, self._sources, strict=True)
         self._asks_more = [at is not None and v.asks_more_than(own.each[at]) for v, at in pairs]
         self._current: Loan[Copy] | None = None  # the copy that is up to date
@@ -106,10 +104,8 @@ class Copies(Lender[int, Copy]):
         """The part of the set's contents that the variables take. A compiler gives `textures[]` a
         size where no variable indexes it, and such an array takes the first elements."""
         found: list[Sequence[Any]] = []
-        for variable, source in zip(self._variables.each, self._sources, strict=True):
-            count, elements = (
-                (0, ()) if source is None else (variable.binding.count, contents[source])
-            )
+        for variable, at in zip(self._variables.each, self._sources, strict=True):
+            count, elements = (0, ()) if at is None else (variable.binding.count, contents[at])
             if count not in (0, len(elements)):
                 elements = [*elements[:count], *[None] * (count - len(elements))]
             found.append(elements)

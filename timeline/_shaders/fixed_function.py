@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from .._basics.errors import UsageTypeError, UsageValueError, wrong_type
 from .._driver import old_lavapipe
@@ -27,29 +28,23 @@ class Fields:
     """The fields of one pipeline. This object keeps alive all the structs that they point to."""
 
     def __init__(
-        self,
-        logical: LogicalDevice,
-        shaders: Sequence[Shader],
-        formats: Formats,
-        state: dict[str, object],
+        self, logical: LogicalDevice, shaders: Sequence[Shader], formats: Formats, state: Any
     ) -> None:
         """`shaders` are in the order in which they run."""
-        self._given = state
+        self._logical, self._given = logical, state
         self._fields = {name: _checked(logical, name, value) for name, value in state.items()}
-        self._fields = {name: value for name, value in self._fields.items() if value}
+        self._fields = fields = {name: value for name, value in self._fields.items() if value}
         self._kept: list[CData] = []
         self._aspects = format_of(formats.depth).aspects if formats.depth else 0
-        self._dynamic = self._make_viewport_dynamic(logical)
-        self.vertex_bindings = self._add_vertex_input(logical, shaders[0])
+        self._dynamic = self._make_viewport_dynamic()
+        self.vertex_bindings = self._add_vertex_input(shaders[0])
         self._add_defaults(shaders, formats)
         colors = formats.color or old_lavapipe.unused_colors(logical.gpu.driver, logical.features)
-        self._add_blend(logical, shaders[-1], colors)
+        self._add_blend(shaders[-1], colors)
         self._add_formats(colors, formats.depth)
         self._check_draws_something()
-        state_checks.check_primitives(logical, shaders, self._fields, self._dynamic)
-        check_needs(
-            logical, "the pipeline", state_checks.needs_of(logical, self._fields, self._dynamic)
-        )
+        state_checks.check_primitives(logical, shaders, fields, self._dynamic)
+        check_needs(logical, "the pipeline", state_checks.needs_of(logical, fields, self._dynamic))
 
     def _new(self, kind: str, **fields: object) -> CData:
         self._kept.append(struct := getattr(vk, f"VkPipeline{kind}CreateInfo")(**fields))
@@ -60,32 +55,26 @@ class Fields:
             self._fields[f"p{kind}"] = self._new(kind, **fields)
         return self._fields[f"p{kind}"]
 
-    def _make_viewport_dynamic(self, logical: LogicalDevice) -> set[int]:
+    def _make_viewport_dynamic(self) -> set[int]:
         given: CData = self._fields.get("pDynamicState")
         states = {given.pDynamicStates[i] for i in range(given.dynamicStateCount if given else 0)}
         for state in states:
-            check_enum(logical, "pDynamicStates", ffi.typeof("VkDynamicState"), state)
-        fixed_counts = _VIEWPORT_WITH_COUNT not in states, _SCISSOR_WITH_COUNT not in states
-        states |= {
-            s for s, needed in zip((_VIEWPORT, _SCISSOR), fixed_counts, strict=True) if needed
-        }
+            check_enum(self._logical, "pDynamicStates", ffi.typeof("VkDynamicState"), state)
+        viewports, scissors = _VIEWPORT_WITH_COUNT not in states, _SCISSOR_WITH_COUNT not in states
+        states.update([_VIEWPORT] * viewports, [_SCISSOR] * scissors)
         self._fields["pDynamicState"] = self._new("DynamicState", pDynamicStates=sorted(states))
         counts = self._default("ViewportState")
-        counts.viewportCount = max(counts.viewportCount, 1) * fixed_counts[0]
-        counts.scissorCount = max(counts.scissorCount, counts.viewportCount, 1) * fixed_counts[1]
+        counts.viewportCount = max(counts.viewportCount, 1) * viewports
+        counts.scissorCount = max(counts.scissorCount, counts.viewportCount, 1) * scissors
         return states
 
-    def _add_vertex_input(
-        self, logical: LogicalDevice, first: Shader
-    ) -> list[VertexBinding] | None:
+    def _add_vertex_input(self, first: Shader) -> list[VertexBinding] | None:
         """None with a mesh shader. Nothing is known of a layout that is dynamic."""
-        inputs = (
-            first.inputs if first.stage == VERTEX and _VERTEX_INPUT not in self._dynamic else ()
-        )
+        inputs = () if first.stage != VERTEX or _VERTEX_INPUT in self._dynamic else first.inputs
         if "pVertexInputState" not in self._fields:
             self._default("VertexInputState", **vertex_input.default_fields(inputs))
         state, has_strides = self._fields["pVertexInputState"], _STRIDE not in self._dynamic
-        bindings = vertex_input.checked_bindings(logical, state, inputs, has_strides)
+        bindings = vertex_input.checked_bindings(self._logical, state, inputs, has_strides)
         return bindings if first.stage == VERTEX else None
 
     def _add_defaults(self, shaders: Sequence[Shader], formats: Formats) -> None:
@@ -110,20 +99,18 @@ class Fields:
                 f"but samples is {formats.samples}"
             )
 
-    def _add_blend(self, logical: LogicalDevice, last: Shader, colors: Sequence[int]) -> None:
+    def _add_blend(self, last: Shader, colors: Sequence[int]) -> None:
         blend = self._default("ColorBlendState")
         fields = [{"colorWriteMask": 0xF}] * len(colors)
         if blend.pAttachments and any(colors):
             fields = [blend.pAttachments[index] for index in range(blend.attachmentCount)]
-        if len(fields) != len(colors):
-            raise UsageValueError(
-                f"pColorBlendState has {len(fields)} attachments, and color {len(colors)}"
-            )
+        if (count := len(fields)) != len(colors):
+            raise UsageValueError(f"pColorBlendState has {count} attachments, not {len(colors)}")
         self._kept.append(attachments := ffi.new("VkPipelineColorBlendAttachmentState[]", fields))
         blend.attachmentCount, blend.pAttachments = len(attachments), attachments
         for at, format in enumerate(map(format_of, filter(None, colors))):
             covers = not at and self._fields["pMultisampleState"].alphaToCoverageEnable
-            state_checks.fit_attachment(logical, attachments + at, format, at, last, covers)
+            state_checks.fit_attachment(self._logical, attachments + at, format, at, last, covers)
 
     def _add_formats(self, colors: Sequence[int], depth: int) -> None:
         rendering = self._new(
@@ -140,7 +127,7 @@ class Fields:
         depth, blend = self._fields["pDepthStencilState"], self._fields["pColorBlendState"]
         attachments = [blend.pAttachments[index] for index in range(blend.attachmentCount)]
         if max(self._dynamic) > _LAST_PLAIN_STATE or depth.stencilTestEnable:
-            return
+            return  # the fields may be ignored, or the stencil may be all that is wanted
         if self._aspects & DEPTH and depth.depthTestEnable and not depth.depthCompareOp:
             raise UsageValueError("depthCompareOp is NEVER, so nothing is drawn: give another")
         is_masked = not (self.writes_depth or any(each.colorWriteMask for each in attachments))

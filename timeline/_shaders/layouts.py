@@ -109,11 +109,8 @@ class Layouts(AddOn):
     @locked
     def of_sets(self, bindings: Sequence[Binding], colors: int) -> dict[int, SetLayout]:
         """By number, for a pipeline's sets that have bindings. Attachments count to a limit."""
-        feature = "descriptorBindingVariableDescriptorCount"
-        needs = [
-            (f"{each.name!r}, which has no size", [feature]) for each in bindings if not each.count
-        ]
-        check_needs(self._logical, "the shader", needs)
+        need = ["descriptorBindingVariableDescriptorCount"]
+        check_needs(self._logical, "the shader", [(b.name, need) for b in bindings if not b.count])
         most, marked = counts.fit(self._logical.limits, bindings, colors)
         return {
             number: self._of_set(tuple(_described(list(group), most)), _UPDATE_AFTER_BIND * marked)

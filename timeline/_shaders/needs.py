@@ -22,14 +22,10 @@ def check_needs(logical: LogicalDeviceBase, subject: str, needs: Iterable[Need])
         if UNLISTED in names:
             raise SetupError(f"{subject} has {what}, which Vulkan's registry does not list")
         if all(enabled.isdisjoint(names) for enabled in trial.enabled()):
-            offered = (
-                n for n in names if (trial.add_feature if n in HOMES else trial.add_extension)(n)
-            )
-            if (name := next(offered, None)) is None:
-                lacking = " and ".join(each.replace("&", " with bit ") for each in names)
-                raise SetupError(
-                    f"{logical.gpu.name} lacks {lacking}, which {subject} needs for {what}"
-                )
+            adding = {n: trial.add_feature if n in HOMES else trial.add_extension for n in names}
+            if (name := next((n for n, add in adding.items() if add(n)), None)) is None:
+                lacks = f"{logical.gpu.name} lacks {' and '.join(names).replace('&', ' with bit ')}"
+                raise SetupError(f"{lacks}, which {subject} needs for {what}")
             cure.setdefault("features" if name in HOMES else "extensions", []).append(name)
     arguments = ", ".join(f"{argument}={names}" for argument, names in cure.items())
     raise SetupError(

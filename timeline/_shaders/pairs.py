@@ -24,20 +24,13 @@ _serial = attrgetter("serial")
 class Pairs:
     """Those of one pipeline. Thread-safe."""
 
-    def __init__(
-        self,
-        shaders: Sequence[Shader],
-        variables: Mapping[tuple[int, int], Variable],
-        samplers: Samplers,
-    ) -> None:
-        self.each = [
-            (variables[t], variables[s], bits) for each in shaders for t, s, bits in each.pairs
-        ]
-        for table in variables.values():
+    def __init__(self, shaders: Sequence[Shader], at: Mapping[tuple[int, int], Variable]) -> None:
+        """`at` has the variable at each set and binding."""
+        self.each = [(at[t], at[s], bits) for each in shaders for t, s, bits in each.pairs]
+        for table in at.values():
             binding = table.binding
             if binding.type == COMBINED_IMAGE_SAMPLER and binding.accesses and binding.is_array:
                 self.each.append((table, table, binding.accesses))
-        self._samplers = samplers
         self._passed: set[tuple[int, ...]] = set()
 
     def check(self, binds: Sequence[Bind]) -> None:
@@ -64,7 +57,8 @@ class Pairs:
             image, _, part = descriptor[1] or (None, None, None)
             assert isinstance(image, ImageState)
             levels, shape = (part or image.shape.whole)[2], image.shape
+            known = image.logical.add_on(Samplers).by_handle
             is_plain = levels == 1 and texture.binding.view_type in (1, -1)  # 2D, or unknown
             for data, _ in (descriptor,) if texture is sampler else filter(None, samplers):
-                found = self._samplers.by_handle.get(struct.unpack_from("Q", data)[0])
+                found = known.get(struct.unpack_from("Q", data)[0])
                 yield found.misfit(accesses, shape.format, is_plain) if found else ""  # else raw

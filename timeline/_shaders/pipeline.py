@@ -17,7 +17,6 @@ from .binds import Binds
 from .layouts import Layouts
 from .pairs import Pairs
 from .push import PushConstants
-from .samplers import Samplers
 from .variables import Variables, variable_for
 
 
@@ -45,7 +44,7 @@ class PipelineState(ResourceState):
             Variables(layout, [v for at, v in variables.items() if at[0] == number], has_nulls)
             for number, layout in by_number.items()
         ]
-        pairs = Pairs(shaders, variables, logical.add_on(Samplers))
+        pairs = Pairs(shaders, variables)
         self.pairs = pairs if pairs.each else None
         self.binds = logical.add_on(Binds)
 

@@ -55,15 +55,10 @@ class PushConstants:
                 )
 
     def __str__(self) -> str:
-        firsts = {each.name: each for each in sorted(self._scalars.values(), reverse=True)}
-        members = ", ".join(
-            f"{s.name!r} ({s.number}{s.width}) at byte {s.offset}" for s in sorted(firsts.values())
-        )
-        return (
-            f"{self.size} bytes of push constants, {self._name!r}: {members}"
-            if self.size
-            else "no push constants"
-        )
+        firsts = sorted({s.name: s for s in sorted(self._scalars.values(), reverse=True)}.values())
+        members = ", ".join(f"{s.name!r} ({s.number}{s.width}) at byte {s.offset}" for s in firsts)
+        whole = f"{self.size} bytes of push constants, {self._name!r}: {members}"
+        return whole if self.size else "no push constants"
 
 
 def _dtype_of(push: Any) -> Any:

@@ -50,10 +50,8 @@ class RawSet:
             return self.write_joined(b"".join([each[0] for (each,) in contents if each]))
         for index, count in enumerate(layout.counts(capacity)):
             self.write(variables, index, 0, given := contents[index])
-            if variables.has_nulls and count > len(given):
-                self._update(
-                    index, len(given), [variables.each[index].empty()] * (count - len(given))
-                )
+            if variables.has_nulls and (rest := count - len(given)):
+                self._update(index, len(given), [variables.each[index].empty()] * rest)
 
     def write(
         self, variables: Variables, index: int, element: int, given: Sequence[Descriptor | None]
@@ -93,6 +91,7 @@ class RawSets(Lender[tuple[SetLayout, int], RawSet]):
         self._newest: dict[tuple[SetLayout, int], _Pool] = {}
 
     def size_of(self, kind: tuple[SetLayout, int]) -> int:
+        """The spare entries of a table cost memory too."""
         return 1 + min(kind[1], LEAST_TABLE) // 256
 
     @locked

@@ -142,8 +142,7 @@ def _with_defaults(fields: dict[str, Any]) -> dict[str, Any]:
     defaults["anisotropyEnable"] = int(fields.get("maxAnisotropy", 0) > 1)
     if fields.get("unnormalizedCoordinates"):
         defaults |= dict.fromkeys(_MODES, _EDGE)
-        defaults |= dict.fromkeys(
-            _FILTERS, fields.get("minFilter", fields.get("magFilter", _LINEAR))
-        )
+        given = fields.get("minFilter", fields.get("magFilter", _LINEAR))
+        defaults |= {"magFilter": given, "minFilter": given}
         defaults |= {"mipmapMode": _NEAREST, "maxLod": 0}
     return defaults | fields

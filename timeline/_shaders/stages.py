@@ -17,6 +17,7 @@ from .._spirv.spirv import VERTEX
 from .._submit.logical import LogicalDevice
 from .needs import check_needs
 
+_VIEW_INDEX = 4440  # a built-in
 _type_of = attrgetter("number", "width", "rate")
 
 
@@ -35,6 +36,11 @@ def check_shaders(
             found = ", ".join(f"{number} {name!r}" for number, name in sorted(known.items()))
             raise UsageValueError(f"the shader has no constant {key!r}; it has {found or 'none'}")
     check_needs(logical, "the shader", (need for each in shaders for need in each.needs))
+    if readers := [each for each in shaders if _VIEW_INDEX in each.built_in_inputs]:
+        raise UsageValueError(
+            f"{readers[0]} reads gl_ViewIndex, but a pipeline has one view, and would draw one "
+            "layer: draw an instance for each layer, and write gl_Layer"
+        )
     for first, second in combinations(shaders, 2):
         _check_images_agree(first, second)
 
@@ -62,10 +68,8 @@ def check_interface(logical: LogicalDevice, before: Shader, after: Shader) -> No
     """Stages match by location and component, and not by name."""
     outputs = {place: each for each in before.outputs for place in each.places}
     limit = "maxVertexOutputComponents" if before.stage == VERTEX else "maxFragmentInputComponents"
-    for (location, _), each in outputs.items():
-        integer(
-            f"the location of {each.name!r}", location, 0, getattr(logical.limits, limit) // 4 - 1
-        )
+    for (at, _), each in outputs.items():
+        integer(f"the location of {each.name!r}", at, 0, getattr(logical.limits, limit) // 4 - 1)
     for wanted in after.inputs:
         for found in map(outputs.get, wanted.places):
             if found is None or _type_of(found) != _type_of(wanted):
@@ -95,7 +99,7 @@ def stage_fields(
     at, listed = shader.point.at, shader.point.interface
     stop, used = at + (words[at] >> 16), array("I", (v for v in listed if v not in shader.unused))
     words[stop - len(listed) : stop] = used
-    words[at] -= len(listed) - len(used) << 16
+    words[at] -= (len(listed) - len(used)) << 16  # the instruction's length
     code = ffi.from_buffer("uint32_t[]", words)
     module = table.make("ShaderModule", NULL, 0, 4 * len(words), code)
     stack.callback(table.vkDestroyShaderModule, table.handle, module, NULL)

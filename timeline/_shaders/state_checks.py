@@ -21,13 +21,10 @@ _LISTS, _ADJACENCY = (0, 1, 3, 6, 8), range(6, 10)
 # By topology: the execution mode of a geometry shader that takes it.
 _GEOMETRY_INPUTS = (19, 20, 20, 22, 22, 22, 21, 21, 23, 23)
 _POINT_MODE, _ISOLINES, _OUTPUT_POINTS = 10, 25, 27  # execution modes
-_POINT_SIZE, _VIEW_INDEX = 1, 4440  # built-ins
+_POINT_SIZE = 1  # a built-in
 _LINE_WIDTH, _DEPTH_BIAS, _PATCH_SIZE = 2, 3, 1000377000  # VK_DYNAMIC_STATE_*
 _BLENDS = 0x100  # VK_FORMAT_FEATURE_COLOR_ATTACHMENT_BLEND_BIT
-_SOURCE_ALPHA, _SECOND_SOURCE = (
-    {6, 7, 14},
-    15,
-)  # VK_BLEND_FACTOR_*, the latter the first of its kind
+_SOURCE_ALPHA, _FIRST_OF_SOURCE_1 = {6, 7, 14}, 15  # VK_BLEND_FACTOR_*
 Fields = Mapping[str, CData]  # of a `VkGraphicsPipelineCreateInfo`
 
 
@@ -63,13 +60,13 @@ def needs_of(logical: LogicalDevice, fields: Fields, dynamic: Set[int]) -> Itera
 def _has_second_source(blend: CData) -> bool:
     colors = blend.srcColorBlendFactor, blend.dstColorBlendFactor
     alphas = blend.srcAlphaBlendFactor, blend.dstAlphaBlendFactor
-    return bool(blend.blendEnable and max(*colors, *alphas) >= _SECOND_SOURCE)
+    return bool(blend.blendEnable and max(*colors, *alphas) >= _FIRST_OF_SOURCE_1)
 
 
 def check_primitives(
     logical: LogicalDevice, shaders: Sequence[Shader], fields: Fields, dynamic: Set[int]
 ) -> None:
-    """It follows the topology through the `shaders`, in their order. A fan stands for triangles."""
+    """Follow the topology through the `shaders`, in their order. A fan stands for any triangles."""
     topology, stages = fields["pInputAssemblyState"].topology, {s.stage: s for s in shaders}
     tessellates = spirv.TESSELLATION_CONTROL in stages
     if spirv.VERTEX in stages and tessellates != (topology == _PATCHES):
@@ -84,22 +81,21 @@ def check_primitives(
         raise UsageValueError(
             f"{last} takes other primitives than the topology or tessellation gives: change either"
         )
-    for each in shaders:
-        if _VIEW_INDEX in each.built_in_inputs:
-            raise UsageValueError(
-                f"{each} reads gl_ViewIndex, but a GraphicsPipeline has one view, and would draw "
-                "one layer: draw an instance for each layer, and write gl_Layer"
-            )
-    raster, last = fields["pRasterizationState"], [s for s in shaders if s.stage != FRAGMENT][-1]
+    _check_point_size(logical, shaders, fields["pRasterizationState"], topology)
+
+
+def _check_point_size(
+    logical: LogicalDevice, shaders: Sequence[Shader], raster: CData, topology: int
+) -> None:
+    """The size is 1 with maintenance5, and in stages that lack the feature for giving a size."""
+    last = [each for each in shaders if each.stage != FRAGMENT][-1]
     if last.stage in (spirv.GEOMETRY, spirv.MESH):
         topology = _POINTS if _OUTPUT_POINTS in last.modes else _FAN
-    # The size is 1 with maintenance5, and in stages that lack the feature for giving a size.
+    has_points = topology == _POINTS or raster.polygonMode == 2
     has_size = _POINT_SIZE in last.built_in_outputs or "maintenance5" in logical.features
     if last.stage not in (spirv.VERTEX, spirv.MESH):
         has_size |= "shaderTessellationAndGeometryPointSize" not in logical.features
-    if (topology == _POINTS or raster.polygonMode == 2) and not (
-        has_size or raster.rasterizerDiscardEnable
-    ):
+    if has_points and not has_size and not raster.rasterizerDiscardEnable:
         raise UsageValueError(f"{last} makes points of no size: add gl_PointSize = 1.0")
 
 

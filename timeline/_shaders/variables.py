@@ -50,14 +50,6 @@ class Variable:
         # An array may also have entries for other shaders, and is then not held against this code.
         is_shared = not binding.count or (binding.is_array and binding.accesses & accesses.SAMPLES)
         self._accesses = 0 if is_shared else binding.accesses
-        self.demands = (
-            binding.size,
-            self._accesses,
-            binding.view_type,
-            binding.multisampled,
-            binding.format,
-            binding.number,
-        )
         use, layout = self._use(computes)
         self.access = access_of(use.value, layout, PROTECTED)
         self.reads_plainly = not use.value & WRITES and layout != _GENERAL
@@ -328,7 +320,7 @@ class Variables:
         self.each = tuple(each)
         self.number = each[0].binding.set
         # Pipelines share the copies of a `DescriptorSet` by this key.
-        self.uses = layout, *((v.access, v.binding[:2], v.binding.count, v.demands) for v in each)
+        self.uses = layout, *((v.access, v.binding._replace(name="", positions=())) for v in each)
         self.has_nulls = has_nulls
         self.indices = {variable.binding.binding: index for index, variable in enumerate(each)}
 

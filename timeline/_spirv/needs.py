@@ -32,18 +32,14 @@ def needs_of(
         if feature in registry.HOMES:
             yield f"an atomic on {module.names.get(variable) or 'a buffer'}", (feature,)
     for scope in map(constants.value, accesses.clocks):
-        yield (
-            "its clock",
-            ("shaderDeviceClock" if scope == _DEVICE_SCOPE else "shaderSubgroupClock",),
-        )
+        yield "its clock", (f"shader{'Device' if scope == _DEVICE_SCOPE else 'Subgroup'}Clock",)
     if point.stage in _OF_STAGES:
         yield "its stage", (_OF_STAGES[point.stage],)
     if any(mode == spirv.LOCAL_SIZE_ID for _, mode in module.modes):
         yield "LocalSizeId", ("maintenance4",)
     for number in module.capabilities:
-        name, *alternatives = registry.CAPABILITIES.get(
-            str(number), [f"capability {number}", UNLISTED]
-        )
+        unknown = [f"capability {number}", UNLISTED]
+        name, *alternatives = registry.CAPABILITIES.get(str(number), unknown)
         yield name, tuple(alternatives)
         if number in _SUBGROUP_CAPABILITIES and len(module.entry_points) == 1:
             yield f"{name} in its stage", (f"subgroupSupportedStages&{point.stage}",)

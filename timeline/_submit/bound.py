@@ -1,8 +1,8 @@
 """What is bound or begun in a command buffer, as far as the library can know.
 
 A draw compares its ranges with three numbers here. A bind sets `vertices` to -1, and the next
-draw then works it out, so a repeated draw pays only for the comparison. Whatever is raw is
-unknown, and is taken to be right.
+draw then counts the vertices and instances anew, so a repeated draw pays only for the comparison.
+Whatever is raw is unknown, and is taken to be right.
 """
 
 from __future__ import annotations
@@ -31,7 +31,6 @@ class VertexBinding(NamedTuple):
 class Bound:
     """One thread at a time may use it. The defaults are those of a new command buffer."""
 
-    vertices = instances = indices = -1  # how many a draw may reach
     may_compute = False  # whether a raw compute pipeline may be bound
     begun: tuple[str, ...] = ()  # the queries and conditions that are active
     _pipeline: object = None  # the graphics pipeline, or True for a raw one
@@ -41,6 +40,7 @@ class Bound:
     _is_blind = False  # whether raw calls may come at any time
 
     def __init__(self) -> None:
+        self.vertices = self.instances = self.indices = -1  # how many a draw may reach
         self._buffers: dict[int, Range | None] = {}  # None for a raw buffer
 
     def set_pipeline(self, pipeline: object, bindings: Sequence[VertexBinding] | None) -> None:
@@ -48,7 +48,8 @@ class Bound:
 
     def set_vertex_buffers(self, number: int, ranges: list[Range | None]) -> None:
         self.vertices = -1
-        self._buffers.update(enumerate(ranges, number))
+        for each in ranges:
+            self._buffers[number], number = each, number + 1
 
     def set_index_buffer(self, bound: Range | None) -> None:
         self._index_buffer = bound
