@@ -300,6 +300,15 @@ def test_a_wrong_constant_is_named(given, error, message):
         read(CONSTANTS, constants=given)
 
 
+def test_a_length_that_divides_by_zero_raises_unless_the_division_is_guarded():
+    source = """layout(constant_id = 0) const uint N = 0;
+    layout(binding = 0) buffer B { float b[]; };
+    shared float a[LENGTH]; void main() { b[0] = a[0]; }"""
+    with pytest.raises(UsageValueError, match=r"the length 0.*constants="):
+        read(source.replace("LENGTH", "64 / N"))
+    assert read(source.replace("LENGTH", "N > 0 ? 64 / N : 1")).local_size == (1, 1, 1)
+
+
 def test_a_local_size_of_zero_raises():
     with pytest.raises(UsageValueError, match=r"local size is \(0, 1, 1\)"):
         read("layout(local_size_x_id = 7) in; void main() {}", constants={7: 0})

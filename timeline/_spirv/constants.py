@@ -108,7 +108,7 @@ class Constants:
         if result not in self._bits:
             raise UsageValueError(
                 f"the shader has a size (id {result}) that cannot be worked out: it must be "
-                "integer arithmetic on constants, with no division by zero"
+                "integer arithmetic on constants"
             )
         signed = self._module.types[self._module.constants[result][1]][2:] == (1,)
         return self._signed(result) if signed else self._bits[result]
@@ -158,7 +158,9 @@ class Constants:
             if op in _SIGNED:
                 return _SIGNED[op](*map(self._signed, operands))
             return _UNSIGNED[op](*(self._bits[each] for each in operands))
-        except (LookupError, TypeError, ZeroDivisionError):
+        except ZeroDivisionError:  # undefined; with 0, an array of that length is refused
+            return 0
+        except (LookupError, TypeError):
             return None
 
     def _width(self, result: int) -> int:
