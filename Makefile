@@ -86,10 +86,9 @@ shaders:
 		tests/benchmarks/shaders/*.$(stage)) tests/shaders/*.comp; do \
 		glslangValidator -V $$source -o $$source.spv || exit; done
 
-# Takes Khronos's facts anew. The numbers of SPIR-V's capabilities are only in its own headers.
-registry: .venv/with-registry build/spirv-headers/installed
-	$(BIN)/python tests/make_registry.py \
-		build/spirv-headers/include/spirv/unified1/spirv.core.grammar.json
+# Takes Khronos's facts anew. The numbers of SPIR-V's capabilities come from its assembler.
+registry: .venv/with-registry build/spirv-tools/installed
+	$(BIN)/python tests/make_registry.py build/spirv-tools/bin/spirv-as
 
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(NEEDS) python3 python3-venv
@@ -106,8 +105,8 @@ $(NEW)/installed:
 	$(CONDA_CREATE) 'mesa-lavapipe>=26' 'vulkan-validation-layers>=1.4.341'
 	@touch $@
 
-build/spirv-headers/installed:
-	$(CONDA_CREATE) spirv-headers
+build/spirv-tools/installed:
+	$(CONDA_CREATE) 'spirv-tools>=2026.4'
 	@touch $@
 
 build/py310/installed:

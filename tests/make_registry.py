@@ -1,12 +1,13 @@
 """Writes timeline/_driver/registry.json, for `make registry`.
 
 The facts are those of Khronos's vk.xml, through LunarG's `vulkan-object`, which takes seconds to
-load. The numbers of SPIR-V's capabilities come from Khronos's spirv.core.grammar.json, whose path
-is the one argument. `timeline/_driver/registry.py` says what each table means.
+load. The numbers of SPIR-V's capabilities come from Khronos's assembler `spirv-as`, whose path is
+the one argument. `timeline/_driver/registry.py` says what each table means.
 """
 
 import json
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -36,6 +37,7 @@ IN_PROSE = {
 STRIDED = {"vkCmdDrawMultiEXT": 8, "vkCmdDrawMultiIndexedEXT": 12}
 # The enumerations of samplers and of a pipeline's state to which extensions add values.
 ENUMS = "VkDynamicState", "VkFilter", "VkBorderColor", "VkBlendOp", "VkPolygonMode"
+NOT_IN_SPIRV = "ClusterCullingShadingHUAWEI"  # a capability that only vk.xml has
 
 vk = get_vulkan_object()
 
@@ -130,17 +132,18 @@ def alternatives(enables):
     return list(dict.fromkeys(found)) or [enables[0].version]
 
 
-def capabilities(grammar):
-    kinds = {each["kind"]: each for each in grammar["operand_kinds"]}
-    numbers = {
-        name: each["value"]
-        for each in kinds["Capability"]["enumerants"]
-        for name in (each["enumerant"], *each.get("aliases", ()))
-    }
+def number_of(capability):
+    """An assembler that is older than vk.xml raises here, or valid shaders would be refused."""
+    text = f"OpCapability {capability}".encode()
+    module = subprocess.check_output([sys.argv[1], "-", "-o", "-"], input=text)
+    return int.from_bytes(module[-4:], sys.byteorder)
+
+
+def capabilities():
     found = {}
     for each in vk.spirv:
-        if each.capability and each.name in numbers:  # two names may have one number
-            found.setdefault(numbers[each.name], (each.name, []))[1].extend(each.enable)
+        if each.capability and each.name != NOT_IN_SPIRV:  # two names may have one number
+            found.setdefault(number_of(each.name), (each.name, []))[1].extend(each.enable)
     return {number: [name, *alternatives(enables)] for number, (name, enables) in found.items()}
 
 
@@ -176,18 +179,17 @@ def pointers():
 
 
 def main():
-    grammar = json.loads(Path(sys.argv[1]).read_text())
     structs, depends = feature_structs(), dependencies()
     needed = {name for options in depends.values() for option in options for name in option}
     tables = {
         "source": f"Written by `make registry` from Vulkan {vk.headerVersionComplete}'s vk.xml "
-        "(Apache-2.0 OR MIT) and SPIR-V's grammar (MIT), which are The Khronos Group's",
+        "(Apache-2.0 OR MIT) and SPIRV-Tools (Apache-2.0), which are The Khronos Group's",
         "structs": structs,
         "dependencies": depends,
         "instance_extensions": sorted(name for name in needed if vk.extensions[name].instance),
         "implied": implied(),
         "main_features": main_features(),
-        "capabilities": capabilities(grammar),
+        "capabilities": capabilities(),
         "spirv_extensions": {s.name: alternatives(s.enable) for s in vk.spirv if s.extension},
         "enums": enums(name for _, _, names in structs for name in names),
         "pointers": pointers(),

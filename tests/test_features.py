@@ -68,12 +68,24 @@ def test_the_advice_for_state(new_device):
     assert "logicOp" in made.device.features
 
 
+def with_capability(number):
+    words = array("I", spirv("void main() {}"))
+    words[5:5] = array("I", [2 << 16 | 17, number])
+    return words
+
+
 @pytest.mark.parametrize("capability", [4, 6999])  # that of OpenCL's addresses, and none at all
 def test_a_capability_that_vulkan_does_not_list_never_reaches_the_driver(device, capability):
-    words = array("I", spirv("void main() {}"))
-    words[5:5] = array("I", [2 << 16 | 17, capability])
     with pytest.raises(SetupError, match="registry does not list"):
-        ComputePipeline(device, words)
+        ComputePipeline(device, with_capability(capability))
+
+
+@pytest.mark.parametrize(
+    ("capability", "feature"), [(5381, "micromap"), (5430, "cooperativeMatrixReductions")]
+)
+def test_a_capability_that_khronos_has_renamed_names_its_feature(device, capability, feature):
+    with pytest.raises(SetupError, match=feature):
+        ComputePipeline(device, with_capability(capability))
 
 
 @pytest.mark.long
