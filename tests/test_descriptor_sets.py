@@ -211,7 +211,7 @@ def test_copies_are_bounded_by_the_work_in_flight(device, lookup, gate):
     table[0, 10] = textures[1]
     run(lookup, 40, table)
     assert read(out)[:12] == [*range(10), 1, 0]
-    assert calls["vkCreateDescriptorPool"] - calls["vkDestroyDescriptorPool"] <= 3
+    assert calls["vkAllocateDescriptorSets"] == 10
 
 
 @pytest.mark.parametrize("changes", [12, 100])
@@ -248,12 +248,14 @@ def test_a_set_gives_up_idle_copies_when_sets_are_short(device, lookup, monkeypa
 
 
 def test_a_growing_table_is_seldom_made_anew(device, lookup):
-    table, calls = DescriptorSet(lookup, [], out := Buffer(device, 256)), count_calls(device)
-    for index in range(64):
-        table[0, index] = texture(device, index)
+    table, calls = DescriptorSet(lookup, [], out := Buffer(device, 4 * 3200)), count_calls(device)
+    for step in range(64):
+        each = texture(device, step)
+        for index in range(50 * step, 50 * step + 50):
+            table[0, index] = each
         run(lookup, index + 1, table).wait()
-    assert read(out) == list(range(64))
-    assert calls["vkAllocateDescriptorSets"] == 7
+    assert read(out) == [index // 50 for index in range(3200)]
+    assert calls["vkAllocateDescriptorSets"] == 3  # for 1,024, 2,048 and 4,096 entries
 
 
 def test_a_change_before_each_dispatch(device):
