@@ -83,11 +83,8 @@ class Interface:
                 continue
             element, rate = self._layout.elements(held)[0], ""
             for key, word in _RATES.items():
-                if (variable, key) in module.decorations or (
-                    element,
-                    0,
-                    key,
-                ) in module.member_decorations:
+                is_on_member = (element, 0, key) in module.member_decorations
+                if is_on_member or (variable, key) in module.decorations:
                     rate = word
             arrayed = self._point.stage & _ARRAYED[storage] and rate != "patch "
             arrayed = arrayed or (variable, _PER_VERTEX) in module.decorations
