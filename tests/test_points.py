@@ -188,7 +188,11 @@ def test_waiting_for_nothing():
 @pytest.mark.long
 def test_wait_any_ends_after_the_shortest_timeouts(gate):
     def time_out_often():
-        return {wait_any([gate.at(1)], timeout=1e-9) for _ in range(20_000)}
+        # Bounded by time: without the GIL, a lock on a busy machine yields for 50 ms and more.
+        found, end = set(), time.monotonic() + 3
+        while time.monotonic() < end:
+            found.add(wait_any([gate.at(1)], timeout=1e-9))
+        return found
 
     assert in_thread(time_out_often).result(20) == {None}
 
