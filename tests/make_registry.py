@@ -133,7 +133,7 @@ def alternatives(enables):
 
 
 def number_of(capability):
-    """An assembler that is older than vk.xml raises here, or valid shaders would be refused."""
+    """Raises if `spirv-as` lacks the name: a capability left out would refuse valid shaders."""
     text = f"OpCapability {capability}".encode()
     module = subprocess.check_output([sys.argv[1], "-", "-o", "-"], input=text)
     return int.from_bytes(module[-4:], sys.byteorder)

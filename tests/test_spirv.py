@@ -309,6 +309,13 @@ def test_a_length_that_divides_by_zero_raises_unless_the_division_is_guarded():
     assert read(source.replace("LENGTH", "N > 0 ? 64 / N : 1")).local_size == (1, 1, 1)
 
 
+def test_a_count_that_is_computed_from_a_division_by_zero_raises():
+    source = """layout(constant_id = 0) const uint N = 0;
+    layout(binding = 0) buffer B { float b; } each[64 / N + 1]; void main() { each[0].b = 1; }"""
+    with pytest.raises(UsageValueError, match="no division by zero"):
+        read(source)
+
+
 def test_a_local_size_of_zero_raises():
     with pytest.raises(UsageValueError, match=r"local size is \(0, 1, 1\)"):
         read("layout(local_size_x_id = 7) in; void main() {}", constants={7: 0})

@@ -93,6 +93,9 @@ class Constants:
         self.declared: dict[int, tuple[str, str]] = {}
         self.packed: dict[int, bytes] = {}
         self._bits: dict[int, int] = {}  # by id: integers and bools, unsigned
+        # A division by zero counts as 0, so that an array of that length is refused. Its value is
+        # really undefined, so whatever is computed from such a division stays unknown.
+        self._undefined: set[int] = set()
         self._specialise(given)
         for result, (op, kind, *operands) in module.constants.items():
             if module.types[kind][0] in (spirv.INT, spirv.BOOL):
@@ -108,7 +111,7 @@ class Constants:
         if result not in self._bits:
             raise UsageValueError(
                 f"the shader has a size (id {result}) that cannot be worked out: it must be "
-                "integer arithmetic on constants"
+                "integer arithmetic on constants, with no division by zero"
             )
         signed = self._module.types[self._module.constants[result][1]][2:] == (1,)
         return self._signed(result) if signed else self._bits[result]
@@ -142,9 +145,9 @@ class Constants:
             return 1
         if op in (spirv.FALSE, spirv.SPEC_FALSE, spirv.NULL):
             return 0
-        return self._compute(operands[0], operands[1:]) if op == spirv.SPEC_OP else None
+        return self._compute(result, operands[0], operands[1:]) if op == spirv.SPEC_OP else None
 
-    def _compute(self, op: int, operands: Sequence[int]) -> int | None:
+    def _compute(self, result: int, op: int, operands: Sequence[int]) -> int | None:
         """None where the result is unknown, which only matters if a size depends on it."""
         try:
             if op == _COMPOSITE_EXTRACT:
@@ -154,11 +157,14 @@ class Constants:
                     if composite[0] not in (spirv.COMPOSITE, spirv.SPEC_COMPOSITE):
                         return None
                     part = composite[2 + index]
-                return self._bits[part]
+                return None if part in self._undefined else self._bits[part]
+            if not self._undefined.isdisjoint(operands):
+                return None
             if op in _SIGNED:
                 return _SIGNED[op](*map(self._signed, operands))
             return _UNSIGNED[op](*(self._bits[each] for each in operands))
-        except ZeroDivisionError:  # undefined; with 0, an array of that length is refused
+        except ZeroDivisionError:
+            self._undefined.add(result)
             return 0
         except (LookupError, TypeError):
             return None
