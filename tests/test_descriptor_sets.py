@@ -212,6 +212,7 @@ def test_copies_are_bounded_by_the_work_in_flight(device, lookup, gate):
     run(lookup, 40, table)
     assert read(out)[:12] == [*range(10), 1, 0]
     assert calls["vkAllocateDescriptorSets"] == 10
+    assert calls["vkCreateDescriptorPool"] - calls["vkDestroyDescriptorPool"] <= 3
 
 
 @pytest.mark.parametrize("changes", [12, 100])

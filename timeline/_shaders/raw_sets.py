@@ -16,7 +16,7 @@ from .counts import LEAST_TABLE
 from .layouts import SetLayout
 from .variables import Contents, Descriptor, Variables
 
-_DESCRIPTORS_IN_A_POOL = 1024
+_DESCRIPTORS_IN_A_POOL = 8 * LEAST_TABLE  # so that the copies of a table share pools
 
 
 class _Pool:
